@@ -11,7 +11,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::mqtt::{Client, Connect, Version};
-use crate::{Metrics, Nats, PATIENCE, Process, free_address, http, repository, schema_sets};
+use crate::{
+    Metrics, Nats, PATIENCE, Process, WallClock, free_address, http, repository, schema_sets,
+};
 
 /// The listeners that have a flag, whose name is also the listener's name in the log.
 const MAIN_LISTENERS: [&str; 3] = ["mqtt", "compact", "http"];
@@ -96,6 +98,12 @@ impl GatewayBuilder {
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
+    }
+
+    /// Puts the gateway on a wall clock that the test steps.
+    pub fn clock(self, clock: &WallClock) -> Self {
+        let variables = clock.variables();
+        (variables.iter()).fold(self, |builder, (name, value)| builder.env(name, value))
     }
 
     pub fn dir(&self) -> &Path {

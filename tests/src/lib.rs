@@ -7,6 +7,7 @@
 pub mod actors;
 mod background;
 mod certificates;
+mod clock;
 pub mod compact;
 mod gateway;
 pub mod http;
@@ -22,6 +23,7 @@ mod wait;
 
 pub use background::Background;
 pub use certificates::{Authority, Identity};
+pub use clock::WallClock;
 pub use gateway::{Gateway, GatewayBuilder, always_clustered, pith};
 pub use line::Line;
 pub use metrics::Metrics;
