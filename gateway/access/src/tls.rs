@@ -3,13 +3,15 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use rustls::{
-    RootCertStore, ServerConfig, ServerConnection,
+    RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    version::{TLS12, TLS13},
 };
 use serde::{Deserialize, Serialize};
 use x509_cert::{Certificate, der::Decode};
@@ -28,6 +30,52 @@ pub struct TlsConfig {
     /// Turns away a client that has no certificate. [default: false]
     #[serde(default)]
     pub require_client_cert: bool,
+    /// The oldest version of TLS that a client may use. [default: "1.2"]
+    pub min_version: Option<TlsVersion>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    V1_2,
+    #[serde(rename = "1.3")]
+    V1_3,
+}
+
+/// The time in which every certificate of a chain is valid.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Validity {
+    pub not_before: SystemTime,
+    pub not_after: SystemTime,
+}
+
+impl Validity {
+    /// A certificate whose dates cannot be read sets no bound, since clients may still accept it.
+    fn of(chain: &[CertificateDer<'_>]) -> Self {
+        /// The end of the year 9999, which X.509 uses for "never".
+        const NEVER: Duration = Duration::from_secs(253_402_300_799);
+        let (mut not_before, mut not_after) = (Duration::ZERO, NEVER);
+        for certificate in chain.iter().flat_map(|der| Certificate::from_der(der)) {
+            let validity = certificate.tbs_certificate().validity();
+            not_before = not_before.max(validity.not_before.to_unix_duration());
+            not_after = not_after.min(validity.not_after.to_unix_duration());
+        }
+        Self {
+            not_before: SystemTime::UNIX_EPOCH + not_before,
+            not_after: SystemTime::UNIX_EPOCH + not_after,
+        }
+    }
+
+    /// Why clients refuse the chain at `now`, if they do.
+    pub fn fault(&self, now: SystemTime) -> Option<&'static str> {
+        if now > self.not_after {
+            Some("has expired")
+        } else if now < self.not_before {
+            Some("is not valid yet")
+        } else {
+            None
+        }
+    }
 }
 
 impl TlsConfig {
@@ -38,14 +86,23 @@ impl TlsConfig {
     }
 
     pub fn load(&self) -> Result<Arc<ServerConfig>, AccessError> {
+        Ok(self.load_with_validity()?.0)
+    }
+
+    pub fn load_with_validity(&self) -> Result<(Arc<ServerConfig>, Validity), AccessError> {
         #[expect(deprecated, reason = "the other provider needs a large C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let clients = self.client_verifier(&provider)?;
         let chain = certificates(&self.cert)?;
+        let validity = Validity::of(&chain);
+        let versions: &[&SupportedProtocolVersion] = match self.min_version {
+            None | Some(TlsVersion::V1_2) => &[&TLS13, &TLS12],
+            Some(TlsVersion::V1_3) => &[&TLS13],
+        };
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .map_err(|error| pem_error(&self.key, error, "private key without a passphrase"))?;
         let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .and_then(|builder| {
                 (builder.with_client_cert_verifier(clients)).with_single_cert(chain, key)
             })
@@ -57,7 +114,7 @@ impl TlsConfig {
                 );
                 AccessError::file(&self.cert, problem)
             })?;
-        Ok(Arc::new(config))
+        Ok((Arc::new(config), validity))
     }
 
     fn client_verifier(

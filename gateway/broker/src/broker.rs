@@ -48,6 +48,8 @@ pub struct Setup {
     pub policy: Arc<Policy>,
     pub views: Views,
     pub topics: Topics,
+    /// Whether the catalog may change what the bytes of a message in use mean.
+    pub accepts_breaking: bool,
 }
 
 #[derive(Clone)]
@@ -229,6 +231,7 @@ impl Broker {
             policy,
             views,
             topics,
+            accepts_breaking: _,
         } = setup;
         let definitions = self.rules().schemas.clone().adopt(&catalog);
         if !definitions.is_empty() {

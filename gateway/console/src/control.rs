@@ -1,10 +1,15 @@
 //! Reloading, and the log level. In a cluster, both go to every gateway.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use axum::{Extension, extract::State, http::StatusCode};
+use axum::{
+    Extension,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
 use pith_rest::{Admin, Api, Json, Problem, Result, Routes};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -53,6 +58,12 @@ struct Logging {
     level: Level,
 }
 
+#[derive(Serialize, ToSchema)]
+struct Reloaded {
+    /// The changed keys that take effect at the next start.
+    waiting: BTreeSet<String>,
+}
+
 pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
     api.answer(RELOAD, |api, ()| async move {
         api.reload().await.map_err(|problem| problem.detail)
@@ -63,15 +74,22 @@ pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
     });
 }
 
-/// Has the other gateways do what this one has done, and names those that did not.
-async fn pass_on(api: &Api, matter: &'static str, what: &impl Serialize) -> Result<()> {
-    let answers = api.ask_others::<Result<(), String>>(matter, what).await;
-    let failures = answers.into_iter().filter_map(|(id, answer)| {
-        let why = answer.map_or(Some("it does not answer".into()), Result::err)?;
-        Some(format!("gateway {}: {why}", everywhere::name(id)))
-    });
-    match &*failures.collect::<Vec<_>>().join("; ") {
-        "" => Ok(()),
+/// Has the other gateways do what this one has done. It gives their answers, or names the gateways
+/// that failed.
+async fn pass_on<T: DeserializeOwned>(
+    api: &Api,
+    matter: &'static str,
+    what: &impl Serialize,
+) -> Result<Vec<T>> {
+    let (mut answers, mut failures) = (Vec::new(), Vec::new());
+    for (id, answer) in api.ask_others::<Result<T, String>>(matter, what).await {
+        match answer.unwrap_or_else(|| Err("it does not answer".into())) {
+            Ok(answer) => answers.push(answer),
+            Err(why) => failures.push(format!("gateway {}: {why}", everywhere::name(id))),
+        }
+    }
+    match &*failures.join("; ") {
+        "" => Ok(answers),
         list => Err(Problem::conflict(format!(
             "it holds at every gateway but {list}"
         ))),
@@ -86,11 +104,16 @@ pub fn routes() -> Routes {
 
 /// Read the configuration, schemas, users and certificates again
 #[utoipa::path(post, path = "/v1/reload", tag = "administration",
-    responses((status = 204, description = "They hold. A gateway that refuses has changed nothing")))]
-async fn reload(State(api): State<Arc<Api>>, _: Admin) -> Result<StatusCode> {
-    api.reload().await?;
-    pass_on(&api, RELOAD, &()).await?;
-    Ok(StatusCode::NO_CONTENT)
+    responses((status = 204, description = "They hold. A gateway that refuses has changed nothing"),
+        (status = 200, description = "They hold, except for keys that take a restart", body = Reloaded)))]
+async fn reload(State(api): State<Arc<Api>>, _: Admin) -> Result<Response> {
+    let mut waiting = BTreeSet::from_iter(api.reload().await?);
+    let others = pass_on::<Vec<String>>(&api, RELOAD, &()).await?;
+    waiting.extend(others.into_iter().flatten());
+    Ok(match waiting.is_empty() {
+        true => StatusCode::NO_CONTENT.into_response(),
+        false => Json(Reloaded { waiting }).into_response(),
+    })
 }
 
 /// Read the log level
@@ -113,6 +136,6 @@ async fn set_log_level(
     let level = tracing::Level::from(logging.level);
     tracing::info!(to = %level, by = admin.name(), "changing the log level");
     (console.setup.set_log_level)(level);
-    pass_on(&api, LEVEL, &logging.level).await?;
+    pass_on::<()>(&api, LEVEL, &logging.level).await?;
     Ok(Json(logging))
 }

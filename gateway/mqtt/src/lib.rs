@@ -17,6 +17,7 @@ mod websocket;
 use std::time::Duration;
 
 pub use listener::Listener;
+use tokio::sync::watch;
 
 /// How many QoS 1 and 2 publishes an MQTT 5 client may have unanswered.
 const RECEIVE_MAXIMUM: u16 = 1024;
@@ -32,4 +33,6 @@ pub struct Options {
     pub connect_timeout: Duration,
     /// The web pages, or `*`, that may use WebSocket without a login.
     pub origins: Vec<String>,
+    /// The gateway's own host names, which a reload replaces.
+    pub hosts: watch::Receiver<Vec<String>>,
 }

@@ -124,7 +124,8 @@ impl Listener {
             return Ok(transport);
         }
         let packet_bytes = self.broker.limits().packet_bytes;
-        let mut websocket = Box::pin(WebSocket::accept(transport, packet_bytes)).await?;
+        let hosts = self.options.hosts.borrow().clone();
+        let mut websocket = Box::pin(WebSocket::accept(transport, packet_bytes, &hosts)).await?;
         peer.foreign_origin = websocket.foreign_origin.take();
         Ok(Box::new(websocket))
     }

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use pith_access::is_own_host;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -17,6 +18,7 @@ use tokio_tungstenite::{
         http::{
             HeaderValue, StatusCode,
             header::{HOST, ORIGIN, SEC_WEBSOCKET_PROTOCOL},
+            uri::Authority,
         },
         protocol::WebSocketConfig,
     },
@@ -37,7 +39,12 @@ pub struct WebSocket {
 }
 
 impl WebSocket {
-    pub async fn accept(transport: Box<dyn Transport>, packet_bytes: u32) -> io::Result<Self> {
+    /// `hosts` are the names that reach this gateway, besides `localhost` and addresses.
+    pub async fn accept(
+        transport: Box<dyn Transport>,
+        packet_bytes: u32,
+        hosts: &[String],
+    ) -> io::Result<Self> {
         // One message may hold several packets.
         let limit = Some(packet_bytes as usize + (1 << 20));
         let config = WebSocketConfig::default()
@@ -47,7 +54,10 @@ impl WebSocket {
             .max_message_size(limit)
             .max_frame_size(limit);
         let mut foreign_origin = None;
-        let upgrade = Upgrade(&mut foreign_origin);
+        let upgrade = Upgrade {
+            hosts,
+            foreign_origin: &mut foreign_origin,
+        };
         let socket =
             tokio_tungstenite::accept_hdr_async_with_config(transport, upgrade, Some(config));
         Ok(Self {
@@ -58,8 +68,9 @@ impl WebSocket {
     }
 }
 
-/// Client libraries send no origin, or the listener's own.
-fn foreign_origin(request: &Request) -> Option<String> {
+/// Client libraries send no origin, or the listener's own. After DNS rebinding a page's origin
+/// equals the `Host` header too, so that header must also name this gateway.
+fn foreign_origin(request: &Request, hosts: &[String]) -> Option<String> {
     let text = |name| {
         Some(String::from_utf8_lossy(
             request.headers().get(name)?.as_bytes(),
@@ -72,12 +83,18 @@ fn foreign_origin(request: &Request) -> Option<String> {
     };
     let origin = text(ORIGIN)?;
     let host = origin.split_once("://").map(|(_, host)| plain(host));
-    let is_own = host.is_some() && host == text(HOST).map(|host| plain(&host));
+    let is_own = text(HOST).is_some_and(|given| {
+        host == Some(plain(&given))
+            && Authority::try_from(&*given).is_ok_and(|given| is_own_host(given.host(), hosts))
+    });
     (!is_own).then(|| origin.into_owned())
 }
 
 /// Agrees on the subprotocol, and notes a foreign origin.
-struct Upgrade<'a>(&'a mut Option<String>);
+struct Upgrade<'a> {
+    hosts: &'a [String],
+    foreign_origin: &'a mut Option<String>,
+}
 
 impl Callback for Upgrade<'_> {
     fn on_request(
@@ -85,7 +102,7 @@ impl Callback for Upgrade<'_> {
         request: &Request,
         mut response: Response,
     ) -> Result<Response, ErrorResponse> {
-        *self.0 = foreign_origin(request);
+        *self.foreign_origin = foreign_origin(request, self.hosts);
         let headers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL);
         let offers = || {
             headers
@@ -176,7 +193,7 @@ mod tests {
         let request =
             ClientRequestBuilder::new("ws://localhost/".parse().unwrap()).with_sub_protocol("mqtt");
         let (server, client) = tokio::join!(
-            WebSocket::accept(Box::new(near), 1024),
+            WebSocket::accept(Box::new(near), 1024, &[]),
             client_async(request, far)
         );
         let (mut server, (mut client, _)) = (server.unwrap(), client.unwrap());

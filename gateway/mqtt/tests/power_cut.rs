@@ -33,6 +33,7 @@ impl Rig {
                 policy: Arc::new(Policy::open()),
                 views: Default::default(),
                 topics: Default::default(),
+                accepts_breaking: false,
             };
             let broker = Broker::start(store.clone(), settings, setup).await.unwrap();
             let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -40,6 +41,7 @@ impl Rig {
             let options = Options {
                 max_keep_alive_s: None,
                 origins: Vec::new(),
+                hosts: tokio::sync::watch::channel(Vec::new()).1,
                 connect_timeout: Duration::from_secs(60),
             };
             tokio::spawn(

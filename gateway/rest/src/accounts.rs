@@ -15,7 +15,8 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::{
-    Admin, Api, Caller, Json, Peer, Problem, Result, Routes, caller::client_id, load::Standing,
+    Admin, Api, Caller, Json, Peer, Problem, Result, Routes, caller::client_id, channel::Private,
+    load::Standing,
 };
 
 const REGISTRATION: &str = "registration";
@@ -75,7 +76,7 @@ impl Api {
         let edited = tokio::task::spawn_blocking(move || edit(&setup.users)).await;
         edited.map_err(Problem::unavailable)??;
         // Why it failed is in the log, and may name what this caller should not see.
-        self.reload().await.map_err(|_| {
+        self.reload().await.map(drop).map_err(|_| {
             Problem::unavailable(
                 "the change is saved, and holds from the next reload that succeeds; tell an \
                  administrator",
@@ -116,6 +117,7 @@ fn is_open(api: &Api) -> bool {
     responses((status = 201, description = "It works over HTTP and MQTT", body = Account)))]
 async fn register(
     State(api): State<Arc<Api>>,
+    _: Private,
     peer: Peer,
     headers: HeaderMap,
     Json(NewAccount { name, password }): Json<NewAccount>,

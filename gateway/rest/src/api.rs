@@ -147,10 +147,15 @@ impl Api {
     }
 
     /// Has the server read its configuration and users again, and waits until they hold.
-    pub async fn reload(&self) -> Result<()> {
+    /// Gives the changed keys that wait for the next start.
+    pub async fn reload(&self) -> Result<Vec<String>> {
         let stopping = || Problem::unavailable("the gateway is stopping");
         let (reply, outcome) = oneshot::channel();
-        let asked = self.server.send(Request::Reload(reply)).await;
+        let request = Request::Reload {
+            accepts_breaking: false,
+            reply,
+        };
+        let asked = self.server.send(request).await;
         asked.map_err(|_| stopping())?;
         let outcome = outcome.await.map_err(|_| stopping())?;
         outcome.map_err(|why| Problem::conflict(format!("the reload failed: {why}")))

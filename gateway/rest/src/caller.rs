@@ -1,4 +1,4 @@
-//! Who is asking: the holder of a token, a user with a password, or nobody in particular.
+//! Who is asking: a user with a token, a password or a certificate, or nobody in particular.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -15,7 +15,7 @@ use pith_access::{Credentials, Identity};
 use pith_broker::{Reason, Refusal, Reject};
 
 use crate::{
-    Api, Problem, Result, guard,
+    Api, Channel, Problem, Result, guard,
     load::{Place, Standing},
     tokens,
 };
@@ -81,8 +81,25 @@ impl Api {
             node: None,
             peer: peer.0.ip(),
         };
+        self.check(credentials).await
+    }
+
+    async fn login_by_certificate(&self, name: &str, peer: Peer) -> Result<Identity> {
+        let credentials = Credentials {
+            client: &client_id(name),
+            user: None,
+            password: None,
+            certificate_name: Some(name),
+            node: None,
+            peer: peer.0.ip(),
+        };
+        self.check(credentials).await
+    }
+
+    async fn check(&self, credentials: Credentials<'_>) -> Result<Identity> {
+        let (policy, peer) = (self.broker.policy(), credentials.peer);
         policy.login(credentials).await.map_err(|denied| {
-            let detail = format!("a login over HTTP from {} failed: {denied}", peer.0.ip());
+            let detail = format!("a login over HTTP from {peer} failed: {denied}");
             (self.broker).reject(&Refusal::new(Reason::Auth, detail), Reject::default());
             denied.into()
         })
@@ -100,11 +117,16 @@ impl Api {
     async fn identify(
         &self,
         headers: &HeaderMap,
+        channel: &Channel,
         peer: Peer,
     ) -> Result<(Identity, Option<String>)> {
         let how = "send `Authorization: Bearer TOKEN` with a token from POST /v1/tokens, or a \
                    user name and password as Basic";
+        // The header comes first, so that a proxy with a certificate can pass on its users' logins.
         let Some(header) = headers.get(AUTHORIZATION) else {
+            if let Channel::Certified(name) = channel {
+                return Ok((self.login_by_certificate(name, peer).await?, None));
+            }
             let identity = self.broker.policy().anonymous(&client_id(""), None);
             let refuse = || Problem::unauthorized(format!("this gateway needs a login; {how}"));
             return Ok((identity.ok_or_else(refuse)?, None));
@@ -141,7 +163,8 @@ impl FromRequestParts<Arc<Api>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
         let peer = Peer::from_request_parts(parts, api).await?;
-        let (identity, token) = api.identify(&parts.headers, peer).await?;
+        let channel = Channel::of(&parts.extensions);
+        let (identity, token) = api.identify(&parts.headers, channel, peer).await?;
         if identity.user.is_none() {
             api.check_stranger(&parts.headers, peer)?;
         }

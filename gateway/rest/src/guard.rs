@@ -1,25 +1,31 @@
-//! What every request passes: the check of its origin, and the limit on its time.
+//! What every request passes: the checks of its origin and channel, and the limit on its time.
 
-use std::{net::IpAddr, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    extract::Request,
+    extract::{Request, State},
     http::{
         HeaderMap, HeaderValue, StatusCode,
-        header::{CACHE_CONTROL, HOST, ORIGIN, X_CONTENT_TYPE_OPTIONS},
+        header::{AUTHORIZATION, CACHE_CONTROL, HOST, ORIGIN, X_CONTENT_TYPE_OPTIONS},
         uri::Authority,
     },
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use pith_access::is_own_host;
 
-use crate::{Config, Problem, Result};
+use crate::{Api, Channel, Config, Problem, Result, channel};
 
 /// Until the head of the answer; a stream then lasts as long as it likes.
 const REQUEST_TIME: Duration = Duration::from_secs(120);
 
-pub async fn guard(request: Request, next: Next) -> Response {
-    let mut response = answer(request, next).await.into_response();
+pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let is_cleartext = *Channel::of(request.extensions()) == Channel::Cleartext;
+    let mut response = answer(&api, request, next).await.into_response();
+    if is_cleartext && response.status() == StatusCode::UNAUTHORIZED {
+        // A 401 would have the client ask for a password, and send it in the clear.
+        response = Problem::forbidden(Channel::WHY_NO_LOGIN).into_response();
+    }
     let status = response.status().as_str().to_owned();
     metrics::counter!("pith_http_requests_total", "status" => status).increment(1);
     let headers = response.headers_mut();
@@ -28,7 +34,10 @@ pub async fn guard(request: Request, next: Next) -> Response {
     response
 }
 
-async fn answer(request: Request, next: Next) -> Result<Response> {
+async fn answer(api: &Api, request: Request, next: Next) -> Result<Response> {
+    if request.headers().contains_key(AUTHORIZATION) {
+        channel::check_private(api, request.extensions())?;
+    }
     let only_reads = request.method().is_safe();
     if !only_reads && is_cross_origin(request.headers()) {
         return Err(Problem::forbidden(
@@ -76,13 +85,12 @@ pub fn check_host(headers: &HeaderMap, config: &Config) -> Result<()> {
     let authority = Authority::try_from(given.as_bytes())
         .map_err(|_| Problem::invalid("the Host header must be a name or an address"))?;
     let name = authority.host().trim_end_matches('.');
-    let is_own = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || name.eq_ignore_ascii_case("localhost")
-        || (config.hosts.iter()).any(|own| own.eq_ignore_ascii_case(name));
-    is_own.then_some(()).ok_or_else(|| {
-        Problem::forbidden(format!(
-            "the gateway does not know itself as {name:?}; log in, use its address, or add the \
+    is_own_host(name, &config.hosts)
+        .then_some(())
+        .ok_or_else(|| {
+            Problem::forbidden(format!(
+                "the gateway does not know itself as {name:?}; log in, use its address, or add the \
              name to `hosts` under [rest]"
-        ))
-    })
+            ))
+        })
 }

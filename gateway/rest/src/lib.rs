@@ -7,6 +7,7 @@ mod accounts;
 mod api;
 mod callbacks;
 mod caller;
+mod channel;
 mod config;
 mod extract;
 mod gateways;
@@ -29,6 +30,7 @@ mod turns;
 
 pub use api::{Api, Routes, Setup, StartError};
 pub use caller::{Admin, Caller, Peer};
+pub use channel::Channel;
 pub use config::Config;
 pub use extract::{Json, Path, Payload, Query};
 pub use message::{Encoding, Message};

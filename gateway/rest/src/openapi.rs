@@ -32,7 +32,7 @@ pub fn router(api: Arc<Api>, extra: Routes) -> Router {
         .route("/v1/openapi.json", get(async move || Json(document)))
         .fallback(no_such_path)
         .method_not_allowed_fallback(no_such_method)
-        .layer(middleware::from_fn(guard::guard))
+        .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
         .with_state(api)
 }
 

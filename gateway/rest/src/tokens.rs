@@ -13,6 +13,7 @@ use utoipa_axum::routes;
 
 use crate::{
     Api, Caller, Json, Page, Paging, Path, Peer, Problem, Query, Result, Routes, Time,
+    channel::Private,
     load::Standing,
     page::within,
     secret,
@@ -103,6 +104,7 @@ pub async fn sweep(api: &Api) -> Result<(), StoreError> {
     responses((status = 201, description = "The token", body = Token)))]
 async fn log_in(
     State(api): State<Arc<Api>>,
+    _: Private,
     peer: Peer,
     Json(login): Json<Login>,
 ) -> Result<(StatusCode, Json<Token>)> {

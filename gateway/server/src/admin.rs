@@ -81,8 +81,8 @@ fn refuse_cluster(config: &Config, advice: &str) -> Result<()> {
 
 /// Makes a running gateway take a change at once.
 fn reload(config: &Config) -> Result<()> {
-    match control::reload(config.data()).into_diagnostic()? {
-        Some(Ok(())) => eprintln!("The running gateway has taken the change."),
+    match control::reload(config.data(), false).into_diagnostic()? {
+        Some(Ok(_)) => eprintln!("The running gateway has taken the change."),
         Some(Err(why)) => {
             bail!("the change is saved, but the running gateway cannot reload: {why}")
         }

@@ -58,6 +58,7 @@ impl DemoArgs {
             http: self.http.or_else(|| Some(usual_or_free(9883))),
             log_level: Some(log::Level::Warn),
             log_format: None,
+            accept_breaking: false,
         };
         let (stop, catalog) = (&AtomicBool::new(false), &catalog);
         thread::scope(|scope| {

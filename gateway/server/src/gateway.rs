@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use crate::{
-    config::{Config, Flags},
+    config::{Config, Flags, Written},
     home_assistant, http,
     listeners::{self, Certificate, MqttListeners},
     log, meters,
@@ -43,7 +43,10 @@ pub struct Gateway {
     /// What `pith user` and `pith restore` ask for.
     pub requests: mpsc::Receiver<control::Request>,
     api: Arc<Api>,
+    /// As at the start. The keys that a reload applies are not kept up to date here.
     config: Config,
+    written: Written,
+    hosts: watch::Sender<Vec<String>>,
     home_assistant: watch::Sender<home_assistant::Config>,
     store: Arc<Embedded>,
     cluster: Option<Arc<JetStream>>,
@@ -53,10 +56,10 @@ pub struct Gateway {
 }
 
 /// Reads the schemas, users and rules that `config` names, for the listeners of `running`.
-fn setup(config: &Config, running: &Config) -> Result<Setup> {
+fn setup(config: &Config, running: &Config, accepts_breaking: bool) -> Result<Setup> {
     let catalog = pith_compiler::load(&config.schemas)?;
     let places = Places::files(&config.auth, running.data());
-    assemble(config, running, catalog, &places)
+    assemble(config, running, catalog, &places, accepts_breaking)
 }
 
 /// As [`setup`], with the schemas, users and devices from anywhere.
@@ -65,6 +68,7 @@ pub fn assemble(
     running: &Config,
     mut catalog: Catalog,
     places: &Places,
+    accepts_breaking: bool,
 ) -> Result<Setup> {
     if running.mavlink.is_some() {
         mavlink::warn_without_set(&catalog);
@@ -79,6 +83,7 @@ pub fn assemble(
             priorities: config.priority.clone(),
             history: config.history.clone(),
         },
+        accepts_breaking,
     })
 }
 
@@ -98,11 +103,15 @@ fn rest_setup(config: &Config, running: &Config, member: Option<&Member>) -> pit
 
 impl Gateway {
     /// `None` if the gateway has lost its place in the cluster meanwhile, and must start again.
-    pub async fn start(config: Config) -> Result<Option<Self>> {
+    pub async fn start(
+        config: Config,
+        written: Written,
+        accepts_breaking: bool,
+    ) -> Result<Option<Self>> {
         let joined = SetOnce::<Arc<JetStream>>::new();
         let started = tokio::select! {
-            started = Self::try_start(config, &joined) => started,
-            // Its writes would never finish.
+            started = Self::try_start(config, written, accepts_breaking, &joined) => started,
+            // Without a lease, NATS rejects our writes, so the start would hang.
             cause = async { joined.wait().await.ousted().await } => {
                 tracing::error!(cause, "starting again");
                 return Ok(None);
@@ -115,7 +124,12 @@ impl Gateway {
         started.map(Some)
     }
 
-    async fn try_start(config: Config, joined: &SetOnce<Arc<JetStream>>) -> Result<Self> {
+    async fn try_start(
+        config: Config,
+        written: Written,
+        accepts_breaking: bool,
+        joined: &SetOnce<Arc<JetStream>>,
+    ) -> Result<Self> {
         let metrics = PrometheusBuilder::new()
             .install_recorder()
             .into_diagnostic()?;
@@ -125,14 +139,9 @@ impl Gateway {
         }
         // The store comes first: it may hold a restore that brings the users.
         let store = Arc::new(Embedded::open(config.data(), &config.store).into_diagnostic()?);
-        let web = listeners::bind(config.http.listen, "--http or `http.listen`")?;
-        let web_socket = Arc::new(web.socket);
+        let (web, web_certificate) = http::Listener::bind(&config.http)?;
         if config.cluster.url.is_some() {
-            let probes = http::serve(
-                web_socket.clone(),
-                http::routes(metrics.clone(), None),
-                None,
-            );
+            let probes = web.clone().serve(http::routes(metrics.clone(), None), None);
             tokio::select! {
                 cluster = JetStream::join(&config.cluster, &config.store) => {
                     let _ = joined.set(Arc::new(cluster.into_diagnostic()?));
@@ -146,13 +155,14 @@ impl Gateway {
             None => store.clone(),
         };
         shared::mark(config.data(), cluster.is_some())?;
-        let mqtt = MqttListeners::bind(&config.mqtt)?;
+        let hosts = watch::Sender::new(config.rest.hosts.clone());
+        let mqtt = MqttListeners::bind(&config.mqtt, hosts.subscribe())?;
         let (member, setup) = match cluster.clone() {
             Some(cluster) => {
-                let (member, setup) = Member::join(cluster, &config).await?;
+                let (member, setup) = Member::join(cluster, &config, accepts_breaking).await?;
                 (Some(member), setup)
             }
-            None => (None, setup(&config, &config)?),
+            None => (None, setup(&config, &config, accepts_breaking)?),
         };
 
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
@@ -211,6 +221,7 @@ impl Gateway {
         let mut certificates = mqtt.serve(&broker, &mut listeners);
         certificates.extend(secured);
         certificates.extend(tier_certificate);
+        certificates.extend(web_certificate);
         listeners::announce("compact", addresses.compact);
         let exposition = metrics.clone();
         let console = Console::new(
@@ -225,8 +236,7 @@ impl Gateway {
         );
         listeners.spawn(console.clone().run());
         // Last, so that `/readyz` says yes only when every listener accepts.
-        listeners.spawn(http::serve(
-            web_socket,
+        listeners.spawn(web.serve(
             http::routes(metrics, Some(shared)).merge(pith_rest::router(
                 api.clone(),
                 frames::routes(compact.gate()).merge(console.routes()),
@@ -241,6 +251,8 @@ impl Gateway {
             requests,
             api,
             config,
+            written,
+            hosts,
             home_assistant,
             store,
             cluster,
@@ -251,14 +263,20 @@ impl Gateway {
     }
 
     /// Changes all or nothing, and says why not.
-    pub async fn reload(&self, flags: &Flags) -> Result<(), String> {
+    pub async fn reload(&mut self, flags: &Flags, accepts_breaking: bool) -> control::Verdict {
+        let ousted = self.ousted();
         let outcome = tokio::select! {
-            outcome = self.try_reload(flags) => outcome.map_err(|error| causes(&error)),
-            // Its writes would never finish, and the gateway must not wait for them.
-            cause = self.ousted() => Err(cause.into()),
+            outcome = self.try_reload(flags, accepts_breaking) => outcome.map_err(|error| causes(&error)),
+            // Without a lease, NATS rejects our writes, so the reload would hang.
+            cause = ousted => Err(cause.into()),
         };
         match &outcome {
-            Ok(()) => tracing::info!("reloaded"),
+            Ok(waiting) => {
+                for key in waiting {
+                    tracing::warn!(key, "this change takes effect at the next start");
+                }
+                tracing::info!("reloaded");
+            }
             Err(error) => tracing::error!(error, "reload failed"),
         }
         let result = if outcome.is_ok() { "ok" } else { "failed" };
@@ -266,8 +284,9 @@ impl Gateway {
         outcome
     }
 
-    async fn try_reload(&self, flags: &Flags) -> Result<()> {
-        let config = flags.load()?;
+    /// Gives the changed keys that wait for the next start.
+    async fn try_reload(&mut self, flags: &Flags, accepts_breaking: bool) -> Result<Vec<String>> {
+        let (config, written) = flags.load_written()?;
         let mut renewed = Vec::new();
         let secured = |config: &Config| -> Vec<_> {
             config
@@ -283,63 +302,33 @@ impl Gateway {
             let mut tls = place.map_or_else(|| running.clone(), |place| listed.remove(place).1);
             // Whether the gateway is open was judged by this, so it takes a restart.
             tls.require_client_cert |= running.require_client_cert;
-            renewed.push(tls.load()?);
+            renewed.push(certificate.check_renewal(&tls)?);
         }
         match &self.member {
-            Some(member) => member.reload(&config).await?,
-            None => (self.broker.reload(setup(&config, &self.config)?).await).into_diagnostic()?,
+            Some(member) => member.reload(&config, accepts_breaking).await?,
+            None => {
+                let setup = setup(&config, &self.config, accepts_breaking)?;
+                self.broker.reload(setup).await.into_diagnostic()?;
+            }
         }
         self.api
             .adopt(rest_setup(&config, &self.config, self.member.as_deref()));
-        for (certificate, renewed) in self.certificates.iter().zip(renewed) {
-            certificate.current.send_replace(renewed);
+        for (certificate, renewed) in self.certificates.iter_mut().zip(renewed) {
+            certificate.renew(renewed);
         }
+        self.hosts.send_replace(config.rest.hosts.clone());
         self.home_assistant
             .send_replace(config.home_assistant.clone());
         log::configure(config.log.level);
-        self.warn_of_fixed_keys(&config);
-        match &self.member {
-            Some(member) => member.spread().await,
-            None => Ok(()),
+        if let Some(member) = &self.member {
+            member.spread().await?;
         }
+        Ok(self.config.waiting_keys(config, [&self.written, &written]))
     }
 
     pub fn converse(&self, conversation: control::Conversation) {
         if let Some(member) = &self.member {
             member.converse(conversation);
-        }
-    }
-
-    fn warn_of_fixed_keys(&self, new: &Config) {
-        let old = &self.config;
-        let mqtt = |config: &Config| {
-            let mut mqtt = config.mqtt.clone();
-            mqtt.listener
-                .iter_mut()
-                .for_each(|listener| listener.tls = None);
-            mqtt
-        };
-        let compact = |config: &Config| {
-            let mut compact = config.compact.clone();
-            (compact.listener.iter_mut()).for_each(|listener| listener.tls = None);
-            compact
-        };
-        let changes = [
-            ("data", old.data() != new.data()),
-            ("name", old.name != new.name),
-            ("bridge", old.bridge != new.bridge),
-            ("tier", old.tier != new.tier),
-            ("log.format", old.log.format != new.log.format),
-            ("mqtt", mqtt(old) != mqtt(new)),
-            ("compact", compact(old) != compact(new)),
-            ("mavlink", old.mavlink != new.mavlink),
-            ("http", old.http != new.http),
-            ("store", old.store != new.store),
-            ("cluster", old.cluster != new.cluster),
-            ("limits", old.limits != new.limits),
-        ];
-        for (key, _) in changes.into_iter().filter(|&(_, has_changed)| has_changed) {
-            tracing::warn!(key, "this change takes effect at the next start");
         }
     }
 

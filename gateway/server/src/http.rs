@@ -1,6 +1,6 @@
 //! The HTTP listener, `/metrics`, `/healthz` and `/readyz`.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -17,14 +17,28 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use metrics_exporter_prometheus::PrometheusHandle;
+use miette::Result;
+use pith_access::tls::certificate_name;
 use pith_broker::{Broker, Reason, Refusal, Reject};
-use pith_rest::Peer;
+use pith_rest::{Channel, Peer};
 use pith_store::Store;
-use tokio::{net::TcpListener, sync::Semaphore};
+use rustls::ServerConfig;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    config,
+    listeners::{self, Certificate},
+};
 
 /// Further connections wait in the system's backlog.
 const CONNECTIONS: usize = 1024;
-/// Also how long an idle connection is kept.
+/// Also how long an idle connection is kept, and how long a TLS handshake may take.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
 /// A client that takes nothing of its answer for this long loses its connection.
 const STALL_MS: u32 = 120_000;
@@ -59,36 +73,116 @@ pub fn routes(metrics: PrometheusHandle, store: Option<Arc<dyn Store>>) -> Route
         .route("/readyz", get(readiness))
 }
 
-pub async fn serve(socket: Arc<TcpListener>, routes: Router, broker: Option<Arc<Broker>>) {
-    let places = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, peer)) = socket.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
+#[derive(Clone)]
+pub struct Listener {
+    pub address: SocketAddr,
+    socket: Arc<TcpListener>,
+    /// A reload replaces it for the connections that come after.
+    tls: Option<watch::Receiver<Arc<ServerConfig>>>,
+    takes_logins: bool,
+}
+
+impl Listener {
+    pub fn bind(config: &config::Http) -> Result<(Self, Option<Certificate>)> {
+        let load = |tls| Certificate::load(config.listen, tls);
+        let certificate = config.tls.as_ref().map(load).transpose()?;
+        let bound = listeners::bind(config.listen, "--http or `http.listen`")?;
+        if !config.takes_logins() {
+            tracing::warn!("{}", Channel::WHY_NO_LOGIN);
+        }
+        let listener = Self {
+            address: bound.address,
+            socket: Arc::new(bound.socket),
+            tls: certificate.as_ref().map(|it| it.current.subscribe()),
+            takes_logins: config.takes_logins(),
         };
-        let (routes, broker) = (TowerToHyperService::new(routes.clone()), broker.clone());
-        // A connection made while the gateway starts must not keep the routes of that time.
-        let keeps_alive = broker.is_some();
+        Ok((listener, certificate))
+    }
+
+    /// Accepts until dropped. There is no broker while the gateway waits for its cluster.
+    pub async fn serve(self, routes: Router, broker: Option<Arc<Broker>>) {
+        let places = Arc::new(Semaphore::new(CONNECTIONS));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, peer)) = self.socket.accept().await else {
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            // Or an event would wait for the acknowledgement of the one before.
+            let _ = stream.set_nodelay(true);
+            let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MS);
+            let connection = Connection {
+                peer,
+                routes: routes.clone(),
+                broker: broker.clone(),
+            };
+            let tls = self.tls.as_ref().map(|tls| tls.borrow().clone());
+            let takes_logins = self.takes_logins;
+            tokio::spawn(async move {
+                match tls {
+                    Some(tls) => connection.serve_tls(stream, tls.into()).await,
+                    None if takes_logins => connection.serve(stream, Channel::Private).await,
+                    None => connection.serve(stream, Channel::Cleartext).await,
+                }
+                drop(place);
+            });
+        }
+    }
+}
+
+struct Connection {
+    peer: SocketAddr,
+    routes: Router,
+    broker: Option<Arc<Broker>>,
+}
+
+impl Connection {
+    async fn serve_tls(self, stream: TcpStream, acceptor: TlsAcceptor) {
+        let handshake = timeout(HEADER_TIMEOUT, acceptor.accept(stream)).await;
+        match handshake.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => {
+                let name = certificate_name(stream.get_ref().1);
+                let channel = name.map_or(Channel::Private, |it| Channel::Certified(it.into()));
+                self.serve(stream, channel).await;
+            }
+            // A port check opens and closes without a word.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            Err(error) => {
+                self.reject(format!(
+                    "the TLS handshake with {} failed: {error}",
+                    self.peer
+                ));
+            }
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin, channel: Channel) {
+        let (peer, routes) = (
+            Peer(self.peer),
+            TowerToHyperService::new(self.routes.clone()),
+        );
         let service = service_fn(move |mut request: Request<_>| {
-            request.extensions_mut().insert(Peer(peer));
+            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(channel.clone());
             routes.call(request)
         });
-        // Or an event would wait for the acknowledgement of the one before.
-        let _ = stream.set_nodelay(true);
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_MS);
-        tokio::spawn(async move {
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new())
-                .keep_alive(keeps_alive)
-                .header_read_timeout(HEADER_TIMEOUT);
-            if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await
-                && error.is_parse()
-                && let Some(broker) = broker
-            {
-                let detail = format!("what {peer} sent to the HTTP port is not HTTP: {error}");
-                broker.reject(&Refusal::new(Reason::Malformed, detail), Reject::default());
-            }
-            drop(place);
-        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            // A connection made while the gateway starts must not keep the routes of that time.
+            .keep_alive(self.broker.is_some())
+            .header_read_timeout(HEADER_TIMEOUT);
+        if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await
+            && error.is_parse()
+        {
+            let peer = self.peer;
+            self.reject(format!(
+                "what {peer} sent to the HTTP port is not HTTP: {error}"
+            ));
+        }
+    }
+
+    fn reject(&self, detail: String) {
+        if let Some(broker) = &self.broker {
+            broker.reject(&Refusal::new(Reason::Malformed, detail), Reject::default());
+        }
     }
 }

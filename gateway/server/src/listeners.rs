@@ -1,9 +1,15 @@
 //! Binding TCP ports, and the MQTT listeners with their certificates.
 
-use std::{io, net::SocketAddr, num::NonZeroU16, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    num::NonZeroU16,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use miette::{Result, miette};
-use pith_access::tls::TlsConfig;
+use miette::{Result, bail, miette};
+use pith_access::tls::{TlsConfig, Validity};
 use pith_broker::Broker;
 use pith_mqtt::{Listener, Options};
 use rustls::ServerConfig;
@@ -52,14 +58,51 @@ pub struct Certificate {
     /// As configured, by which a reloaded file names the same listener.
     pub listen: SocketAddr,
     pub current: watch::Sender<Arc<ServerConfig>>,
+    validity: Validity,
 }
 
+/// A certificate that has been read and checked, and is not yet in force.
+pub struct Renewal(Arc<ServerConfig>, Validity);
+
 impl Certificate {
+    /// Dates never stop a start: the clock may not be set yet, and other listeners can still serve.
     pub fn load(listen: SocketAddr, tls: &TlsConfig) -> Result<Self> {
+        let (config, validity) = tls.load_with_validity()?;
+        warn_of_dates(tls, validity);
         Ok(Self {
             listen,
-            current: watch::Sender::new(tls.load()?),
+            current: watch::Sender::new(config),
+            validity,
         })
+    }
+
+    /// Refuses a certificate that is out of date, unless the one in force is no better. One that
+    /// has merely expired in place must not block the reload that shuts out a user.
+    pub fn check_renewal(&self, tls: &TlsConfig) -> Result<Renewal> {
+        let (config, validity) = tls.load_with_validity()?;
+        let now = SystemTime::now();
+        if let Some(fault) = validity.fault(now)
+            && (self.validity.fault(now).is_none() || validity.not_after < self.validity.not_after)
+        {
+            bail!(
+                "{}: a certificate in it {fault}, by this machine's clock; the one in force stays",
+                tls.cert.display()
+            );
+        }
+        warn_of_dates(tls, validity);
+        Ok(Renewal(config, validity))
+    }
+
+    pub fn renew(&mut self, Renewal(config, validity): Renewal) {
+        self.current.send_replace(config);
+        self.validity = validity;
+    }
+}
+
+fn warn_of_dates(tls: &TlsConfig, validity: Validity) {
+    if let Some(fault) = validity.fault(SystemTime::now()) {
+        let file = tls.cert.display();
+        tracing::warn!(%file, "a certificate {fault}, by this machine's clock");
     }
 }
 
@@ -85,7 +128,7 @@ pub struct MqttListeners {
 }
 
 impl MqttListeners {
-    pub fn bind(config: &Mqtt) -> Result<Self> {
+    pub fn bind(config: &Mqtt, hosts: watch::Receiver<Vec<String>>) -> Result<Self> {
         let mut listeners = Vec::new();
         for listener in config.listeners() {
             let setting = if listeners.is_empty() {
@@ -106,6 +149,7 @@ impl MqttListeners {
         let options = Options {
             max_keep_alive_s: config.max_keep_alive_s.map(NonZeroU16::get),
             origins: config.origins.clone(),
+            hosts,
             connect_timeout: Duration::from_secs(config.connect_timeout_s.get().into()),
         };
         Ok(Self { options, listeners })

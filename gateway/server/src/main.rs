@@ -16,6 +16,7 @@ mod log;
 mod manual;
 mod meters;
 mod migrate;
+mod panics;
 mod reload;
 mod serve;
 mod shared;

@@ -8,9 +8,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    config::{Config, Flags},
+    config::{Config, Flags, Written},
     gateway::{Addresses, Gateway},
-    log,
+    log, panics,
 };
 
 pub enum Ending {
@@ -21,10 +21,16 @@ pub enum Ending {
 
 pub fn run(flags: Flags) -> Result<()> {
     let program = env::current_exe().into_diagnostic()?;
-    match until_stopped(&flags, |_| tell_systemd())? {
+    let mut arguments: Vec<_> = env::args_os().skip(1).collect();
+    let ready = |_| {
+        // The flag vouches for the schemas of this start, and not for later edits.
+        arguments.retain(|argument| argument != "--accept-breaking");
+        tell_systemd();
+    };
+    match until_stopped(&flags, ready)? {
         Ending::Stop => Ok(()),
         Ending::Restart => {
-            let error = Command::new(program).args(env::args_os().skip(1)).exec();
+            let error = Command::new(program).args(arguments).exec();
             Err(miette!("cannot start again: {error}"))
         }
     }
@@ -32,20 +38,22 @@ pub fn run(flags: Flags) -> Result<()> {
 
 /// Calls `ready` once every listener accepts.
 pub fn until_stopped(flags: &Flags, ready: impl FnOnce(Addresses)) -> Result<Ending> {
-    let config = flags.load()?;
+    let (config, written) = flags.load_written()?;
     log::start(config.log);
     if let Some(file) = &flags.location.config {
         tracing::info!(file = %file.display(), "configured");
     }
     allow_all_open_files();
     let runtime = tokio::runtime::Runtime::new().into_diagnostic()?;
-    let ending = runtime.block_on(start_and_serve(config, flags, ready));
+    let serving = start_and_serve(config, written, flags, ready);
+    let ending = panics::exit_on_panic(|| runtime.block_on(serving));
     runtime.shutdown_background();
     ending
 }
 
 async fn start_and_serve(
     config: Config,
+    written: Written,
     flags: &Flags,
     ready: impl FnOnce(Addresses),
 ) -> Result<Ending> {
@@ -56,7 +64,7 @@ async fn start_and_serve(
     // In a cluster the start waits for NATS.
     let is_clustered = config.cluster.url.is_some();
     let started = tokio::select! {
-        started = Gateway::start(config) => started?,
+        started = Gateway::start(config, written, flags.accept_breaking) => started?,
         _ = terminate.recv(), if is_clustered => return Ok(Ending::Stop),
         _ = interrupt.recv(), if is_clustered => return Ok(Ending::Stop),
     };
@@ -70,9 +78,11 @@ async fn start_and_serve(
         tokio::select! {
             _ = terminate.recv() => break Ending::Stop,
             _ = interrupt.recv() => break Ending::Stop,
-            _ = hangup.recv() => drop(gateway.reload(flags).await),
+            _ = hangup.recv() => drop(gateway.reload(flags, false).await),
             Some(request) = gateway.requests.recv() => match request {
-                Request::Reload(reply) => drop(reply.send(gateway.reload(flags).await)),
+                Request::Reload { accepts_breaking, reply } => {
+                    drop(reply.send(gateway.reload(flags, accepts_breaking).await));
+                }
                 Request::Converse(conversation) => gateway.converse(conversation),
                 Request::Restart => break Ending::Restart,
             },

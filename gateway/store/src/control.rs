@@ -34,15 +34,24 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const BACKUP: u8 = b'B';
 const CONVERSE: u8 = b'C';
 const RELOAD: u8 = b'L';
+const RELOAD_BREAKING: u8 = b'K';
 const RESTART: u8 = b'S';
-/// The first byte of an answer. The reason follows a failure.
+/// The first byte of an answer. The reason follows a failure, and the keys that wait follow a
+/// reload, one on each line.
 const DONE: u8 = b'+';
 const FAILED: u8 = b'-';
+
+/// How a reload went: the changed keys that wait for the next start, or why it failed.
+pub type Verdict = Result<Vec<String>, String>;
 
 #[derive(Debug)]
 pub enum Request {
     /// Do as on SIGHUP, and say how it went.
-    Reload(oneshot::Sender<Result<(), String>>),
+    Reload {
+        /// Whether the schemas may change what the bytes of a message in use mean.
+        accepts_breaking: bool,
+        reply: oneshot::Sender<Verdict>,
+    },
     /// A restore waits: stop cleanly and start again.
     Restart,
     /// A command has come for a cluster's users or devices.
@@ -93,11 +102,16 @@ async fn answer(
 ) -> io::Result<()> {
     let stopping = || io::Error::other("the gateway is stopping");
     match timeout(PATIENCE, stream.read_u8()).await?? {
-        RELOAD => {
+        kind @ (RELOAD | RELOAD_BREAKING) => {
             let (reply, outcome) = oneshot::channel();
-            (requests.send(Request::Reload(reply)).await).map_err(|_| stopping())?;
+            let accepts_breaking = kind == RELOAD_BREAKING;
+            let request = Request::Reload {
+                accepts_breaking,
+                reply,
+            };
+            (requests.send(request).await).map_err(|_| stopping())?;
             let answer = match outcome.await.map_err(|_| stopping())? {
-                Ok(()) => vec![DONE],
+                Ok(waiting) => [&[DONE], waiting.join("\n").as_bytes()].concat(),
                 Err(reason) => [&[FAILED], reason.as_bytes()].concat(),
             };
             stream.write_all(&answer).await
@@ -133,8 +147,13 @@ async fn answer(
 }
 
 /// Has the gateway reload, and gives its verdict. `None`: no gateway runs in the directory.
-pub fn reload(dir: &Path) -> io::Result<Option<Result<(), String>>> {
-    send(dir, RELOAD)?.map(verdict).transpose()
+pub fn reload(dir: &Path, accepts_breaking: bool) -> io::Result<Option<Verdict>> {
+    let request = if accepts_breaking {
+        RELOAD_BREAKING
+    } else {
+        RELOAD
+    };
+    send(dir, request)?.map(verdict).transpose()
 }
 
 /// A line to the gateway that runs in the directory, if any. That one limits the waits.
@@ -166,11 +185,14 @@ fn send(dir: &Path, request: u8) -> io::Result<Option<net::UnixStream>> {
     Ok(Some(stream))
 }
 
-fn verdict(mut stream: net::UnixStream) -> io::Result<Result<(), String>> {
+fn verdict(mut stream: net::UnixStream) -> io::Result<Verdict> {
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer)?;
     match answer.split_first() {
-        Some((&DONE, _)) => Ok(Ok(())),
+        Some((&DONE, keys)) => Ok(Ok(String::from_utf8_lossy(keys)
+            .lines()
+            .map(String::from)
+            .collect())),
         Some((&FAILED, reason)) => Ok(Err(String::from_utf8_lossy(reason).into_owned())),
         _ => Err(io::Error::other("the gateway gave no answer")),
     }

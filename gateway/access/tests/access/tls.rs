@@ -43,6 +43,7 @@ fn config(dir: &Path, require_client_cert: bool) -> TlsConfig {
         key: dir.join("server.key"),
         client_ca: Some(dir.join("ca.pem")),
         require_client_cert,
+        min_version: None,
     }
 }
 
@@ -128,6 +129,7 @@ fn wrong_files_are_named() {
             key: dir.join(key),
             client_ca: ca.map(|ca| dir.join(ca)),
             require_client_cert: true,
+            min_version: None,
         };
         let error = tls.load().unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

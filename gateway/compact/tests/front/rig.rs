@@ -51,6 +51,7 @@ impl Rig {
             policy: Arc::new(Policy::open()),
             views: Views::new(),
             topics: Default::default(),
+            accepts_breaking: false,
         };
         let broker = Broker::start(store.clone(), settings, setup).await.unwrap();
         let config = Config {

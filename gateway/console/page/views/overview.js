@@ -107,7 +107,13 @@ export async function overview({ signal }) {
       await send("PUT", "log", { json: { level: level.value } });
       return `The log level is ${level.value}.`;
     });
-  const reload = () => report(outcome, () => send("POST", "reload").then(() => "Reloaded."));
+  const reload = () =>
+    report(outcome, async () => {
+      const response = await send("POST", "reload");
+      if (response.status === 204) return "Reloaded.";
+      const { waiting } = await response.json();
+      return `Reloaded, except for these keys, which take effect at the next start: ${waiting.join(", ")}`;
+    });
   const level = el("select", { onchange: setLevel }, LEVELS.map((name) => el("option", name)));
   const traffic = chart("Messages a second, over the last two minutes", signal);
   const [top, saved, rejected, dropped, held] = ["div.tiles", "div.savings", "div", "div", "div"].map((it) => el(it));

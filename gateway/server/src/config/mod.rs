@@ -1,5 +1,6 @@
 //! The keys of the configuration. `make surface` writes their comments into the manual.
 
+mod changes;
 mod sources;
 
 use std::{
@@ -8,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use changes::Written;
 use pith_access::{AuthConfig, tls::TlsConfig};
 use pith_broker::{History, Limits, Overlap, Priority};
 use pith_cluster::ClusterConfig;
@@ -78,6 +80,10 @@ pub struct MqttListener {
 pub struct Http {
     /// For metrics, health, the REST API and the console.
     pub listen: SocketAddr,
+    /// Says that only a proxy with TLS, or a tunnel, reaches this listener. Without this or `tls`,
+    /// a listener beyond loopback takes no login.
+    pub behind_proxy: bool,
+    pub tls: Option<TlsConfig>,
 }
 
 impl Default for Mqtt {
@@ -97,7 +103,16 @@ impl Default for Http {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 9883).into(),
+            behind_proxy: false,
+            tls: None,
         }
+    }
+}
+
+impl Http {
+    /// Whether passwords and tokens reach the listener without crossing a network in the clear.
+    pub fn takes_logins(&self) -> bool {
+        self.tls.is_some() || self.behind_proxy || self.listen.ip().to_canonical().is_loopback()
     }
 }
 
@@ -128,7 +143,7 @@ impl Config {
 
     /// Every address that is listened on, in the order in which certificates are loaded.
     pub fn listeners(&self) -> impl Iterator<Item = (SocketAddr, Option<&TlsConfig>)> {
-        let main = [self.mqtt.listen, self.compact.listen, self.http.listen];
+        let main = [self.mqtt.listen, self.compact.listen];
         let mavlink = self.mavlink.as_ref().map(|mavlink| mavlink.listen);
         let mqtt = self.mqtt.listener.iter();
         let compact = self.compact.listener.iter();
@@ -137,12 +152,17 @@ impl Config {
             .chain(mqtt.map(|listener| (listener.listen, listener.tls.as_ref())))
             .chain(compact.map(|listener| (listener.listen, listener.tls.as_ref())))
             .chain(self.tier.listen.map(|at| (at, self.tier.tls.as_ref())))
+            .chain([(self.http.listen, self.http.tls.as_ref())])
     }
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let mqtt = self.mqtt.listener.iter_mut().map(|it| &mut it.tls);
         let compact = self.compact.listener.iter_mut().map(|it| &mut it.tls);
-        let tls = mqtt.chain(compact).flatten().flat_map(TlsConfig::paths);
+        let tls = mqtt
+            .chain(compact)
+            .chain([&mut self.http.tls])
+            .flatten()
+            .flat_map(TlsConfig::paths);
         self.schemas
             .iter_mut()
             .chain(&mut self.data)
@@ -180,6 +200,7 @@ mod tests {
         for (table, is_open) in [
             ("[mavlink]", true),
             ("[tier]", true),
+            ("[http]", true),
             ("[[mqtt.listener]]", true),
             ("[[compact.listener]]", true),
             (&format!("{tls} false }}"), true),

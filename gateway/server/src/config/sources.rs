@@ -10,7 +10,7 @@ use clap::Args;
 use config::{File, FileFormat, Value};
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 
-use super::Config;
+use super::{Config, Written};
 use crate::log;
 
 pub const PROJECT_FILE: &str = "pith.toml";
@@ -58,6 +58,9 @@ pub struct Flags {
     /// [default: plain]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<log::Format>,
+    /// Start even if the schemas change what the bytes of a message in use mean
+    #[arg(long)]
+    pub accept_breaking: bool,
 }
 
 /// Looked for only at the start, so that a reload fails if the file has gone, and keeps its rules.
@@ -78,10 +81,33 @@ impl Location {
         }
         .load()
     }
+
+    /// The data directory, as far as a configuration that does not load still names it.
+    pub fn guess_data(&self) -> PathBuf {
+        let in_file = || {
+            let file = self.config.as_deref()?;
+            let text = String::from_utf8_lossy(&fs::read(file).ok()?).into_owned();
+            // Each line is parsed alone, so that a mistake in another one does not matter.
+            let top = text
+                .lines()
+                .take_while(|line| !line.trim_start().starts_with('['));
+            let mut keys = top.flat_map(str::parse::<toml::Table>);
+            keys.find_map(|keys| Some(file.parent()?.join(keys.get("data")?.as_str()?)))
+        };
+        (self.data.clone())
+            .or_else(|| env::var_os("PITH_DATA").map(PathBuf::from))
+            .or_else(in_file)
+            .unwrap_or_else(|| Config::default().data().into())
+    }
 }
 
 impl Flags {
     pub fn load(&self) -> Result<Config> {
+        Ok(self.load_written()?.0)
+    }
+
+    /// Also gives the keys as they were written, for a reload to compare.
+    pub fn load_written(&self) -> Result<(Config, Written)> {
         let mut layers = config::Config::builder();
         let file = self.location.config.as_deref();
         if let Some(file) = file {
@@ -92,19 +118,34 @@ impl Flags {
         {
             layers = layers.set_override(key, value).into_diagnostic()?;
         }
-        let layered = layers.build().and_then(config::Config::try_deserialize);
-        let mut config: Config = layered
+        let layered = layers.build().and_then(|layered| {
+            Ok((
+                layered.clone().try_deserialize()?,
+                Written::new(layered.try_deserialize()?),
+            ))
+        });
+        let (mut config, mut written): (Config, _) = layered
             .into_diagnostic()
             .wrap_err("a PITH_* variable is wrong")?;
         if let Some(folder) = file.and_then(Path::parent) {
             config.paths().for_each(|path| *path = folder.join(&path));
         }
         self.apply(&mut config);
+        for (key, is_overridden) in [
+            ("mqtt.listen", self.mqtt.is_some()),
+            ("compact.listen", self.compact.is_some()),
+            ("http.listen", self.http.is_some()),
+            ("cluster.url", self.cluster.is_some()),
+        ] {
+            if is_overridden {
+                written.forget(key);
+            }
+        }
         for (name, view) in &config.view {
             view.check()
                 .map_err(|error| miette!("view.{name}.where: {error}"))?;
         }
-        Ok(config)
+        Ok((config, written))
     }
 
     fn apply(&self, config: &mut Config) {

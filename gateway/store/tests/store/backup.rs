@@ -128,18 +128,25 @@ async fn any_damage_to_a_backup_is_found_before_anything_is_written() {
 async fn a_reload_gives_the_gateway_s_verdict() {
     let root = tempfile::tempdir().unwrap();
     let dir = root.path().join("data");
-    assert_eq!(control::reload(&dir).unwrap(), None);
+    assert_eq!(control::reload(&dir, false).unwrap(), None);
     drop(open(&dir));
     // What a killed gateway leaves behind.
     drop(std::os::unix::net::UnixListener::bind(dir.join("control.sock")).unwrap());
-    until("no answer", || matches!(control::reload(&dir), Ok(None))).await;
+    until("no answer", || {
+        matches!(control::reload(&dir, false), Ok(None))
+    })
+    .await;
 
     let store = Arc::new(open(&dir));
     let mut requests = serve(&dir, &store);
-    for verdict in [Ok(()), Err("a wrong rule".to_owned())] {
+    for verdict in [
+        Ok(vec![]),
+        Ok(vec!["limits.connections".into(), "name".into()]),
+        Err("a wrong rule".to_owned()),
+    ] {
         let dir = dir.clone();
-        let asking = spawn_blocking(move || control::reload(&dir));
-        let Some(Request::Reload(reply)) = requests.recv().await else {
+        let asking = spawn_blocking(move || control::reload(&dir, false));
+        let Some(Request::Reload { reply, .. }) = requests.recv().await else {
             panic!("no reload was asked for");
         };
         reply.send(verdict.clone()).unwrap();

@@ -208,6 +208,7 @@ fn convert_listener(theirs: &conf::Listener) -> Result<Listener, String> {
             // Otherwise Mosquitto never asks for a certificate, and none logs in.
             client_ca: theirs.ca.clone().filter(|_| required),
             require_client_cert: required,
+            min_version: None,
         }),
         (None, None) if !required => None,
         _ => return Err("TLS needs both certfile and keyfile".into()),
