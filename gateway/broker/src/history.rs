@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use pith_access::Identity;
+use pith_clock::Checkpoint;
 use pith_filter::{Filter, Format, Selector};
 use pith_model::Reading;
 use pith_store::{Offset, Record, RowId, StoreError, Write};
@@ -15,7 +16,7 @@ use crate::{
     broker::Rules,
     log::Sought,
     message::{Head, Message},
-    now_ms, render,
+    render,
     table::{Holder, RowKey},
 };
 
@@ -54,7 +55,7 @@ pub struct Watch {
     key: Arc<RowKey>,
     row: RowId,
     filter: Arc<Filter>,
-    made_ms: u64,
+    made: Checkpoint,
     changed: Arc<Notify>,
 }
 
@@ -62,6 +63,31 @@ impl Watch {
     /// Resolves when a match is logged after this call. So call it, then read, then await it.
     pub fn changed(&self) -> impl Future<Output = ()> + Send + '_ {
         self.changed.notified()
+    }
+
+    fn reach(&self) -> Reach {
+        Reach {
+            row: self.row,
+            filter: self.filter.clone(),
+            since: self.since,
+            // After a step back, newer messages have times before the one that was noted.
+            made_ms: (self.made.wall_ms).min(pith_clock::to_wall(self.made.steady_ms)),
+        }
+    }
+}
+
+/// What a page needs to tell a watch's messages from the others in their records.
+struct Reach {
+    row: RowId,
+    filter: Arc<Filter>,
+    since: Offset,
+    made_ms: u64,
+}
+
+impl Reach {
+    /// Whether the message was matched before the watch existed, and so cannot name its row.
+    fn is_older(&self, stored: &Stored<'_>) -> bool {
+        stored.offset < self.since || stored.received_ms <= self.made_ms
     }
 }
 
@@ -110,7 +136,7 @@ impl Broker {
                 key,
                 row,
                 filter,
-                made_ms: now_ms(),
+                made: Checkpoint::now(),
                 changed,
             }
         };
@@ -139,7 +165,7 @@ impl Broker {
             broker: self.clone(),
             from,
             records: page.records,
-            watch: watch.map(|watch| (watch.row, watch.filter.clone(), watch.made_ms)),
+            watch: watch.map(Watch::reach),
         })
     }
 }
@@ -152,7 +178,7 @@ pub struct LogPage {
     broker: Arc<Broker>,
     from: Offset,
     records: Vec<Record>,
-    watch: Option<(RowId, Arc<Filter>, u64)>,
+    watch: Option<Reach>,
 }
 
 impl LogPage {
@@ -163,7 +189,7 @@ impl LogPage {
 
     /// Visits the messages in order of offset.
     pub fn for_each(&self, mut visit: impl FnMut(&mut Stored<'_>)) {
-        let (rules, now_ms) = (self.broker.rules(), now_ms());
+        let (rules, now_ms) = (self.broker.rules(), pith_clock::steady_ms());
         let (mut reading, mut rendered) = (Reading::default(), Vec::new());
         for record in &self.records {
             let mut rest = &record.bytes[..];
@@ -192,9 +218,9 @@ impl LogPage {
                     reading: &mut reading,
                     rendered: &mut rendered,
                 };
-                let is_wanted = self.watch.as_ref().is_none_or(|(row, filter, made_ms)| {
-                    head.rows.any(|matched| matched == *row)
-                        || message.received_ms <= *made_ms && stored.matches(filter)
+                let is_wanted = self.watch.as_ref().is_none_or(|watch| {
+                    head.rows.any(|matched| matched == watch.row)
+                        || watch.is_older(&stored) && stored.matches(&watch.filter)
                 });
                 if is_wanted {
                     visit(&mut stored);
@@ -211,7 +237,9 @@ pub struct Stored<'a> {
     pub origin: Origin<'a>,
     pub node: Option<pith_model::NodeId>,
     pub qos: u8,
+    /// On the wall clock.
     pub received_ms: u64,
+    /// On the steady clock.
     pub expires_ms: Option<u64>,
     /// MQTT 5 properties, as on the wire.
     pub properties: &'a [u8],

@@ -11,7 +11,8 @@ use std::{
 
 use crate::{OpenError, embedded::tables::Tables, error::at};
 
-pub const FORMAT: u32 = 1;
+/// Format 1 measured ages and deadlines on the wall clock, and 2 on the steady clock.
+pub const FORMAT: u32 = 2;
 
 pub const TABLES: &str = "store";
 /// A whole, synced restore. Its appearing by a rename is the moment the restore is decided.
@@ -45,6 +46,16 @@ impl Directory {
         directory.finish_restore().map_err(at(path))?;
         directory.create_tables().map_err(at(path))?;
         Ok(directory)
+    }
+
+    pub fn upgrade_format(&self) -> io::Result<()> {
+        match fs::read_to_string(self.path.join(FORMAT_FILE))?
+            .trim()
+            .parse()
+        {
+            Ok(FORMAT) => Ok(()),
+            _ => self.write_format(),
+        }
     }
 
     fn write_format(&self) -> io::Result<()> {
@@ -118,7 +129,7 @@ pub fn has_format(dir: &Path) -> Result<bool, OpenError> {
         text => text.map_err(at(&path))?,
     };
     match text.trim().parse() {
-        Ok(FORMAT) => Ok(true),
+        Ok(1..=FORMAT) => Ok(true),
         Ok(found) if found > FORMAT => Err(OpenError::NewerFormat {
             path: dir.to_owned(),
             found,

@@ -89,7 +89,7 @@ pub struct Write {
 pub struct Append {
     pub count: u32,
     pub bytes: Bytes,
-    /// For retention by age, in milliseconds since 1970.
+    /// The wall time of receipt. Retention by age goes by the store's own stamps instead.
     pub received_ms: u64,
     /// The durable rows that the batch matched, each once, with its number of matches.
     pub rows: Vec<(RowId, u32)>,
@@ -171,7 +171,7 @@ pub enum Space {
     Gateways = 15,
     /// The writes that each gateway has under way.
     Journals = 16,
-    /// What holds for the cluster as a whole.
+    /// What holds for the store as a whole. A single gateway has it too, for the steady clock.
     Settings = 17,
 }
 

@@ -76,8 +76,8 @@ fn a_newer_format_is_refused_and_left_alone() {
     gateway.client("").publish(sure("t", "kept").retain());
     gateway.kill();
     let format = fs::read(gateway.dir().join("data/format")).unwrap();
-    gateway.write("data/format", "2\n");
-    assert_mentions(&gateway.try_restart().unwrap_err(), &["version 2", "newer"]);
+    gateway.write("data/format", "3\n");
+    assert_mentions(&gateway.try_restart().unwrap_err(), &["version 3", "newer"]);
     gateway.write("data/format", format);
     gateway.restart();
     assert_eq!(gateway.metric("pith_retained_messages", &[]), 1);

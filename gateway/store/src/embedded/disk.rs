@@ -3,11 +3,11 @@
 use std::{
     io,
     sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use super::{
-    Shared,
+    Shared, clock,
     layout::{Segment, Segments},
     retention::Retention,
     room::Room,
@@ -54,10 +54,19 @@ pub struct Disk {
     last_write: Instant,
     last_upkeep: Instant,
     last_reopen: Instant,
+    /// When the steady clock was last saved.
+    last_checkpoint: Option<Instant>,
+    /// Segments of format 1 whose new stamps are saved with the first checkpoint.
+    restamped: Vec<Edit>,
 }
 
 impl Disk {
-    pub fn new(shared: Arc<Shared>, directory: Directory, config: &StoreConfig) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        directory: Directory,
+        config: &StoreConfig,
+        restamped: Vec<Edit>,
+    ) -> Self {
         let log = shared.segments.lock().clone();
         let mut disk = Self {
             room: Room::new(&directory.path),
@@ -75,6 +84,8 @@ impl Disk {
             last_write: Instant::now(),
             last_upkeep: Instant::now(),
             last_reopen: Instant::now(),
+            last_checkpoint: None,
+            restamped,
         };
         disk.upkeep();
         disk
@@ -93,7 +104,7 @@ impl Disk {
     }
 
     /// Commits clients' writes, which leave the open segment as `open`.
-    pub fn append(&mut self, edits: &[Edit], open: Segment, sync: bool) -> io::Result<()> {
+    pub fn append(&mut self, mut edits: Vec<Edit>, open: Segment, sync: bool) -> io::Result<()> {
         if let Some(failure) = &self.failure {
             return Err(io::Error::other(failure.clone()));
         }
@@ -101,7 +112,12 @@ impl Disk {
         let bytes = sizes.sum::<usize>() as u64;
         // Once in the journal, and once in a table.
         self.check_room(2 * bytes, 1)?;
-        self.commit(edits, sync && self.syncs)?;
+        let has_checkpoint = self.is_checkpoint_older(clock::WHILE_WRITING);
+        edits.extend(has_checkpoint.then(clock::checkpoint));
+        self.commit(&edits, sync && self.syncs)?;
+        if has_checkpoint {
+            self.last_checkpoint = Some(Instant::now());
+        }
         self.written += bytes;
         self.last_write = Instant::now();
         self.log.open = open;
@@ -145,7 +161,10 @@ impl Disk {
         let Some(_lock) = self.directory.take() else {
             return Ok(());
         };
-        let synced = self.commit(&[], true);
+        let synced = match self.failure {
+            None => self.save_clock(),
+            Some(_) => self.commit(&[], true),
+        };
         self.failure = Some("it is closed".into());
         self.shared.writable.store(false, Ordering::Release);
         *self.shared.tables.write() = None;
@@ -164,11 +183,17 @@ impl Disk {
         if self.undo.is_some() || (self.shared.tables()).and_then(|t| t.check()).is_err() {
             self.reopen()?;
         }
+        // Only the first checkpoint is worth the reserve, since trimming depends on it.
+        if self.last_checkpoint.is_none()
+            || self.is_checkpoint_older(clock::WHILE_IDLE) && self.check_room(0, 1).is_ok()
+        {
+            self.claim_room()?;
+            self.save_clock()?;
+        }
         if self.owes_sync() {
             self.commit(&[], true)?;
         }
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.trim(Some(now.as_millis() as u64))?;
+        self.trim(Some(pith_clock::steady_ms()))?;
         self.free_files()?;
         // Coming back takes more room than going on, so that the state does not flap.
         self.check_room(0, if self.failure.is_some() { 3 } else { 1 })?;
@@ -179,6 +204,25 @@ impl Disk {
             tracing::info!("the store can write again");
             self.shared.writable.store(true, Ordering::Release);
         }
+        Ok(())
+    }
+
+    fn is_checkpoint_older(&self, age: Duration) -> bool {
+        self.last_checkpoint.is_none_or(|at| at.elapsed() >= age)
+    }
+
+    fn save_clock(&mut self) -> io::Result<()> {
+        if let Some(directory) = &self.directory
+            && self.last_checkpoint.is_none()
+        {
+            // From here on stamps are steady times, which an earlier release would misread.
+            directory.upgrade_format()?;
+        }
+        let mut edits = self.restamped.clone();
+        edits.push(clock::checkpoint());
+        self.commit(&edits, true)?;
+        self.restamped.clear();
+        self.last_checkpoint = Some(Instant::now());
         Ok(())
     }
 

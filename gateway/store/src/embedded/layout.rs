@@ -77,6 +77,7 @@ pub struct Segment {
     pub start: Offset,
     pub end: Offset,
     pub bytes: u64,
+    /// When its first and last records were written, on the steady clock.
     pub oldest_ms: u64,
     pub newest_ms: u64,
 }
@@ -96,11 +97,11 @@ impl Segment {
         self.start == self.end
     }
 
-    pub fn push(&mut self, append: &Append) -> Span {
+    pub fn push(&mut self, append: &Append, steady_ms: u64) -> Span {
         self.end += Offset::from(append.count);
         self.bytes += stored_bytes(append);
-        self.oldest_ms = self.oldest_ms.min(append.received_ms);
-        self.newest_ms = self.newest_ms.max(append.received_ms);
+        self.oldest_ms = self.oldest_ms.min(steady_ms);
+        self.newest_ms = self.newest_ms.max(steady_ms);
         Span {
             last: self.end - 1,
             count: append.count,

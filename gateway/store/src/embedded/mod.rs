@@ -4,6 +4,7 @@
 //! ([`reader`]) run on tokio's blocking threads. Locks are taken in the order of [`Shared`]'s
 //! fields.
 
+mod clock;
 mod disk;
 pub(crate) mod layout;
 mod reader;
@@ -85,8 +86,12 @@ impl Embedded {
             return Err(OpenError::ZeroLimit(name));
         }
         let directory = Directory::acquire(dir)?;
+        let last_write_ms = clock::last_write_ms(&dir.join(TABLES));
         let tables = Tables::open(&dir.join(TABLES)).map_err(at(dir))?;
-        let segments = tables.segments().map_err(at(dir))?;
+        let mut segments = tables.segments().map_err(at(dir))?;
+        let max_age_ms = config.max_age_s.saturating_mul(1000);
+        let restamped = clock::resume(&tables, &mut segments, last_write_ms, max_age_ms);
+        let restamped = restamped.map_err(at(dir))?;
         let shared = Arc::new(Shared {
             dir: dir.to_owned(),
             tables: RwLock::new(Some(tables)),
@@ -96,7 +101,10 @@ impl Embedded {
             writable: AtomicBool::new(true),
         });
         let (jobs, queue) = mpsc::channel();
-        let writer = Writer::new(Disk::new(shared.clone(), directory, config), queue);
+        let writer = Writer::new(
+            Disk::new(shared.clone(), directory, config, restamped),
+            queue,
+        );
         let builder = thread::Builder::new().name("pith-store".into());
         let writer = builder.spawn(|| writer.run()).map_err(at(dir))?;
         Ok(Self {

@@ -40,6 +40,7 @@ impl Table {
 }
 
 /// Sets a key, or with no value removes it.
+#[derive(Clone)]
 pub struct Edit {
     pub table: Table,
     pub key: Slice,

@@ -38,6 +38,7 @@ pub struct Writer {
 /// Writes that are on their way into one commit.
 struct Group {
     segment: Segment,
+    steady_ms: u64,
     edits: Vec<Edit>,
     /// Each key's last value. One commit cannot order two edits of a key.
     keys: BTreeMap<Key, Option<Bytes>>,
@@ -92,7 +93,7 @@ impl Writer {
         let mut group = Group::new(self.disk.open_segment());
         let result = self.gather(&mut group, first, done).and_then(|()| {
             let (edits, segment) = (group.take_edits(), group.segment);
-            self.disk.append(&edits, segment, group.sync)
+            self.disk.append(edits, segment, group.sync)
         });
         match result {
             Ok(()) => {
@@ -151,6 +152,7 @@ impl Group {
     fn new(segment: Segment) -> Self {
         Self {
             segment,
+            steady_ms: pith_clock::steady_ms(),
             edits: Vec::new(),
             keys: BTreeMap::new(),
             bytes: 0,
@@ -179,7 +181,7 @@ impl Group {
         self.sync |= write.sync;
         if let Some(append) = write.record() {
             self.bytes += stored_bytes(append);
-            let span = self.segment.push(append);
+            let span = self.segment.push(append, self.steady_ms);
             let record = Edit::put(Table::Log, span.log_key(), &append.bytes[..]);
             self.edits.push(record);
             self.edits.extend(append.rows.iter().map(|&(row, matches)| {

@@ -26,11 +26,11 @@ async fn a_second_store_is_refused_until_the_first_closes() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("format"), "2\n").unwrap();
+    fs::write(dir.path().join("format"), "3\n").unwrap();
     let refused = Embedded::open(dir.path(), &StoreConfig::default());
     assert!(matches!(
         refused,
-        Err(OpenError::NewerFormat { found: 2, .. })
+        Err(OpenError::NewerFormat { found: 3, .. })
     ));
     assert!(!dir.path().join("store").exists());
 }
@@ -41,7 +41,7 @@ async fn a_first_start_that_was_cut_short_starts_again() {
     fs::create_dir(dir.path().join("store.new")).unwrap();
     fs::write(dir.path().join("store.new/0.jnl"), "").unwrap();
     assert_eq!(submit(&open(dir.path()), append(1, "", &[])).await, Ok(0));
-    assert_eq!(fs::read(dir.path().join("format")).unwrap(), b"1\n");
+    assert_eq!(fs::read(dir.path().join("format")).unwrap(), b"2\n");
 }
 
 #[tokio::test]

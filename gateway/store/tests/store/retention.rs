@@ -64,9 +64,9 @@ async fn age_empties_the_log_and_its_index_but_offsets_go_on() {
 }
 
 #[tokio::test]
-async fn a_record_within_its_age_outlives_restarts() {
+async fn a_record_s_age_does_not_depend_on_its_time_of_receipt() {
     let dir = tempfile::tempdir().unwrap();
-    for (days_old, left) in [(8, 0), (6, 1), (0, 2)] {
+    for (days_old, left) in [(8000, 1), (8, 2), (0, 3)] {
         let mut write = append(1, "x", &[]);
         write.append.as_mut().unwrap().received_ms -= days_old * 86_400_000;
         submit(&open(dir.path()), write).await.unwrap();
