@@ -14,7 +14,8 @@ use crate::{
     extras::Notes,
     message::Message,
     outcomes::Tracker,
-    publisher::{Batch, Sequel},
+    publisher::{Batch, Now, Sequel},
+    retained,
     route::Router,
     table::{Matched, Table},
 };
@@ -88,55 +89,127 @@ thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
 
 impl Publisher {
     /// Checks a publish and adds it to the batch. A refusal is counted and reported here.
+    #[inline]
     pub fn admit(
         &mut self,
         who: &Identity,
         allowance: &mut Allowance,
         publish: &Publish<'_>,
     ) -> Result<Admitted, Refusal> {
-        let now_ms = self.batch.now_ms();
-        let table = self.broker.table.read();
-        let opened = publish
-            .topic
-            .starts_with('$')
-            .then(|| envelope::open(publish));
+        if self.broker.wills.has_any() {
+            self.admit_earlier_wills(who, publish);
+        }
+        self.admit_one(who, allowance, publish)
+    }
+
+    pub(crate) fn admit_one(
+        &mut self,
+        who: &Identity,
+        allowance: &mut Allowance,
+        publish: &Publish<'_>,
+    ) -> Result<Admitted, Refusal> {
+        let (table, now) = (self.broker.table.read(), self.batch.now());
+        Admission::run(&self.broker, &table, who, publish, now, |admission| {
+            admission.within_limits(allowance)?;
+            admission.admit(&mut self.batch, Pass::Only)
+        })
+    }
+
+    /// Adds all the readings of one frame, which share a topic, or none of them. They use up the
+    /// publish rate of one message.
+    #[inline]
+    pub fn admit_all<'a>(
+        &mut self,
+        who: &Identity,
+        allowance: &mut Allowance,
+        readings: impl Iterator<Item = Publish<'a>> + Clone,
+    ) -> Result<(), Refusal> {
+        let count = readings.clone().count();
+        if count <= 1 {
+            return (readings.into_iter())
+                .try_for_each(|only| self.admit(who, allowance, &only).map(drop));
+        }
+        // Under one lock, so that no reload comes between the trial and the admission.
+        let (table, now) = (self.broker.table.read(), self.batch.now());
+        for (number, reading) in (1..).zip(readings.clone()) {
+            Admission::run(&self.broker, &table, who, &reading, now, |admission| {
+                let unused = &mut Allowance::default();
+                admission.within_limits(if number == 1 { allowance } else { unused })?;
+                let tried = admission.admit(&mut self.batch, Pass::Trial);
+                tried.map_err(|Refusal { reason, detail }| {
+                    let place = format!("in reading {number} of a batch of {count}");
+                    match reason {
+                        Reason::Schema => Refusal::new(reason, format!("{place}, {detail}")),
+                        _ => Refusal { reason, detail },
+                    }
+                })
+            })?;
+        }
+        for reading in readings {
+            Admission::run(&self.broker, &table, who, &reading, now, |admission| {
+                admission.admit(&mut self.batch, Pass::AfterTrial)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// How a publish goes through admission.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    Only,
+    /// It is checked, and nothing changes.
+    Trial,
+    /// It has passed a trial. No limit is looked at again, since others may have reached one
+    /// meanwhile and the batch must stay whole.
+    AfterTrial,
+}
+
+struct Admission<'a> {
+    broker: &'a Arc<Broker>,
+    table: &'a Table,
+    who: &'a Identity,
+    publish: &'a Publish<'a>,
+    now: Now,
+}
+
+impl<'a> Admission<'a> {
+    /// Takes any envelope off a publish, gives it to `decide`, and reports a refusal.
+    #[inline]
+    fn run(
+        broker: &Arc<Broker>,
+        table: &Table,
+        who: &Identity,
+        publish: &Publish<'_>,
+        now: Now,
+        decide: impl FnOnce(&Admission<'_>) -> Result<Admitted, Refusal>,
+    ) -> Result<Admitted, Refusal> {
+        let opened = (publish.topic.starts_with('$')).then(|| envelope::open(publish));
         let publish = match &opened {
             Some(Ok(Some(opened))) => opened,
             _ => publish,
         };
         let admission = Admission {
-            broker: &self.broker,
-            table: &table,
+            broker,
+            table,
             publish,
-            now_ms,
+            now,
             who,
         };
         let admitted = match &opened {
             Some(Err(refusal)) => Err(refusal.clone()),
-            _ => (admission.within_limits(allowance)).and_then(|()| {
-                SCRATCH.with_borrow_mut(|scratch| admission.admit(&mut self.batch, scratch))
-            }),
+            _ => decide(&admission),
         };
         admitted.inspect_err(|refusal| admission.report(refusal))
     }
-}
 
-struct Admission<'a> {
-    broker: &'a Broker,
-    table: &'a Table,
-    who: &'a Identity,
-    publish: &'a Publish<'a>,
-    now_ms: u64,
-}
-
-impl<'a> Admission<'a> {
     fn catalog(&self) -> &'a Catalog {
         &self.table.rules.catalog
     }
 
     fn within_limits(&self, allowance: &mut Allowance) -> Result<(), Refusal> {
         let rate = self.broker.limits().publish_rate;
-        if !allowance.take(rate, self.now_ms) {
+        if !allowance.take(rate, self.now.steady_ms) {
             return Err(Limit::PublishRate.refuse(rate));
         }
         if self.publish.qos > 0 && !self.broker.store.is_writable() {
@@ -181,7 +254,17 @@ impl<'a> Admission<'a> {
         Err(Refusal::new(Reason::Limit, detail))
     }
 
-    fn admit(&self, batch: &mut Batch, scratch: &mut Scratch) -> Result<Admitted, Refusal> {
+    #[inline]
+    fn admit(&self, batch: &mut Batch, pass: Pass) -> Result<Admitted, Refusal> {
+        SCRATCH.with_borrow_mut(|scratch| self.admit_with(batch, pass, scratch))
+    }
+
+    fn admit_with(
+        &self,
+        batch: &mut Batch,
+        pass: Pass,
+        scratch: &mut Scratch,
+    ) -> Result<Admitted, Refusal> {
         let publish = self.publish;
         let framed = self.framed_message()?;
         let (topic, owner) = self.resolve_topic(framed, &mut scratch.topic)?;
@@ -197,15 +280,15 @@ impl<'a> Admission<'a> {
                 format!("no rule allows a publish on {topic:?}"),
             ));
         }
-        let mut message = as_sent(publish, topic, topic_node, self.now_ms);
-        let notes = self.note_envelope(&mut message)?;
+        let mut message = as_sent(publish, topic, topic_node, self.now);
+        let notes = self.note_envelope(&mut message, pass)?;
         let kind = match (framed, owner) {
             _ if notes.announced_bytes.is_some() => None,
             (Some(kind), _) => {
                 let extra = kind
                     .decode(publish.payload, &mut scratch.reading)
                     .map_err(misfit)?;
-                if extra > 0 {
+                if extra > 0 && pass != Pass::Trial {
                     self.broker.meters.extra_bytes.increment(extra as u64);
                 }
                 message.retain |= kind.retain;
@@ -229,6 +312,12 @@ impl<'a> Admission<'a> {
             scratch.extras.extend(notes.encode_to_vec());
             message.extras = &scratch.extras;
         }
+        if pass == Pass::Trial {
+            return self.try_retaining(&message).map(|()| Admitted {
+                has_subscribers: false,
+            });
+        }
+        let limits = (pass == Pass::Only).then(|| self.broker.limits());
         let mut router = Router {
             broker: self.broker,
             table: self.table,
@@ -236,7 +325,9 @@ impl<'a> Admission<'a> {
             matched: &mut scratch.matched,
         };
         match publish.envelope {
-            Envelope::None | Envelope::Confirm { .. } => router.publish(&mut message, decoded)?,
+            Envelope::None | Envelope::Confirm { .. } => {
+                router.publish(&mut message, decoded, limits)?
+            }
             Envelope::Retract => router.retract(&mut message, decoded),
             Envelope::Announce { .. } => router.announce(&mut message),
             Envelope::Body { .. } => router.store(&mut message),
@@ -257,9 +348,21 @@ impl<'a> Admission<'a> {
         })
     }
 
+    fn try_retaining(&self, message: &Message<'_>) -> Result<(), Refusal> {
+        let Some(record) = message
+            .retain
+            .then(|| retained::record_of(message))
+            .flatten()
+        else {
+            return Ok(());
+        };
+        let retained = self.broker.retained.lock();
+        retained.check_room(&message.topic.into(), record.len(), self.broker.limits())
+    }
+
     /// Checks what the envelope asks for, and says what the message must carry for it.
     #[inline]
-    fn note_envelope(&self, message: &mut Message<'_>) -> Result<Notes, Refusal> {
+    fn note_envelope(&self, message: &mut Message<'_>, pass: Pass) -> Result<Notes, Refusal> {
         let wrong = |detail: &str| Err(Refusal::new(Reason::Topic, detail));
         let mut notes = Notes::default();
         match self.publish.envelope {
@@ -286,7 +389,9 @@ impl<'a> Admission<'a> {
                 return wrong("a tag is one topic level of 1 to 64 bytes");
             }
             Envelope::Confirm { .. } => {
-                self.broker.outcomes.check_room()?;
+                if pass != Pass::AfterTrial {
+                    self.broker.outcomes.check_room()?;
+                }
                 notes.tracker = Some(fastrand::u64(..));
             }
             Envelope::Announce { .. } if message.payload.len() > TAG_BYTES => {
@@ -305,7 +410,7 @@ impl<'a> Admission<'a> {
                 .unwrap_or_default(),
             tag: tag.to_owned(),
             topic: message.topic.to_owned(),
-            deadline_ms: message.expires_ms.unwrap_or(self.now_ms),
+            deadline_ms: message.expires_ms.unwrap_or(self.now.steady_ms),
             awaited: self
                 .broker
                 .takers(&self.table.rules.policy, &matched.rows, message),
@@ -411,7 +516,7 @@ fn as_sent<'a>(
     publish: &Publish<'a>,
     topic: &'a str,
     topic_node: Option<NodeId>,
-    now_ms: u64,
+    now: Now,
 ) -> Message<'a> {
     Message {
         origin: publish.origin,
@@ -425,11 +530,11 @@ fn as_sent<'a>(
         qos: publish.qos,
         retain: publish.retain,
         priority: 0,
-        received_ms: publish.received_ms.unwrap_or(now_ms),
+        received_ms: publish.received_ms.unwrap_or(now.wall_ms),
         // An interval of 0 lasts just short of a second, so it reaches those who are waiting.
         expires_ms: publish
             .expiry_s
-            .map(|seconds| now_ms + (u64::from(seconds) * 1000).max(999)),
+            .map(|seconds| now.steady_ms + (u64::from(seconds) * 1000).max(999)),
         properties: publish.properties,
         is_kept: false,
         extras: &[],

@@ -10,9 +10,10 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use pith_access::Policy;
+use pith_clock::steady_ms;
 use pith_filter::Views;
 use pith_model::Catalog;
-use pith_store::{Change, Cluster, Space, Store, StoreError};
+use pith_store::{Cluster, Space, Store, StoreError};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -29,6 +30,7 @@ use crate::{
     schemas::Schemas,
     session::{self, Announcements, Registry},
     table::Table,
+    wills::WaitingWills,
 };
 
 /// How often sessions' progress is written behind. A crash repeats this much at QoS 1.
@@ -83,6 +85,7 @@ pub struct Broker {
     pub(crate) outcomes: Outcomes,
     pub(crate) announcements: Announcements,
     pub(crate) publications: Publications,
+    pub(crate) wills: WaitingWills,
     /// The bytes of QoS 0 history that the store has yet to write.
     pub(crate) history_bytes: AtomicUsize,
     /// Room for what is on its way to a cluster's log.
@@ -131,6 +134,7 @@ impl Broker {
                 outcomes: Outcomes::default(),
                 announcements: Announcements::default(),
                 publications: Publications::default(),
+                wills: WaitingWills::default(),
                 history_bytes: AtomicUsize::new(0),
                 outgoing: Arc::new(Semaphore::new(OUTGOING_BYTES)),
                 connections: AtomicUsize::new(0),
@@ -175,7 +179,7 @@ impl Broker {
         let records = self.store.scan(Space::Retained).await?;
         let mut retained = self.retained.lock();
         for (_, record) in records {
-            let kept = retained.insert(record);
+            let kept = retained.load(record);
             kept.ok_or(StartError::Unreadable("a retained message"))?;
         }
         self.meters.retained.set(retained.count() as f64);
@@ -262,58 +266,22 @@ impl Broker {
         self.stopping.store(true, Ordering::SeqCst);
         self.engine.settle().await;
         self.dismiss_sessions().await;
+        self.publish_waiting_wills().await;
         self.save_sessions();
-        self.save_retained();
+        self.tidy_retained(steady_ms());
         self.write(Vec::new(), true, || {}).await
-    }
-
-    /// Or what was replaced or cleared while the disk was full would be back after a restart.
-    fn save_retained(self: &Arc<Self>) {
-        if !self.store.is_writable() {
-            return;
-        }
-        let mut retained = self.retained.lock();
-        for topic in retained.take_unsaved() {
-            let (broker, change) = (self.clone(), retained.change(&topic));
-            drop(self.write(vec![change], false, move || {
-                let mut retained = broker.retained.lock();
-                retained.note_unsaved(vec![topic], broker.limits());
-            }));
-        }
     }
 
     async fn keep_house(self: Arc<Self>) {
         while !self.stopping.load(Ordering::SeqCst) {
             tokio::time::sleep(HOUSEKEEPING).await;
+            // First, because saving the sessions erases the stored copies of their wills.
+            self.publish_waiting_wills().await;
             self.save_sessions();
-            self.save_retained();
-            self.announcements.expire(now_ms());
-            self.publications.expire(now_ms());
-            self.expire_retained();
-        }
-    }
-
-    /// If a write fails, the next start finds them expired again.
-    fn expire_retained(&self) {
-        let mut retained = self.retained.lock();
-        let expired = retained.expire(now_ms());
-        self.meters.retained.set(retained.count() as f64);
-        match self.cluster() {
-            None if !expired.is_empty() => {
-                let deletions = expired.into_iter().map(|(key, _)| Change::Delete(key));
-                drop(self.write(deletions.collect(), false, || {}));
-            }
-            // Another gateway may have replaced the message already.
-            Some(cluster) if cluster.is_keeper() => {
-                for (key, record) in expired {
-                    let changes = vec![
-                        Change::Expect(key.clone(), Some(record)),
-                        Change::Delete(key),
-                    ];
-                    drop(self.write(changes, false, || {}));
-                }
-            }
-            _ => {}
+            let now_ms = steady_ms();
+            self.announcements.expire(now_ms);
+            self.publications.expire(now_ms);
+            self.tidy_retained(now_ms);
         }
     }
 }

@@ -33,6 +33,7 @@ mod schemas;
 mod session;
 mod table;
 mod topics;
+mod wills;
 
 pub use admit::{Admitted, Publish};
 pub use broker::{Broker, Settings, Setup, StartError, now_ms};

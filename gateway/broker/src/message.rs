@@ -38,7 +38,9 @@ pub(crate) struct Message<'a> {
     pub qos: u8,
     pub retain: bool,
     pub priority: u8,
+    /// On the wall clock, for showing.
     pub received_ms: u64,
+    /// On the steady clock.
     pub expires_ms: Option<u64>,
     /// The MQTT 5 properties that travel with the message, as on the wire.
     pub properties: &'a [u8],

@@ -20,9 +20,10 @@ use crate::{
     entry::{self, Entry},
     history::{self, UNSURE},
     message::Message,
-    now_ms,
     outcomes::Tracker,
+    retained::StagedChanges,
     table::{Matched, Table},
+    wills::DueWill,
 };
 
 /// How much QoS 0 history may wait for the disk. Any more is delivered, and not kept.
@@ -60,11 +61,29 @@ pub(crate) struct Batch {
     pub has_subscribers: bool,
     deliveries: usize,
     pub durable_matches: Vec<RowId>,
-    pub retained_topics: Vec<String>,
+    pub retained: StagedChanges,
+    /// The wills among the promised messages, which wait again if the write fails.
+    pub wills: Vec<DueWill>,
     pub changes: Vec<Change>,
     pub sync: bool,
-    now_ms: Option<u64>,
+    now: Option<Now>,
     generation: Option<u64>,
+}
+
+/// One reading of both clocks.
+#[derive(Clone, Copy)]
+pub(crate) struct Now {
+    pub wall_ms: u64,
+    pub steady_ms: u64,
+}
+
+impl Now {
+    /// The steady time at which a message was first received, perhaps by another gateway.
+    pub fn arrival_ms(self, message: &Message<'_>) -> u64 {
+        self.steady_ms
+            .saturating_add(message.received_ms)
+            .saturating_sub(self.wall_ms)
+    }
 }
 
 /// What is to happen once a batch is stored, before it is delivered.
@@ -74,9 +93,12 @@ pub(crate) enum Sequel {
 }
 
 impl Batch {
-    /// The clock is read once for a batch.
-    pub fn now_ms(&mut self) -> u64 {
-        *self.now_ms.get_or_insert_with(now_ms)
+    /// The clocks are read once for a batch.
+    pub fn now(&mut self) -> Now {
+        *self.now.get_or_insert_with(|| Now {
+            wall_ms: pith_clock::wall_ms(),
+            steady_ms: pith_clock::steady_ms(),
+        })
     }
 
     pub fn push(&mut self, message: &Message<'_>, matched: &Matched) {
@@ -108,8 +130,10 @@ impl Batch {
         self.sequels.push(Sequel::Track(tracker));
     }
 
-    /// Counts and reports a batch whose promises the store could not keep.
-    pub fn refuse(&self, broker: &Broker, error: &StoreError) {
+    /// Undoes, counts and reports a batch whose promises the store could not keep.
+    pub fn refuse(&mut self, broker: &Broker, error: &StoreError) {
+        self.retained = StagedChanges::default();
+        broker.wills.put_back(mem::take(&mut self.wills));
         Dropped::Store.count((self.count - self.promised).into());
         Reason::Store
             .counter()
@@ -119,7 +143,7 @@ impl Batch {
 
     /// Whether delivery waits for the store.
     fn goes_through_store(&self) -> bool {
-        self.needs_offset || !self.changes.is_empty() || !self.retained_topics.is_empty()
+        self.needs_offset || !self.changes.is_empty() || !self.retained.is_empty()
     }
 
     /// What the log is to get, and the watches to wake once it has. The table's lock must be
@@ -140,7 +164,7 @@ impl Batch {
         let append = Append {
             count: self.count,
             bytes: record.clone(),
-            received_ms: self.now_ms(),
+            received_ms: self.now().wall_ms,
             rows,
             runs: Vec::new(),
         };
@@ -280,27 +304,11 @@ impl Publisher {
             changes: mem::take(&mut batch.changes),
             sync: batch.sync,
         };
-        // Held until the write is queued, so that the store ends up with what memory has,
-        // whichever of two publishers comes last.
-        let retained = (!batch.retained_topics.is_empty()).then(|| self.broker.retained.lock());
-        if let Some(retained) = &retained {
-            batch.retained_topics.sort_unstable();
-            batch.retained_topics.dedup();
-            write.changes.extend(
-                batch
-                    .retained_topics
-                    .iter()
-                    .map(|topic| retained.change(topic)),
-            );
-        }
+        write.changes.extend(batch.retained.for_store());
         let (done, receipt) = oneshot::channel();
         let (broker, in_store) = (self.broker.clone(), self.in_store.clone());
         in_store.fetch_add(1, Ordering::Relaxed);
         let finish = move |outcome: Result<Offset, StoreError>| {
-            if outcome.is_err() {
-                let topics = mem::take(&mut batch.retained_topics);
-                broker.retained.lock().note_unsaved(topics, broker.limits());
-            }
             forward(&broker, batch, record, room, &outcome);
             broker.watches.wake(&watches);
             in_store.fetch_sub(1, Ordering::Release);
@@ -319,10 +327,14 @@ fn forward(
     room: Room,
     outcome: &Result<Offset, StoreError>,
 ) {
+    if outcome.is_ok() || batch.promised == 0 {
+        batch.retained.apply(outcome.is_ok());
+    }
     let offset = match outcome {
         Ok(offset) => *offset,
         Err(error) if batch.promised > 0 => {
             broker.engine.cancel(room);
+            broker.table.read().forget_refused(&record);
             return batch.refuse(broker, error);
         }
         Err(_) => {

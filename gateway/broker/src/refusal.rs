@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use crate::{Allowance, Broker, now_ms};
+use crate::{Allowance, Broker};
 
 const TOPIC: &str = "$SYS/pith/rejects";
 const REPORTS_PER_SECOND: u32 = 100;
@@ -170,7 +170,7 @@ impl Reporter {
         }
         recent.push_back(Reported {
             number,
-            at_ms: now_ms(),
+            at_ms: pith_clock::wall_ms(),
             json: report.into(),
         });
     }
@@ -189,7 +189,7 @@ impl Broker {
             .reporter
             .allowance
             .lock()
-            .take(REPORTS_PER_SECOND, now_ms())
+            .take(REPORTS_PER_SECOND, pith_clock::steady_ms())
         {
             return self.meters.unreported.increment(1);
         }

@@ -1,24 +1,25 @@
 //! Puts an admitted message into its batch, with the rows that it is for.
 
+use std::sync::Arc;
+
 use pith_filter::{Content, Format, Subject};
 use pith_model::{MessageType, NodeId, Reading};
-use pith_store::{Change, Space};
 use prost::Message as _;
 
 use crate::{
-    Broker, NodeState, Origin, Publisher, Refusal, SessionKey,
+    Broker, Limits, NodeState, Origin, Publisher, Refusal, SessionKey,
     broker::Rules,
     entry,
     extras::{Address, Notes},
     message::Message,
     node_states,
     publisher::Batch,
-    render,
+    render, retained,
     table::{Matched, Table},
 };
 
 pub(crate) struct Router<'a> {
-    pub broker: &'a Broker,
+    pub broker: &'a Arc<Broker>,
     pub table: &'a Table,
     pub batch: &'a mut Batch,
     pub matched: &'a mut Matched,
@@ -27,17 +28,19 @@ pub(crate) struct Router<'a> {
 impl Router<'_> {
     /// Retains, matches and renders a message. The table's lock makes the first two one step:
     /// a new subscription gets the message either as retained or live, and never misses it.
+    /// Only `limits` can refuse it, and nothing has changed then.
     #[inline]
     pub fn publish(
         &mut self,
         message: &mut Message<'_>,
         decoded: Option<(&MessageType, &Reading)>,
+        limits: Option<&Limits>,
     ) -> Result<(), Refusal> {
         let topics = &self.table.rules.topics;
         message.priority = topics.priority(message.topic);
         message.is_kept = topics.keeps(message.topic, decoded.is_some());
         if message.retain {
-            self.retain(message)?;
+            self.retain(message, limits)?;
         }
         self.find_rows(message, decoded, false);
         self.add(message, decoded);
@@ -89,7 +92,7 @@ impl Router<'_> {
         let mut subject = subject(message, decoded);
         // Most rows never get an announcement, so it must not use up their `changed` or `every`.
         if !notices_only {
-            subject.arrived_at(message.received_ms);
+            subject.arrived_at(self.batch.now().arrival_ms(message));
         }
         self.match_rows(message, &subject, notices_only);
     }
@@ -113,23 +116,19 @@ impl Router<'_> {
         }
     }
 
-    fn retain(&mut self, message: &Message<'_>) -> Result<(), Refusal> {
+    fn retain(&mut self, message: &Message<'_>, limits: Option<&Limits>) -> Result<(), Refusal> {
+        let (topic, record) = (Arc::from(message.topic), retained::record_of(message));
         let mut retained = self.broker.retained.lock();
-        if self.table.seats.is_some() && message.origin != Origin::Gateway {
-            // The mirror brings it back, in the order that all gateways see.
-            let key = Space::Retained.key(message.topic.to_owned());
-            self.batch
-                .changes
-                .push(match retained.admit(message, self.broker.limits())? {
-                    Some(record) => Change::Put(key, record.into()),
-                    None => Change::Delete(key),
-                });
-            return Ok(());
+        if let (Some(record), Some(limits)) = (&record, limits) {
+            retained.check_room(&topic, record.len(), limits)?;
         }
-        retained.set(message, self.broker.limits())?;
-        self.broker.meters.retained.set(retained.count() as f64);
-        if message.origin != Origin::Gateway {
-            self.batch.retained_topics.push(message.topic.to_owned());
+        if message.origin == Origin::Gateway {
+            retained.replace(&topic, record);
+        } else if self.table.seats.is_some() {
+            // The mirror brings it back, in the order that all gateways see.
+            self.batch.changes.push(retained::change_of(&topic, record));
+        } else {
+            (self.batch.retained).push(self.broker, &mut retained, topic, record);
         }
         Ok(())
     }
@@ -188,7 +187,7 @@ impl Publisher {
     pub fn announce(&mut self, topic: &str, payload: &[u8], retain: bool) {
         let mut message = Message {
             retain,
-            ..Message::own(topic, payload, self.batch.now_ms())
+            ..Message::own(topic, payload, self.batch.now().wall_ms)
         };
         let (table, matched) = (&self.broker.table.read(), &mut Matched::default());
         let mut router = Router {
@@ -197,8 +196,8 @@ impl Publisher {
             batch: &mut self.batch,
             matched,
         };
-        // The only refusal is a limit on retained messages, which spares the gateway's own.
-        let _ = router.publish(&mut message, None);
+        // Without limits there is no refusal.
+        let _ = router.publish(&mut message, None, None);
     }
 
     /// The same for a device's retained state.
@@ -209,7 +208,7 @@ impl Publisher {
             retain: true,
             priority: table.rules.topics.priority(&topic),
             is_kept: table.rules.topics.keeps(&topic, false),
-            ..Message::own(&topic, &json, self.batch.now_ms())
+            ..Message::own(&topic, &json, self.batch.now().wall_ms)
         };
         self.broker.retained.lock().set_node(node, state, &message);
         let mut router = Router {
@@ -248,7 +247,7 @@ impl Publisher {
             properties,
             expires_ms,
             extras: &extras,
-            ..Message::own(topic, payload, self.batch.now_ms())
+            ..Message::own(topic, payload, self.batch.now().wall_ms)
         };
         let (table, matched) = (&self.broker.table.read(), &mut Matched::default());
         table.start_matching(matched);

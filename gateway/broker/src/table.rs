@@ -1,6 +1,7 @@
 //! The subscription table: one row for each distinct filter, however many sessions hold it.
 
 use std::{
+    collections::BTreeSet,
     ops::Range,
     sync::{
         Arc,
@@ -18,7 +19,7 @@ use crate::{
     Broker,
     broker::Rules,
     cluster::Seats,
-    message::Message,
+    message::{Message, messages_of},
     session::{SessionId, Shared},
 };
 
@@ -365,6 +366,15 @@ impl Table {
             if let Some(format) = row.key.format {
                 matched.formats[format as usize] = true;
             }
+        }
+    }
+
+    /// Has `changed` and `every` forget the topics of a batch that the store refused. They have
+    /// seen its messages, and would hold back the publisher's repeats.
+    pub fn forget_refused(&self, record: &[u8]) {
+        let topics: BTreeSet<_> = messages_of(record).map(|(_, it)| it.topic).collect();
+        for (_, row) in &self.rows {
+            row.filter.forget_topics(topics.iter().copied());
         }
     }
 

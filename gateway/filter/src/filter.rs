@@ -72,6 +72,13 @@ impl Filter {
         }
     }
 
+    /// The same for some topics alone.
+    pub fn forget_topics<'a>(&self, topics: impl Iterator<Item = &'a str>) {
+        if let Condition::Paced(paced) = &self.condition {
+            topics.for_each(|topic| paced.forget_topic(topic));
+        }
+    }
+
     pub(crate) fn accepts_content(&self, subject: &Subject) -> bool {
         match &self.condition {
             Condition::Always => true,

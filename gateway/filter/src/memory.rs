@@ -138,6 +138,13 @@ impl Memory {
         true
     }
 
+    pub fn remove(&self, topic: u64) {
+        let mut topics = self.topics.lock();
+        if topics.by_age.remove(&topic).is_some() {
+            self.budget.used.fetch_sub(topics.cost, Relaxed);
+        }
+    }
+
     pub fn clear(&self) {
         let mut topics = self.topics.lock();
         let forgotten = std::mem::take(&mut topics.by_age);

@@ -70,6 +70,10 @@ impl Paced {
         self.memory.clear();
     }
 
+    pub fn forget_topic(&self, topic: &str) {
+        self.memory.remove(self.hasher.hash_one(topic));
+    }
+
     fn passes(&self, test: &Test, subject: &Subject, now_ms: u64, last: Option<&Last>) -> bool {
         let Test { path, predicate } = test;
         match (predicate, last) {

@@ -95,6 +95,121 @@ fn a_full_disk_gives_refusals_and_a_metric_and_then_recovers() {
     assert_eq!(texts(&received), ["before", "after", "refused"]);
 }
 
+/// Fills the disk, and has a write meet it.
+fn break_store(disk: &SmallDisk, gateway: &Gateway) {
+    disk.fill();
+    assert_eq!(gateway.client("").try_publish(sure("other", "")), QUOTA);
+}
+
+#[test]
+fn a_refused_publish_leaves_retained_messages_as_they_were() {
+    let Some(disk) = SmallDisk::mount() else {
+        return;
+    };
+    let mut gateway = disk.gateway();
+    let mut publisher = gateway.client("");
+    publisher.publish(sure("state/door", "old").retain());
+    let retained = |gateway: &Gateway| {
+        let mut subscriber = gateway.client("");
+        subscriber.subscribe("state/#", 0);
+        // It follows the retained messages, and needs no disk.
+        subscriber.publish(Publish::new("state/end", ""));
+        texts(&subscriber.messages_until("state/end")).join(" ")
+    };
+    // Each is the first write to meet the full disk, and so is refused only after its admission.
+    for (topic, payload) in [
+        ("state/door", "new"),
+        ("state/door", ""),
+        ("state/lamp", "new"),
+    ] {
+        disk.fill();
+        assert_eq!(publisher.try_publish(sure(topic, payload).retain()), QUOTA);
+        assert_eq!(retained(&gateway), "old");
+        disk.clear(&gateway);
+    }
+    assert_eq!(gateway.metric("pith_retained_messages", &[]), 1);
+    assert!(gateway.terminate().success());
+    gateway.restart();
+    assert_eq!(retained(&gateway), "old");
+}
+
+#[test]
+fn the_repeat_of_a_refused_publish_still_counts_as_changed() {
+    let Some(disk) = SmallDisk::mount() else {
+        return;
+    };
+    let gateway = disk.gateway();
+    let (mut publisher, mut subscriber) = (gateway.client(""), gateway.client(""));
+    subscriber.subscribe("$where/changed(open)/door", 1);
+    let alarm = sure("door", r#"{"open":true}"#);
+    disk.fill();
+    assert_eq!(publisher.try_publish(alarm.clone()), QUOTA);
+    disk.clear(&gateway);
+    publisher.publish(alarm.clone());
+    assert_eq!(subscriber.message().payload, alarm.payload);
+}
+
+#[test]
+fn wills_wait_until_the_store_takes_writes_again() {
+    let Some(disk) = SmallDisk::mount() else {
+        return;
+    };
+    let mut gateway = disk.gateway();
+    let mut watcher = gateway.client("");
+    watcher.subscribe("wills/#", 1);
+    leave_session(&gateway, anonymous("away"), "wills/#", 1);
+    let clients = ["first", "second"].map(|id| {
+        let client = Client::connect(gateway.mqtt(), &anonymous(id).will(sure("wills/a", id)));
+        // Its answer follows the write that stores the will.
+        gateway.client("").publish(sure("other", ""));
+        client
+    });
+    disk.fill();
+    // The first will meets the full disk itself; the second finds the store refusing already.
+    for (client, refusals) in clients.into_iter().zip(1..) {
+        client.vanish();
+        gateway.wait_for_metric("pith_rejects_total", &[("reason", "store")], refusals);
+    }
+    disk.clear(&gateway);
+    let expected = ["first", "second"];
+    assert_eq!(texts(&expected.map(|_| watcher.message())), expected);
+    assert!(gateway.terminate().success());
+    gateway.restart();
+    assert_eq!(
+        texts(&resume(&gateway, anonymous("away")).drain()),
+        expected
+    );
+}
+
+#[test]
+fn a_waiting_will_never_follows_what_its_client_says_on_its_return() {
+    let Some(disk) = SmallDisk::mount() else {
+        return;
+    };
+    let gateway = disk.gateway();
+    let mut watcher = gateway.client("");
+    watcher.subscribe("status", 1);
+    for qos in [0, 1] {
+        let connect = anonymous("sensor").will(sure("status", "offline").retain());
+        let client = Client::connect(gateway.mqtt(), &connect);
+        gateway.client("").publish(sure("other", ""));
+        break_store(&disk, &gateway);
+        client.vanish();
+        let mut client = gateway.client("sensor");
+        let online = Publish::new("status", "online").retain().qos(qos);
+        if qos == 0 {
+            client.publish(online);
+            client.ping();
+            disk.clear(&gateway);
+        } else {
+            disk.clear(&gateway);
+            client.publish(online);
+        }
+        let expected = ["offline", "online"];
+        assert_eq!(texts(&expected.map(|_| watcher.message())), expected);
+    }
+}
+
 #[test]
 fn what_changed_while_the_disk_was_full_is_stored_afterwards() {
     let Some(disk) = SmallDisk::mount() else {

@@ -60,7 +60,10 @@ impl Broker {
 
     fn mirror_retained(&self, topic: Bytes, record: Option<Bytes>) {
         let mut retained = self.retained.lock();
-        retained.replace(&String::from_utf8_lossy(&topic), record.as_deref());
+        retained.replace(
+            &String::from_utf8_lossy(&topic),
+            record.as_deref().map(Bytes::copy_from_slice),
+        );
         self.meters.retained.set(retained.count() as f64);
     }
 

@@ -71,7 +71,7 @@ impl Publisher {
                 count: batch.count,
                 runs: runs_of(&record, Run::MOST_MESSAGES),
                 bytes: record,
-                received_ms: batch.now_ms(),
+                received_ms: batch.now().wall_ms,
                 rows: Vec::new(),
             }),
             changes: mem::take(&mut batch.changes),

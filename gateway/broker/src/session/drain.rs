@@ -131,11 +131,13 @@ impl<S: Sink> Drain<'_, S> {
             let mut after = None;
             if let Some(subscription) = state.subscriptions.get(search.subscription) {
                 let filter = &subscription.hold.key.topic_filter;
-                let found =
-                    self.broker
-                        .retained
-                        .lock()
-                        .next(filter, search.after.as_deref(), generation);
+                let mut retained = self.broker.retained.lock();
+                if search.after.is_none() && retained.holds_up(&self.shared.key, filter, generation)
+                {
+                    return Err(Blocked);
+                }
+                let found = retained.next(filter, search.after.as_deref(), generation);
+                drop(retained);
                 after = match found {
                     Found::Message(topic, entry) => {
                         if self.is_wanted(&state.identity, subscription, &entry) {

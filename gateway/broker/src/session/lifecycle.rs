@@ -9,6 +9,7 @@ use std::{
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use pith_access::{Identity, Policy};
+use pith_clock::steady_ms;
 use pith_filter::topic;
 use pith_store::Key;
 
@@ -16,7 +17,7 @@ use super::{
     Dismissal, Presence, Session, SessionKey, Shared, State, Will,
     roaming::{Fetched, Tenancy},
 };
-use crate::{Allowance, Broker, Dropped, Limit, Origin, Publish, Reason, Refusal, now_ms};
+use crate::{Broker, Dropped, Limit, Reason, Refusal, wills::DueWill};
 
 pub const NEVER_EXPIRES: u32 = u32::MAX;
 
@@ -251,7 +252,7 @@ impl Shared {
         let after = |seconds: u32| since_ms + u64::from(seconds) * 1000;
         let ends_ms = (state.expiry_s != NEVER_EXPIRES).then(|| after(state.expiry_s));
         let will_ms = state.will.as_ref().map(|will| after(will.delay_s));
-        let now_ms = now_ms();
+        let now_ms = steady_ms();
         let is_due = |at_ms: Option<u64>| at_ms.is_some_and(|at_ms| at_ms <= now_ms);
         let stopping = broker.stopping.load(Ordering::SeqCst);
         if !stopping && (state.expiry_s == 0 || is_due(ends_ms)) {
@@ -287,11 +288,14 @@ impl Shared {
     /// A successor waits for this, so that its first message follows the will.
     fn leave(self: &Arc<Self>, broker: &Arc<Broker>, state: &mut State, leave: Leave) {
         state.set_presence(Presence::Leaving);
-        let will = state.will.take().map(|will| (will, state.identity.clone()));
+        let will = state.will.take().map(|will| DueWill {
+            will,
+            identity: state.identity.clone(),
+        });
         let (broker, shared) = (broker.clone(), self.clone());
         broker.runtime.clone().spawn(async move {
-            if let Some((will, identity)) = will {
-                shared.publish_will(&broker, &will, &identity).await;
+            if let Some(due) = will {
+                shared.publish_will(&broker, due).await;
             }
             match leave {
                 Leave::End => shared.end(&broker),
@@ -304,27 +308,21 @@ impl Shared {
         });
     }
 
-    async fn publish_will(&self, broker: &Arc<Broker>, will: &Will, identity: &Identity) {
-        if !broker.policy().still_admits(identity) {
-            return;
-        }
-        let publish = Publish {
-            qos: will.qos as u8,
-            retain: will.retain,
-            expiry_s: will.expiry_s,
-            properties: &will.properties,
-            ..Publish::new(Origin::Client(&identity.client), &will.topic, &will.payload)
-        };
+    async fn publish_will(&self, broker: &Arc<Broker>, due: DueWill) {
+        broker.publish_waiting_wills().await;
         let mut publisher = broker.publisher();
-        // A refusal or a failed write is reported where it happens; there is nobody else to tell.
-        if publisher
-            .admit(identity, &mut Allowance::default(), &publish)
-            .is_ok()
-        {
+        publisher.admit_will(due);
+        if publisher.batch.published > 0 {
             // In one write with the will, so that a crash does not publish it twice.
             publisher.record_behind(self.session_change(&self.state.lock()));
+            // If the write fails, the will waits for the store again.
             let _ = publisher.flush().await.await;
         }
+    }
+
+    /// Has the session's connection look for deliveries again.
+    pub(crate) fn wake(&self) {
+        self.state.lock().presence.wake();
     }
 
     fn end(&self, broker: &Arc<Broker>) {
@@ -381,6 +379,7 @@ impl Drop for Session {
         let mut state = self.shared.state.lock();
         state.queue.rewind();
         state.unsaved.session = true;
-        self.shared.go_offline(&self.broker, &mut state, now_ms());
+        self.shared
+            .go_offline(&self.broker, &mut state, steady_ms());
     }
 }

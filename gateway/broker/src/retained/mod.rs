@@ -1,8 +1,11 @@
-//! The last retained message of each topic.
+//! The last retained message of each topic, which new subscriptions search.
+//!
+//! A publish changes it only once the store has the change; `staged` keeps it until then.
+
+mod staged;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
+    collections::{BTreeMap, BTreeSet, HashSet},
     ops::Bound,
     sync::Arc,
 };
@@ -12,8 +15,9 @@ use pith_filter::topic;
 use pith_model::NodeId;
 use pith_store::{Change, Key, Space};
 
+pub(crate) use self::staged::StagedChanges;
 use crate::{
-    Broker, Limit, Limits, NodeState, Origin, Refusal,
+    Broker, Limit, Limits, NodeState, Origin, Refusal, SessionKey,
     entry::Entry,
     message::Message,
     node_states::{self, NodeStates},
@@ -29,16 +33,23 @@ pub(crate) struct Retained {
     expiring: BTreeSet<(u64, Arc<str>)>,
     /// Counts the changes, so that a subscription can pass over what it also gets live.
     generation: u64,
-    /// The gateway's own messages are not counted, limited or stored.
+    /// What the limits count, as it will be once all that is staged has been stored. The gateway's
+    /// own messages are not counted, limited or stored.
     count: usize,
     bytes: usize,
-    /// Topics whose change a failed write has kept from the store.
-    unsaved: BTreeSet<String>,
+    /// The changes on their way to the store, by topic and generation, with the new record's size.
+    staged: BTreeMap<(Arc<str>, u64), Option<usize>>,
+    /// The sessions whose search waits for one of those.
+    searchers: HashSet<SessionKey>,
+    /// Topics on which the store is behind memory.
+    unsaved: BTreeSet<Arc<str>>,
 }
 
 struct Kept {
     entry: Arc<Entry>,
     generation: u64,
+    /// What it counts for in the limits.
+    size: Option<usize>,
 }
 
 pub(crate) enum Found {
@@ -68,121 +79,87 @@ impl Retained {
         self.nodes.insert(node, kept);
     }
 
-    /// Replaces the topic's message, or clears it for an empty one without a schema.
-    pub fn set(&mut self, message: &Message<'_>, limits: &Limits) -> Result<(), Refusal> {
-        let record = self.admit(message, limits)?;
-        self.replace(message.topic, record.as_deref());
-        Ok(())
-    }
-
-    pub fn replace(&mut self, topic: &str, record: Option<&[u8]>) {
+    /// Replaces or clears a topic's message at once: one of the gateway's own, or what a
+    /// cluster has stored.
+    pub fn replace(&mut self, topic: &str, record: Option<Bytes>) {
         self.generation += 1;
-        match record {
-            Some(record) => self
-                .insert(Bytes::copy_from_slice(record))
-                .unwrap_or_default(),
-            None => self.remove(topic),
-        }
+        self.recount(&topic.into(), |retained, topic| {
+            retained.apply(topic, record, retained.generation)
+        });
     }
 
-    /// What its topic is to hold, if the limits allow it.
-    pub fn admit(
-        &self,
-        message: &Message<'_>,
-        limits: &Limits,
-    ) -> Result<Option<Vec<u8>>, Refusal> {
-        if message.payload.is_empty() && message.schema.is_none() {
-            return Ok(None);
-        }
-        let mut record = Vec::new();
-        message.write(&[], &mut record);
-        if message.origin != Origin::Gateway {
-            let old_bytes = self
-                .topics
-                .get(message.topic)
-                .map(|old| old.entry.record().len());
-            if old_bytes.is_none() && self.count >= limits.retained_messages {
-                return Err(Limit::RetainedMessages.refuse(limits.retained_messages));
-            }
-            if self.bytes.saturating_sub(old_bytes.unwrap_or(0)) + record.len()
-                > limits.retained_bytes
-            {
-                return Err(Limit::RetainedBytes.refuse(limits.retained_bytes));
-            }
-        }
-        Ok(Some(record))
-    }
-
-    /// Adds a message in its stored form. Returns `None` if it cannot be read.
-    pub fn insert(&mut self, record: Bytes) -> Option<()> {
-        let entry = Arc::new(Entry::unlogged(record));
-        let message = entry.message(0)?;
-        self.remove(message.topic);
-        let topic: Arc<str> = message.topic.into();
-        if let Some(expires_ms) = message.expires_ms {
-            self.expiring.insert((expires_ms, topic.clone()));
-        }
-        if message.origin != Origin::Gateway {
-            self.count += 1;
-            self.bytes += entry.record().len();
-        }
-        self.topics.insert(
-            topic,
-            Kept {
-                entry,
-                generation: self.generation,
-            },
-        );
+    /// Adds a message from the store. Returns `None` if it cannot be read.
+    pub fn load(&mut self, record: Bytes) -> Option<()> {
+        let topic = Message::read(&record)?.topic.to_owned();
+        self.replace(&topic, Some(record));
         Some(())
     }
 
-    fn remove(&mut self, topic: &str) {
-        let Some((topic, kept)) = self.topics.remove_entry(topic) else {
+    /// Whether the limits let `topic` hold a record of this size.
+    pub fn check_room(
+        &self,
+        topic: &Arc<str>,
+        size: usize,
+        limits: &Limits,
+    ) -> Result<(), Refusal> {
+        let old_size = self.counted_size(topic);
+        if old_size.is_none() && self.count >= limits.retained_messages {
+            return Err(Limit::RetainedMessages.refuse(limits.retained_messages));
+        }
+        if self.bytes - old_size.unwrap_or(0) + size > limits.retained_bytes {
+            return Err(Limit::RetainedBytes.refuse(limits.retained_bytes));
+        }
+        Ok(())
+    }
+
+    /// The size that a topic counts for: that of its last staged change, or else of its message.
+    fn counted_size(&self, topic: &Arc<str>) -> Option<usize> {
+        match self.last_staged(topic) {
+            Some(size) => size,
+            None => self.topics.get(topic)?.size,
+        }
+    }
+
+    /// Makes a change to one topic, and keeps the totals in step with it.
+    fn recount(&mut self, topic: &Arc<str>, change: impl FnOnce(&mut Self, &Arc<str>)) {
+        let before = self.counted_size(topic);
+        change(self, topic);
+        let after = self.counted_size(topic);
+        self.count = self.count + usize::from(after.is_some()) - usize::from(before.is_some());
+        self.bytes = self.bytes + after.unwrap_or(0) - before.unwrap_or(0);
+    }
+
+    /// To be called within [`Self::recount`].
+    fn apply(&mut self, topic: &Arc<str>, record: Option<Bytes>, generation: u64) {
+        let old = self.topics.remove(topic);
+        if let Some(expires_ms) = old.and_then(|old| old.entry.message(0)?.expires_ms) {
+            self.expiring.remove(&(expires_ms, topic.clone()));
+        }
+        let Some(entry) = record.map(Entry::unlogged).map(Arc::new) else {
             return;
         };
-        let Some(message) = kept.entry.message(0) else {
+        let Some(message) = entry.message(0) else {
             return;
         };
         if let Some(expires_ms) = message.expires_ms {
-            self.expiring.remove(&(expires_ms, topic));
+            self.expiring.insert((expires_ms, topic.clone()));
         }
-        if message.origin != Origin::Gateway {
-            self.count -= 1;
-            self.bytes -= kept.entry.record().len();
-        }
+        let kept = Kept {
+            size: (message.origin != Origin::Gateway).then_some(entry.record().len()),
+            entry,
+            generation,
+        };
+        self.topics.insert(topic.clone(), kept);
     }
 
-    /// What makes the store agree with memory on one topic.
-    pub fn change(&self, topic: &str) -> Change {
-        let key = Space::Retained.key(topic.to_owned());
-        match self.topics.get(topic) {
-            Some(kept) => Change::Put(key, kept.entry.record().clone()),
-            None => Change::Delete(key),
-        }
-    }
-
-    pub fn note_unsaved(&mut self, topics: Vec<String>, limits: &Limits) {
-        let room = limits.retained_messages.saturating_sub(self.unsaved.len());
-        self.unsaved.extend(topics.into_iter().take(room));
-    }
-
-    pub fn take_unsaved(&mut self) -> Vec<String> {
-        mem::take(&mut self.unsaved).into_iter().collect()
-    }
-
-    /// Gives the keys of those that it removed, with their records.
-    pub fn expire(&mut self, now_ms: u64) -> Vec<(Key, Bytes)> {
+    /// Removes the messages whose time is up, and gives their topics and records.
+    pub fn expire(&mut self, now_ms: u64) -> Vec<(Arc<str>, Bytes)> {
         let mut expired = Vec::new();
-        while let Some((_, topic)) = self
-            .expiring
-            .first()
-            .filter(|(at, _)| *at <= now_ms)
-            .cloned()
+        while let Some((_, topic)) =
+            (self.expiring.first().filter(|(at, _)| *at <= now_ms)).cloned()
         {
-            if let Change::Put(key, record) = self.change(&topic) {
-                expired.push((key, record));
-            }
-            self.remove(&topic);
+            expired.push((topic.clone(), self.topics[&topic].entry.record().clone()));
+            self.recount(&topic, |retained, topic| retained.apply(topic, None, 0));
         }
         expired
     }
@@ -237,6 +214,27 @@ impl Broker {
     }
 }
 
+/// What a message leaves retained on its topic: nothing, if it is empty and has no schema.
+pub(crate) fn record_of(message: &Message<'_>) -> Option<Bytes> {
+    (!message.payload.is_empty() || message.schema.is_some()).then(|| {
+        let mut record = Vec::new();
+        message.write(&[], &mut record);
+        record.into_boxed_slice().into()
+    })
+}
+
+pub(crate) fn key_of(topic: &str) -> Key {
+    Space::Retained.key(topic.to_owned())
+}
+
+/// What makes the store hold `record` on a topic.
+pub(crate) fn change_of(topic: &str, record: Option<Bytes>) -> Change {
+    match record {
+        Some(record) => Change::Put(key_of(topic), record),
+        None => Change::Delete(key_of(topic)),
+    }
+}
+
 /// Where the next topic that fits `filter` can be, going on from `topic`.
 fn skip(filter: &str, topic: &str) -> Option<Bound<String>> {
     if !filter.contains(['+', '#']) {
@@ -272,7 +270,7 @@ mod tests {
 
     fn keep(retained: &mut Retained, topic: &str) {
         let message = Message::own(topic, b"x", 0);
-        retained.set(&message, &Limits::default()).unwrap();
+        retained.replace(topic, record_of(&message));
     }
 
     /// The topics found, and the steps that it took.
