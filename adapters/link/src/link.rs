@@ -79,6 +79,10 @@ pub(crate) struct Transmission<'a> {
     len: usize,
     /// Where the last frame starts, if it needs a length prefix before another can follow.
     bare_at: Option<usize>,
+    /// A publish that is larger stays in its outbox, and later ones go ahead of it.
+    pub largest_frame: Option<usize>,
+    /// Whether that has happened.
+    pub has_passed_over: bool,
 }
 
 impl<'a> Transmission<'a> {
@@ -89,6 +93,8 @@ impl<'a> Transmission<'a> {
             room: Room { size, link, used },
             len: 0,
             bare_at: None,
+            largest_frame: None,
+            has_passed_over: false,
         }
     }
 

@@ -1,9 +1,9 @@
 //! From a device's publish or batch to the broker's admission.
 
 use pith_access::Identity;
-use pith_broker::{Allowance, Limit, Origin, Reason, Refusal, Reject, now_ms};
+use pith_broker::{Allowance, Limit, Origin, Reason, Refusal, Reject};
+use pith_clock::steady_ms;
 use pith_link::gateway::{Fault, Host as _};
-use pith_model::Reading;
 use pith_wire::batch::Readings;
 use pith_wire::{Code, Form, Frame, Publish};
 
@@ -22,13 +22,13 @@ pub(crate) struct Sender {
 }
 
 impl Host {
-    /// Admits the payloads of one frame, up to the first that is refused.
+    /// Admits the payloads of one frame, all of them or none.
     #[inline]
     pub fn offer<'a>(
         &mut self,
         frame: Frame,
         publish: Publish,
-        payloads: impl Iterator<Item = &'a [u8]>,
+        payloads: impl Iterator<Item = &'a [u8]> + Clone,
         in_session: bool,
         expiry_s: Option<u32>,
     ) -> Code {
@@ -36,7 +36,7 @@ impl Host {
         if is_sealed && !self.broker.store().is_writable() {
             let detail =
                 "the store cannot be written, so a replay could not be told; is the disk full?";
-            return self.refuse(frame, None, Refusal::new(Reason::Store, detail));
+            return self.refuse(frame, Refusal::new(Reason::Store, detail));
         }
         let id = self.id(node);
         let sender = self.senders.entry(node).or_default();
@@ -53,34 +53,31 @@ impl Host {
             self.reject(Some(node), Fault::NoSession, Some(frame.as_bytes()));
             return Code::QUOTA;
         };
-        for (at, payload) in (0..).zip(payloads) {
+        let publishes = (0..).zip(payloads.clone()).map(|(at, payload)| {
             let origin = Origin::Device {
                 network: id.network,
                 node,
                 seq: frame.seq().wrapping_add(at),
             };
-            let reading = Publish { payload, ..publish };
-            let publish = pith_broker::Publish {
+            pith_broker::Publish {
                 message_id: publish.message,
                 qos: publish.qos as u8,
                 expiry_s,
                 frame: Some(frame.as_bytes()),
                 ..pith_broker::Publish::new(origin, publish.topic, payload)
-            };
-            // The rest of a batch has been charged as a whole.
-            let allowance = match at {
-                0 => &mut sender.allowance,
-                _ => &mut Allowance::default(),
-            };
-            if let Err(refusal) = self.publisher.admit(identity, allowance, &publish) {
-                return Code(refusal.reason.code());
             }
-            self.savings.note_accepted(&self.broker, id, reading);
+        });
+        if let Err(refusal) = (self.publisher).admit_all(identity, &mut sender.allowance, publishes)
+        {
+            return Code(refusal.reason.code());
+        }
+        for payload in payloads {
+            (self.savings).note_accepted(&self.broker, id, Publish { payload, ..publish });
         }
         Code::SUCCESS
     }
 
-    /// Checks first what could refuse a later reading. Topic and access are the same for all.
+    /// Admits a batch whole or not at all, and charges the publish rate for each of its readings.
     pub fn offer_batch(
         &mut self,
         frame: Frame,
@@ -88,26 +85,20 @@ impl Host {
         readings: &Readings,
         in_session: bool,
     ) -> Code {
-        let (catalog, count) = (self.broker.catalog(), readings.iter().len());
-        if let Some(message) = catalog.by_id(batch.message) {
-            let mut reading = Reading::default();
-            for (number, payload) in (1..).zip(readings.iter()) {
-                if let Err(misfit) = message.decode(payload, &mut reading) {
-                    let detail = format!("in reading {number} of a batch of {count}, {misfit}");
-                    let refusal = Refusal::new(Reason::Schema, detail);
-                    return self.refuse(frame, Some(&message.name), refusal);
-                }
-            }
-        }
-        let (rate, now_us) = (self.broker.limits().publish_rate, now_ms() * 1000);
-        let spent_until_us = &mut self.senders.entry(frame.node()).or_default().spent_until_us;
+        let count = readings.iter().len();
+        let (rate, now_us) = (self.broker.limits().publish_rate, steady_ms() * 1000);
+        let spent_until_us = self.senders.entry(frame.node()).or_default().spent_until_us;
         // A batch larger than the rate passes too, and is paid for afterwards.
-        if *spent_until_us >= now_us + BURST_US {
-            return self.refuse(frame, None, Limit::PublishRate.refuse(rate));
+        if spent_until_us >= now_us + BURST_US {
+            return self.refuse(frame, Limit::PublishRate.refuse(rate));
         }
-        let cost_us = count as u64 * 1_000_000 / u64::from(rate.max(1));
-        *spent_until_us = now_us.max(*spent_until_us) + cost_us;
-        self.offer(frame, batch, readings.iter(), in_session, None)
+        let code = self.offer(frame, batch, readings.iter(), in_session, None);
+        if !code.is_failure() {
+            let cost_us = count as u64 * 1_000_000 / u64::from(rate.max(1));
+            let sender = self.senders.entry(frame.node()).or_default();
+            sender.spent_until_us = now_us.max(spent_until_us) + cost_us;
+        }
+        code
     }
 
     /// Frees what is kept of a node that has gone quiet, if it has its whole publish rate back.
@@ -121,10 +112,9 @@ impl Host {
         }
     }
 
-    fn refuse(&self, frame: Frame, message: Option<&str>, refusal: Refusal) -> Code {
+    fn refuse(&self, frame: Frame, refusal: Refusal) -> Code {
         let about = Reject {
             node: self.id(frame.node()).device(),
-            message,
             frame: Some(frame.as_bytes()),
             ..Reject::default()
         };

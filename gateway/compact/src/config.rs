@@ -24,6 +24,8 @@ pub struct Config {
     /// How long a QoS 1 or 2 publish stays a duplicate after its last copy. Raise it for a link
     /// that can delay a frame longer.
     pub duplicate_window_s: NonZeroU32,
+    /// How long a repeat of a post with an `Idempotency-Key` is recognised.
+    pub idempotency_window_s: NonZeroU32,
     pub listener: Vec<ListenerConfig>,
     pub serial: Vec<SerialConfig>,
 }
@@ -111,6 +113,7 @@ impl Default for Config {
             posted_networks: Vec::new(),
             max_frame_bytes: FrameLimit::default(),
             duplicate_window_s: const { NonZeroU32::new(60).unwrap() },
+            idempotency_window_s: const { NonZeroU32::new(7 * 24 * 3600).unwrap() },
             listener: Vec::new(),
             serial: Vec::new(),
         }

@@ -13,7 +13,9 @@ use pith_broker::{
     Answer, Broker, Dropped, Publisher, Reason, Refusal, Reject, Session, Subscribe,
 };
 use pith_link::Timing;
-use pith_link::gateway::{self, Fault, Progress, Request, Sealed, SpentKey, SpentValue};
+use pith_link::gateway::{
+    self, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey, SpentValue,
+};
 use pith_model::NodeId;
 use pith_store::Change;
 use pith_wire::batch::Readings;
@@ -141,6 +143,15 @@ impl Host {
         });
     }
 
+    /// Only such a stream can carry posts, so UDP and TCP are spared the lookup for each frame.
+    #[inline]
+    fn delimited_stream(&self, peer: Peer) -> Option<&Stream> {
+        match peer {
+            Peer::Tcp(id) if id.delimits => self.streams.get(&id),
+            _ => None,
+        }
+    }
+
     fn address_of(&self, peer: Peer) -> IpAddr {
         match peer {
             Peer::Udp(address) => address.ip(),
@@ -179,6 +190,21 @@ impl gateway::Host<Peer> for Host {
             Peer::Udp(_) => true,
             Peer::Tcp(id) => self.streams.get(&id).is_some_and(Stream::is_writable),
         }
+    }
+
+    fn largest_frame(&mut self, peer: Peer) -> Option<usize> {
+        self.delimited_stream(peer)?.post_terms().largest_frame
+    }
+
+    fn passed_over(&mut self, peer: Peer) {
+        if let Some(stream) = self.delimited_stream(peer) {
+            stream.note_passed_over();
+        }
+    }
+
+    #[inline]
+    fn idempotency_key(&mut self, peer: Peer) -> Option<IdempotencyKey> {
+        self.delimited_stream(peer)?.post_terms().key
     }
 
     fn close(&mut self, peer: Peer) {

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use metrics::Counter;
-use pith_broker::{Receipt, now_ms};
+use pith_broker::Receipt;
 use pith_link::Millis;
 use pith_link::gateway::{Gateway, Host as _};
 use pith_store::Change;
@@ -57,7 +57,7 @@ pub(crate) enum Input {
     Checkpointed(u16, Checkpoint),
 }
 
-/// Counts from 1970, as stored records need, but does not follow the system's clock back.
+/// The steady clock, which stored records need, in terms of the runtime's timers.
 struct Clock {
     started: Instant,
     started_ms: Millis,
@@ -107,7 +107,7 @@ impl Hub {
             awaiting_batch: VecDeque::new(),
             clock: Clock {
                 started: Instant::now(),
-                started_ms: now_ms(),
+                started_ms: pith_clock::steady_ms(),
             },
             udp_frames: frames_received("udp"),
         }

@@ -145,7 +145,7 @@ pub async fn start(broker: Arc<Broker>, config: &Config) -> Result<Front, StartE
         address: bound.2,
         stop,
         hubs,
-        gate: Gate::new(broker, inboxes),
+        gate: Gate::new(broker, inboxes, config),
         transports: JoinSet::new(),
     };
     front.serve(bound, config.network, config.max_frame_bytes);

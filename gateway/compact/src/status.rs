@@ -1,6 +1,6 @@
 //! Tells the broker of the nodes whose status has changed, at most once a second.
 
-use pith_broker::{NodeState, now_ms};
+use pith_broker::NodeState;
 use pith_link::Millis;
 use pith_link::gateway::Gateway;
 
@@ -24,8 +24,7 @@ impl Announcer {
             return;
         }
         self.not_before = now + INTERVAL_MS;
-        // The system's clock may have been set since the protocol's started.
-        let wall_ms = now_ms();
+        let wall_ms = pith_clock::wall_ms();
         gateway.take_changes(|node, status| {
             let state = NodeState {
                 online: status.online,
@@ -40,7 +39,7 @@ impl Announcer {
             };
             host.publisher.announce_node(host.id(node), state);
             if !state.online {
-                host.forget_sender(node, state.last_seen_ms, wall_ms);
+                host.forget_sender(node, status.last_seen, now);
             }
         });
     }

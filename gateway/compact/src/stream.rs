@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use metrics::Counter;
 use parking_lot::Mutex;
+use pith_link::gateway::IdempotencyKey;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::FrameLimit;
@@ -55,6 +56,16 @@ struct Unwritten {
     /// The hub holds deliveries back, and wants to hear when there is room.
     is_awaited: bool,
     is_closed: bool,
+    post: PostTerms,
+    /// A delivery waits in the hub for a post with a larger `max_bytes`.
+    has_passed_over: bool,
+}
+
+/// What holds on a line for the length of one post.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PostTerms {
+    pub largest_frame: Option<usize>,
+    pub key: Option<IdempotencyKey>,
 }
 
 impl Stream {
@@ -71,6 +82,14 @@ impl Stream {
         let mut state = self.output.state.lock();
         state.is_awaited |= state.bytes.len() >= state.room;
         !state.is_awaited
+    }
+
+    pub fn post_terms(&self) -> PostTerms {
+        self.output.state.lock().post
+    }
+
+    pub fn note_passed_over(&self) {
+        self.output.state.lock().has_passed_over = true;
     }
 }
 
@@ -191,6 +210,18 @@ impl Line {
         if bytes > 0 && mem::take(&mut state.is_awaited) {
             self.inbox.send(Input::Writable(self.id)).ok();
         }
+    }
+
+    /// Sets the terms of the next post. Deliveries that the last one passed over are tried again
+    /// as soon as there is room.
+    pub(crate) fn begin_post(&self, terms: PostTerms) {
+        let state = &mut *self.output.state.lock();
+        state.post = terms;
+        state.is_awaited |= mem::take(&mut state.has_passed_over);
+    }
+
+    pub(crate) fn has_passed_over(&self) -> bool {
+        self.output.state.lock().has_passed_over
     }
 
     /// Waits until what was handed over is stored and answered, logins and requests apart.

@@ -251,10 +251,57 @@ fn no_answer_is_larger_than_the_caller_allows() {
         }
     }
     assert_eq!(sizes(&got), [30, 21, 51, 20]);
-    assert_eq!(
-        gateway.metric("pith_messages_dropped_total", &[("reason", "too_large")]),
-        1
-    );
+    assert!(gateway.metric("pith_posts_without_room_total", &[]) > 0);
+    let with_room = back_end.post("node=7&max_bytes=52", &acks(&fresh));
+    assert_eq!(sizes(&with_room), [52]);
+    assert_eq!(gateway.metric("pith_messages_dropped_total", &[]), 0);
+}
+
+#[test]
+fn a_command_waits_for_a_post_with_room_until_it_expires() {
+    let gateway = Gateway::start("");
+    let (back_end, mut client) = (BackEnd::anonymous(&gateway), gateway.client(""));
+    back_end.post("", &[subscribe(7, 1, "c")]);
+    client.publish(Publish::new("c", [b'0'; 40]));
+    client.publish(Publish::new("$deadline/1/c", [b'1'; 41]).qos(1));
+    client.publish(Publish::new("c", [b'2'; 42]).qos(1));
+    gateway.wait_for_metric("pith_messages_delivered_total", &[], 3);
+    assert_eq!(back_end.post("node=7&max_bytes=51", &[]), []);
+    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "expired")], 1);
+    assert_eq!(sizes(&back_end.post("node=7", &[])), [52, 54]);
+}
+
+#[test]
+fn a_post_is_published_once_for_each_idempotency_key() {
+    let mut gateway = Gateway::start("[compact]\nduplicate_window_s = 1");
+    let frames = [0, 1, 2].map(|qos| note(7, qos.into(), qos, b"reading"));
+    let release = frames[2].answer(Control::PubRel, &[]);
+    let body = hex::encode([bytes(&frames), release.to_bytes()].concat());
+    let post = |gateway: &Gateway, key: Option<&str>| {
+        let headers: Vec<_> = (key.iter().map(|&key| ("Idempotency-Key", key)))
+            .chain([HEX])
+            .collect();
+        let response = BackEnd::anonymous(gateway).request("", &headers, body.as_bytes());
+        let answers = [
+            frames[1].answer(Control::PubAck, &[]),
+            frames[2].answer(Control::PubRec, &[]),
+            frames[2].answer(Control::PubComp, &[]),
+        ];
+        assert_eq!(response.body, hex::encode(bytes(&answers)));
+        gateway.metric("pith_messages_published_total", &[])
+    };
+    // Nothing shows that the duplicate window has passed, and each copy would renew it.
+    let outlast_window = || std::thread::sleep(std::time::Duration::from_millis(1100));
+    assert_eq!(post(&gateway, Some("a")), 3);
+    // The device's own repeat, which has no duplicate record at QoS 0.
+    assert_eq!(post(&gateway, Some("b")), 4);
+    outlast_window();
+    assert_eq!(post(&gateway, Some("a")), 4);
+    gateway.restart();
+    assert_eq!(post(&gateway, Some("b")), 0);
+    assert_eq!(post(&gateway, Some("c")), 3);
+    outlast_window();
+    assert_eq!(post(&gateway, None), 6);
 }
 
 #[test]

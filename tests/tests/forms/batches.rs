@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use pith_tests::{Gateway, pith, schema_sets};
+use pith_tests::{Gateway, WallClock, pith, schema_sets};
 use serde_json::Value;
 
 use crate::support::*;
@@ -64,6 +64,42 @@ fn batches_count_against_the_publish_rate_and_are_refused_whole() {
     assert_eq!(code_for(&gateway, equal_readings(1)), 0);
     assert_eq!(code_for(&gateway, equal_readings(2)), 0x97);
     gateway.wait_for_metric("pith_messages_published_total", &[], 200);
+}
+
+#[test]
+fn a_step_back_of_the_clock_refuses_no_batch() {
+    let clock = WallClock::default();
+    let gateway = Gateway::builder().clock(&clock).start();
+    let two_readings = |seq| with_crc(&[0x90, 2, 2, 7, seq, 0, 2, 2, 0, 0, 0, 0, 1, 0]);
+    assert_eq!(code_for(&gateway, two_readings(1)), 0);
+    clock.set_ahead(-3600);
+    assert_eq!(code_for(&gateway, two_readings(2)), 0);
+    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 4);
+}
+
+#[test]
+fn a_batch_that_meets_a_limit_halfway_publishes_nothing() {
+    let set = "name = 'notes'\n[[message]]\nid = 2\nname = 'note'\nretain = true\n\
+               fields = [{ name = 'text', type = 'string', max_len = 100 }]";
+    let config = "[limits]\nretained_bytes = 100";
+    let builder = Gateway::builder().config(config).file("notes.toml", set);
+    let mut gateway = builder.schemas(&["notes.toml"]).start();
+    let mut watcher = subscriber(&gateway, "#");
+    // Two readings without columns, of which only the first fits the limit.
+    let head = [0x90, 2, 2, 7, 1, 0, 2, 0x80];
+    let batch = with_crc(&[&head[..], &[3, 1, b'a'], &[92, 90], &[b'b'; 90]].concat());
+    assert_eq!(
+        [(); 2].map(|()| code_for(&gateway, batch.clone())),
+        [0x97; 2]
+    );
+    assert_eq!(watcher.drain(), []);
+    assert_eq!(gateway.metric("pith_retained_messages", &[]), 0);
+
+    gateway.write("pith.toml", "");
+    gateway.restart();
+    let mut watcher = subscriber(&gateway, "#");
+    assert_eq!(code_for(&gateway, batch), 0);
+    assert_eq!(watcher.drain().len(), 2);
 }
 
 #[test]

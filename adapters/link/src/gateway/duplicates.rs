@@ -12,6 +12,9 @@ use crate::{Millis, Record, Timing, earliest};
 /// For one node: twice all the numbers that there are.
 const MAX_FOR_NODE: usize = 1 << 17;
 const MAX_IN_ALL: usize = 1 << 22;
+/// Posts with an idempotency key stop here, so that their long-lived records never keep other
+/// publishes out.
+const MAX_FOR_POSTS: usize = MAX_IN_ALL / 4 * 3;
 
 /// Names a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,12 +135,31 @@ impl<P: super::Peer> Duplicates<P> {
         self.records.len()
     }
 
-    pub fn has_room(this: Option<&Self>, ledger: &Ledger) -> bool {
-        ledger.count < MAX_IN_ALL && this.is_none_or(|this| this.records.len() < MAX_FOR_NODE)
+    pub fn has_room(this: Option<&Self>, ledger: &Ledger, is_keyed: bool) -> bool {
+        let most = if is_keyed { MAX_FOR_POSTS } else { MAX_IN_ALL };
+        ledger.count < most && this.is_none_or(|this| this.records.len() < MAX_FOR_NODE)
     }
 
     pub fn get(&self, id: Id) -> Option<Kept> {
         self.records.get(&id).copied()
+    }
+
+    /// The batch of a record that has not expired.
+    pub fn live_batch(&self, now: Millis, id: Id) -> Option<u64> {
+        let kept = self.get(id).filter(|kept| kept.record.is_live(now));
+        kept.map(|kept| kept.batch)
+    }
+
+    /// Adds a record that no copy renews and no later publish pushes out.
+    pub fn keep_until(&mut self, id: Id, expires: Millis, batch: u64, ledger: &mut Ledger) {
+        let record = Record {
+            fingerprint: id.fingerprint,
+            seq: id.seq,
+            expires,
+            ..Record::EMPTY
+        };
+        self.insert(id, Kept { record, batch }, ledger);
+        ledger.changed.push(id);
     }
 
     /// If this is a copy, renews its record and returns the batch of the original.
@@ -301,7 +323,7 @@ impl<P: super::Peer> Duplicates<P> {
             && let Some(kept) = self.records.get_mut(&id)
         {
             kept.record.release(now, &ledger.timing);
-            self.sweep_at.get_or_insert(kept.record.expires);
+            self.sweep_at = earliest([self.sweep_at, Some(kept.record.expires)]);
             ledger.changed.push(id);
         }
     }

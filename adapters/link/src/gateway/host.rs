@@ -5,7 +5,7 @@ use core::fmt;
 use pith_wire::batch::Readings;
 use pith_wire::{Code, Connect, Filters, Frame, Publish, QoS, Subscriptions};
 
-use super::{Sealed, SpentKey, SpentValue};
+use super::{IdempotencyKey, Sealed, SpentKey, SpentValue};
 use crate::Link;
 
 /// Where frames come from and go to: a UDP address, or one connection.
@@ -24,6 +24,21 @@ pub trait Host<P> {
     /// Whether a stream takes deliveries now. After a no, call
     /// [`handle_writable`](super::Gateway::handle_writable) once it does.
     fn is_writable(&mut self, peer: P) -> bool;
+
+    /// The largest delivery that a stream takes for now, if that varies. A larger one waits
+    /// without holding up the others.
+    fn largest_frame(&mut self, _peer: P) -> Option<usize> {
+        None
+    }
+
+    /// A delivery waits because of [`largest_frame`](Self::largest_frame). Call
+    /// [`handle_writable`](super::Gateway::handle_writable) when that changes.
+    fn passed_over(&mut self, _peer: P) {}
+
+    /// The key under which a back end has sent the frames that a stream brings now.
+    fn idempotency_key(&mut self, _peer: P) -> Option<IdempotencyKey> {
+        None
+    }
 
     /// Closes a stream once what was sent on it has left.
     fn close(&mut self, peer: P);
@@ -163,7 +178,7 @@ impl fmt::Display for Fault {
             Self::NoSession => "the node has no session at this address, and must send CONNECT",
             Self::Replay => "the sealed frame is a copy or too late; a device that has lost its counter needs a new key",
             Self::BehindRefusal => "an earlier publish met a quota, and this one must be repeated after it",
-            Self::TooManyRecords => "too many QoS 1 and 2 publishes lie within the duplicate window; send fewer, or use TCP",
+            Self::TooManyRecords => "too many publishes lie within the duplicate or idempotency window; send fewer, shorten the window, or use TCP",
             Self::TooManyBodies => "the long messages that are being received take 256 MiB already",
             Self::BodyTooLarge { limit } => return write!(f, "the long message is over the limit of {limit} bytes"),
             Self::WrongDigest => "the long message came twice with another CRC-32 than its head states",

@@ -8,7 +8,7 @@
 //! 3. [`Gateway::settle`] each batch, in order, when its write ends. That sends its answers.
 //! 4. [`Gateway::transmit`] sends deliveries and sets timers.
 //!
-//! Stored records hold times, so the clock must go on across restarts: count from 1970.
+//! Stored records hold times, so the clock must go on across restarts, and never step.
 //!
 //! A frame of any form goes the same way. `sealed` opens it and judges its counter first, and
 //! each answer remembers the form of its question. `tenure` is for gateways that share a store.
@@ -16,6 +16,7 @@
 mod batch;
 mod duplicates;
 mod host;
+mod idempotency;
 mod long;
 mod node;
 mod receive;
@@ -34,6 +35,7 @@ use core::mem;
 
 pub use duplicates::{StoredKey, StoredValue};
 pub use host::{Fault, Host, Login, Peer, Progress, Request};
+pub use idempotency::IdempotencyKey;
 use pith_wire::{Body, Code, Error, Frame, MAX_FRAME, Publish, VERSION, next_in_stream};
 pub use spent::{SpentKey, SpentValue};
 pub use status::Status;
@@ -74,6 +76,7 @@ impl<P: Peer> Gateway<P> {
             ready: Vec::new(),
             changed: Vec::new(),
             spent: Vec::new(),
+            unsettled_posts: Vec::new(),
             plaintext: Vec::new(),
             held_datagram_bytes: 0,
             incoming_bytes: 0,
@@ -348,9 +351,17 @@ impl<P: Peer> Gateway<P> {
     /// publishes are forgotten and answered 0x97.
     pub fn settle(&mut self, now: Millis, stored: bool, host: &mut impl Host<P>) {
         let Shared {
-            ledger, batches, ..
+            ledger,
+            batches,
+            unsettled_posts,
+            ..
         } = &mut self.shared;
         let failed = batches.unsettled;
+        for (_, id) in unsettled_posts.extract_if(.., |(batch, _)| *batch == failed) {
+            if !stored && let Some(duplicates) = &mut slot(&mut self.nodes, id.node).duplicates {
+                duplicates.forget(id, ledger);
+            }
+        }
         if !stored {
             batches.fail_oldest(|peer, id| {
                 let node = slot(&mut self.nodes, id.node);

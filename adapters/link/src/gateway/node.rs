@@ -86,6 +86,8 @@ pub(super) struct Shared<P> {
     pub changed: Vec<u16>,
     /// Nodes and keys whose spent counters have changed.
     pub spent: Vec<(u16, u64)>,
+    /// The records of posts under a key, each with its batch, until that has settled.
+    pub unsettled_posts: Vec<(u64, Id)>,
     /// Where sealed frames are decrypted.
     pub plaintext: Vec<u8>,
     pub held_datagram_bytes: usize,

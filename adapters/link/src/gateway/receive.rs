@@ -236,13 +236,29 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                     Some(offer.frame.as_bytes()),
                 );
             }
-            None if self.hand_over(offer).is_failure() => {}
-            None => {
-                if let Some(duplicates) = &mut self.node.duplicates {
-                    duplicates.count_publish(self.now, &mut self.shared.ledger);
-                }
+            None => self.handle_unreliable(peer, offer),
+        }
+    }
+
+    #[inline]
+    fn handle_unreliable(&mut self, peer: P, offer: Offer) {
+        let keyed = self.keyed(peer, offer.frame);
+        if self.posted_before(keyed).is_some() {
+            self.node.status.duplicates += 1;
+        } else if keyed.is_some() && !self.has_room_for_record(peer) {
+            self.reject(Fault::TooManyRecords, Some(offer.frame.as_bytes()));
+        } else if !self.hand_over(offer).is_failure() {
+            self.remember_post(keyed, self.shared.batches.current());
+            if let Some(duplicates) = &mut self.node.duplicates {
+                duplicates.count_publish(self.now, &mut self.shared.ledger);
             }
         }
+    }
+
+    fn has_room_for_record(&mut self, peer: P) -> bool {
+        let (duplicates, ledger) = (self.node.duplicates.as_deref(), &self.shared.ledger);
+        let is_keyed = self.host.idempotency_key(peer).is_some();
+        Duplicates::has_room(duplicates, ledger, is_keyed)
     }
 
     #[inline]
@@ -275,7 +291,13 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         };
         let original = (self.node.duplicates.as_mut())
             .and_then(|it| it.note_copy(now, record, &mut self.shared.ledger));
-        if let Some(batch) = original {
+        let keyed = self.keyed(peer, offer.frame);
+        let posted = self.posted_before(keyed);
+        if let Some(batch) = original.or(posted) {
+            // The device's own repeat comes in a new post, which the back end may repeat too.
+            if posted.is_none() && keyed.is_some() && self.has_room_for_record(peer) {
+                self.remember_post(keyed, batch);
+            }
             self.node.status.duplicates += 1;
             return self.answer_if_stored(peer, body, record, batch);
         }
@@ -290,6 +312,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             return self.answer(peer, seq, refusal);
         }
         let batch = self.shared.batches.current();
+        self.remember_post(keyed, batch);
         if is_sealed {
             self.spend(Some(batch));
         } else {
@@ -326,7 +349,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             self.reject(Fault::BehindRefusal, Some(frame.as_bytes()));
             return Code::QUOTA;
         }
-        let code = if Duplicates::has_room(self.node.duplicates.as_deref(), &self.shared.ledger) {
+        let code = if self.has_room_for_record(peer) {
             self.hand_over(offer)
         } else {
             self.reject(Fault::TooManyRecords, Some(frame.as_bytes()));

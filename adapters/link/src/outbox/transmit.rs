@@ -27,6 +27,9 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
                 State::Flying => blocked |= is_ordered(entry) && !self.link.ordered,
                 State::Refused | State::Carrying => blocked = true,
                 _ if is_ordered(entry) && (blocked || is_long && is_behind) => {}
+                _ if (out.largest_frame).is_some_and(|most| self.sent_len(entry) > most) => {
+                    out.has_passed_over = true;
+                }
                 _ if self.send(entry, now, timing, out) => {}
                 _ => return true,
             }
@@ -34,6 +37,18 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
             is_behind |= is_ordered(entry);
         }
         false
+    }
+
+    /// The size that a queued publish would have on the link, without a length prefix.
+    fn sent_len(&self, entry: Entry) -> usize {
+        if entry.role == Role::PubComp {
+            return 0;
+        }
+        // Spelling uses up a number, so it is tried on a copy of the codec.
+        let (mut codec, counter) = (self.codec, self.numbers.widen(entry.seq));
+        to_seal(&self.codec, self.queue.frame(entry))
+            .and_then(|packet| packet.len_as(&codec.spell(&packet, counter)?).ok())
+            .unwrap_or(entry.len)
     }
 
     /// Repeats the unanswered datagram whole or not at all: its parts could overtake each other.

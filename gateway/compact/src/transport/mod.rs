@@ -10,14 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use metrics::Counter;
 use pith_broker::Broker;
+use pith_link::Millis;
 pub use posts::{Post, PostError, Posts};
 pub use serial::Serial;
 pub use tcp::Tcp;
 use tokio::net::UdpSocket;
 
-use crate::FrameLimit;
 use crate::hub::{Inbox, Input};
 use crate::stream::{Line, Terms};
+use crate::{Config, FrameLimit};
 
 /// A way in, which [`Front::attach`](crate::Front::attach) runs.
 ///
@@ -35,15 +36,21 @@ pub struct Gate {
     inbox: Inbox,
     networks: Arc<BTreeMap<u16, Inbox>>,
     lines: Arc<AtomicU64>,
+    idempotency_window_ms: Millis,
 }
 
 impl Gate {
-    pub(crate) fn new(broker: Arc<Broker>, networks: BTreeMap<u16, Inbox>) -> Self {
+    pub(crate) fn new(
+        broker: Arc<Broker>,
+        networks: BTreeMap<u16, Inbox>,
+        config: &Config,
+    ) -> Self {
         Self {
             broker,
             inbox: networks[&0].clone(),
             networks: Arc::new(networks),
             lines: Arc::default(),
+            idempotency_window_ms: Millis::from(config.idempotency_window_s.get()) * 1000,
         }
     }
 

@@ -45,8 +45,8 @@ struct Options {
     /// The device's network.
     #[param(default = 0)]
     network: Option<u16>,
-    /// The most that the answer may hold, before encoding. A larger delivery is dropped, but
-    /// with 0 all wait.
+    /// The most that the answer may hold, before encoding. A larger delivery waits for a post
+    /// that has room.
     #[param(default = 65535)]
     max_bytes: Option<u16>,
 }
@@ -119,7 +119,9 @@ pub fn routes(gate: Gate) -> Routes {
 ///
 /// For satellite and LoRaWAN back ends, which log in with Basic. The answer holds the frames for
 /// the device: the answers to its own, then the deliveries that wait for it.
-#[utoipa::path(post, path = "/v1/frames", tag = "publishing", params(Options),
+#[utoipa::path(post, path = "/v1/frames", tag = "publishing", params(Options,
+        ("Idempotency-Key" = Option<String>, Header,
+            description = "A repeat of the post under the same key publishes nothing again")),
     request_body(content(("application/octet-stream"), (String = "application/hex"),
         (String = "application/base64"))),
     responses((status = 200, description = "Frames, in the encoding of the post; perhaps none",
@@ -167,6 +169,8 @@ async fn answer(
         node: options.node,
         frames: &frames,
         max_bytes: options.max_bytes.map_or(MAX_FRAME_BYTES, usize::from),
+        idempotency_key: (headers.get("idempotency-key").map(HeaderValue::as_bytes))
+            .filter(|key| !key.is_empty()),
     };
     let frames = posts.exchange(&post).await.map_err(|error| match error {
         PostError::Denied(Denied::NotAuthorized) if !user.is_empty() => {

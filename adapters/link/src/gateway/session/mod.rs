@@ -226,7 +226,11 @@ impl<P: Peer> Session<P> {
         while !self.outbox.queue.is_empty() && !self.is_asleep && host.is_writable(self.peer) {
             let room = self.room().min(scratch.len());
             let mut out = Transmission::new(&mut scratch[..room], self.peer.link());
+            out.largest_frame = host.largest_frame(self.peer);
             let held_back = self.outbox.transmit(now, timing, &mut out);
+            if out.has_passed_over {
+                host.passed_over(self.peer);
+            }
             self.transmit_fragment(now, timing, &mut out);
             let len = out.len();
             if len == 0 {

@@ -7,10 +7,12 @@ use std::time::Duration;
 use metrics::Counter;
 use pith_access::{Denied, Identity};
 use pith_broker::{ConnectionSlot, Dropped};
-use pith_wire::{Body, Code, Connect, Control, Datagram, Form, Frame, Kind, Packet, QoS};
+use pith_link::gateway::IdempotencyKey;
+use pith_wire::{Body, Connect, Control, Datagram, Form, Frame, Kind, Packet, QoS};
 use tokio::time::timeout;
 
 use super::{Post, PostError};
+use crate::stream::PostTerms;
 use crate::{Closed, FrameLimit, Gate, Line, Terms, vouch};
 
 /// How long a CONNECT, SUBSCRIBE or UNSUBSCRIBE may take. A forged one is never answered.
@@ -91,6 +93,13 @@ impl Mailbox {
         !self.line.is_closed() && (self.is_connected || self.identity.is_none())
     }
 
+    /// Whether the last post left a delivery waiting that is larger than its `max_bytes`.
+    pub fn has_passed_over(&self, max_bytes: usize) -> bool {
+        let is_too_large =
+            |letter: &Letter| letter.qos().is_some() && letter.bytes.len() > max_bytes;
+        self.line.has_passed_over() || max_bytes > 0 && self.letters.iter().any(is_too_large)
+    }
+
     pub fn serves(&self, identity: &Option<Identity>) -> bool {
         self.is_open() && self.identity == *identity
     }
@@ -99,7 +108,12 @@ impl Mailbox {
         &mut self,
         post: &Post<'_>,
         frames: &[Frame<'_>],
+        key: Option<IdempotencyKey>,
     ) -> Result<Vec<u8>, PostError> {
+        self.line.begin_post(PostTerms {
+            largest_frame: Some(post.max_bytes),
+            key,
+        });
         let first = frames.first().copied();
         if self.identity.is_some()
             && !self.is_connected
@@ -216,6 +230,8 @@ impl Mailbox {
         let mut last: Option<Letter> = None;
         // A delivery that waited here may be due for a repeat, which it does not need.
         let mut taken = foldhash::HashSet::default();
+        // Fetched for an earlier post that allowed more, these wait for another such post.
+        let mut too_large = VecDeque::new();
         let delimited =
             |letter: &Letter| vouch::delimited(&letter.bytes, letter.form != Form::Plain);
         loop {
@@ -231,7 +247,7 @@ impl Mailbox {
                 continue;
             }
             if letter.bytes.len() > max_bytes {
-                self.refuse(&letter).await?;
+                too_large.push_back(letter);
             } else if letter.bytes.len() > room {
                 self.letters.push_front(letter);
                 break;
@@ -240,6 +256,8 @@ impl Mailbox {
                 last = Some(letter);
             }
         }
+        too_large.append(&mut self.letters);
+        self.letters = too_large;
         answer.extend(last.into_iter().flat_map(|letter| letter.bytes));
         Ok(answer)
     }
@@ -260,26 +278,6 @@ impl Mailbox {
         self.line.settled().await?;
         self.collect(&self.line.take_output());
         Ok(())
-    }
-
-    /// Drops a delivery that is too large, by declining it as the device could. Nobody else can
-    /// answer for a device with a key, so its delivery comes again with a later post.
-    async fn refuse(&self, letter: &Letter) -> Result<(), Closed> {
-        let body = match letter.qos() {
-            None => return Ok(()),
-            Some(QoS::AtMostOnce) => None,
-            Some(_) if letter.form == Form::Sealed => return Ok(()),
-            Some(QoS::AtLeastOnce) => Some(Body::PubAck(Code::TOO_LARGE)),
-            Some(QoS::ExactlyOnce) => Some(Body::PubRec(Code::TOO_LARGE)),
-        };
-        Dropped::TooLarge.count(1);
-        let packet = body.map(|body| Packet {
-            seq: letter.seq,
-            node: self.node,
-            body,
-        });
-        let frame = packet.and_then(|packet| vouch::spell(packet, letter.form));
-        self.line.pass_packet(&frame.unwrap_or_default()).await
     }
 
     fn forget_old_answers(&mut self) {

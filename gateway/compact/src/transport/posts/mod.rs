@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use metrics::Counter;
 use pith_access::{Credentials, Denied, Identity};
 use pith_broker::{Reason, Refusal, Reject};
+use pith_link::gateway::IdempotencyKey;
 use pith_model::NodeId;
 use pith_wire::{Datagram, Error, Frame};
 
@@ -37,6 +38,8 @@ pub struct Post<'a> {
     pub frames: &'a [u8],
     /// The most that the answer may have.
     pub max_bytes: usize,
+    /// The same in each repeat of this post, and in no other post for the device.
+    pub idempotency_key: Option<&'a [u8]>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,13 +67,21 @@ type Slot = Arc<tokio::sync::Mutex<Option<Mailbox>>>;
 pub struct Posts {
     gate: Gate,
     frames: Counter,
+    without_room: Counter,
     /// At most one for each node that has logged in.
     mailboxes: parking_lot::Mutex<HashMap<NodeId, Slot>>,
 }
 
 impl Posts {
     pub fn new(gate: Gate) -> Self {
+        metrics::describe_counter!(
+            "pith_posts_without_room_total",
+            "Posts whose `max_bytes` left a larger delivery waiting"
+        );
+        let without_room = metrics::counter!("pith_posts_without_room_total");
+        without_room.increment(0);
         Self {
+            without_room,
             gate,
             frames: frames_received("http"),
             mailboxes: parking_lot::Mutex::default(),
@@ -97,7 +108,11 @@ impl Posts {
                 None => Mailbox::open(&gate, node.node, identity, post.from)
                     .inspect_err(|error| self.report(error, Some(node)))?,
             };
-            let answer = mailbox.exchange(post, &frames).await?;
+            let key = (post.idempotency_key)
+                .map(|key| IdempotencyKey::new(key, gate.idempotency_window_ms));
+            let answer = mailbox.exchange(post, &frames, key).await?;
+            let has_passed_over = mailbox.has_passed_over(post.max_bytes);
+            self.without_room.increment(has_passed_over.into());
             *slot = Some(mailbox).filter(Mailbox::is_open);
             Ok(answer)
         };
