@@ -62,6 +62,7 @@ fn field_pairs(field: &Field) -> Pairs {
     }
     add_kind(&field.kind, &mut pairs);
     pairs.some("mavlink_bits", field.mavlink_bits);
+    pairs.some("invalid", field.invalid);
     pairs.text("unit", &field.unit);
     pairs.text("device_class", &field.device_class);
     pairs.text("state_class", &field.state_class);

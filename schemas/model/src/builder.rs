@@ -25,7 +25,8 @@ impl MessageType {
 }
 
 impl Builder<'_> {
-    /// Says that a field has no value, as JSON's `null` does: absent, or NaN in a required float.
+    /// Says that a field has no value, as JSON's `null` does: absent, or else the field's
+    /// `invalid` value, or NaN in a float.
     pub fn set_null(&mut self, index: usize) {
         self.reading.fields[index] = Cell::Null;
     }
@@ -92,6 +93,14 @@ impl Builder<'_> {
             let field = &message.fields[index];
             let state = match (reading.fields[index], &field.kind) {
                 _ if field.optional => continue,
+                (Cell::Null, kind)
+                    if !field.is_array()
+                        && let Some(invalid) = field.invalid_value() =>
+                {
+                    reading.fields[index] = admit(kind, invalid, reading)
+                        .map_err(|fault| message.misfit(index, None, fault))?;
+                    continue;
+                }
                 (Cell::Null, Kind::Float(float)) if !field.is_array() => {
                     reading.fields[index] = match float.bits {
                         32 => Cell::F32(f32::NAN),
@@ -159,6 +168,15 @@ impl ArrayBuilder<'_> {
             }
         }
         self.count += 1;
+    }
+
+    /// Adds the field's `invalid` value. False if the field has none.
+    pub(crate) fn push_invalid(&mut self) -> bool {
+        let invalid = self.message.fields[self.index].invalid_value();
+        if let Some(invalid) = invalid {
+            self.push(|kind, reading| admit(kind, invalid, reading));
+        }
+        invalid.is_some()
     }
 
     pub(crate) fn finish(self) -> Result<(), Misfit> {

@@ -1,6 +1,6 @@
 //! What one field of a message may hold.
 
-use crate::Scale;
+use crate::{Scale, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
@@ -18,6 +18,8 @@ pub struct Field {
     pub since: u32,
     /// The width of an enum or a time in a MAVLink packet, which its type does not say.
     pub mavlink_bits: Option<u8>,
+    /// The wire value by which a sender says that it has no reading. It is shown as null.
+    pub invalid: Option<i128>,
 }
 
 impl Field {
@@ -34,11 +36,32 @@ impl Field {
             optional: false,
             since: 1,
             mavlink_bits: None,
+            invalid: None,
         }
     }
 
     pub fn is_array(&self) -> bool {
         self.shape != Shape::Single
+    }
+
+    /// A value or an element as readers see it: null in the place of [`Self::invalid`].
+    #[inline]
+    pub fn shown<'a>(&self, value: Value<'a>) -> Value<'a> {
+        match self.invalid {
+            Some(_) if self.invalid_value() == Some(value) => Value::Null,
+            _ => value,
+        }
+    }
+
+    /// [`Self::invalid`] as a value of this field's type.
+    pub fn invalid_value(&self) -> Option<Value<'static>> {
+        let wire = self.invalid?;
+        Some(match &self.kind {
+            Kind::Integer(integer) if integer.signed => Value::Signed(wire as i64),
+            Kind::Float(float) if float.bits == 32 => Value::F32(wire as f32),
+            Kind::Float(_) => Value::F64(wire as f64),
+            _ => Value::Unsigned(wire as u64),
+        })
     }
 }
 

@@ -145,7 +145,9 @@ impl<'de> Visitor<'de> for &mut ArrayBuilder<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
         while let Some(json) = elements.next_element::<&RawValue>()? {
-            self.push(|kind, reading| parse_value(kind, json.get(), reading));
+            if json.get() != "null" || !self.push_invalid() {
+                self.push(|kind, reading| parse_value(kind, json.get(), reading));
+            }
         }
         Ok(())
     }

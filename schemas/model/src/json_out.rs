@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::{Integer, Kind, MessageType, Reading, Value};
+use crate::{Field, Integer, Kind, MessageType, Reading, Value};
 
 impl MessageType {
     /// Appends a reading of this message as one flat object, in field order.
@@ -12,8 +12,8 @@ impl MessageType {
         for (index, (field, key)) in self.fields.iter().zip(&self.keys).enumerate() {
             out.extend_from_slice(key);
             match reading.get(index) {
-                Value::Array(_) => write_array(&field.kind, reading.elements(index), out),
-                value => field.kind.write_json(value, out),
+                Value::Array(_) => write_array(field, reading.elements(index), out),
+                value => field.kind.write_json(field.shown(value), out),
             }
         }
         out.push(b'}');
@@ -68,13 +68,13 @@ pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("writing to a vector cannot fail");
 }
 
-fn write_array<'a>(kind: &Kind, elements: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
+fn write_array<'a>(field: &Field, elements: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
     out.push(b'[');
     for (place, value) in elements.enumerate() {
         if place > 0 {
             out.push(b',');
         }
-        kind.write_json(value, out);
+        field.kind.write_json(field.shown(value), out);
     }
     out.push(b']');
 }

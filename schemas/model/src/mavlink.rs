@@ -13,6 +13,8 @@ pub struct Mavlink {
 impl Mavlink {
     pub const MAX_ID: u32 = 0xFF_FFFF;
     pub const MAX_PAYLOAD: usize = 255;
+    /// The MQTT 5 user property that names the component which sent a packet.
+    pub const COMPONENT: &str = "component";
 }
 
 /// The room that a field takes in a MAVLink payload.

@@ -59,7 +59,7 @@ impl MessageType {
     /// Appends a reading of this message as Protobuf. Absent fields are left out, and zeros kept.
     pub fn write_proto(&self, reading: &Reading, out: &mut Vec<u8>) {
         for ((index, field), tag) in self.fields.iter().enumerate().zip(1..) {
-            match reading.get(index) {
+            match field.shown(reading.get(index)) {
                 Value::Null => {}
                 // A repeated field cannot be absent, so a message of one field wraps it.
                 Value::Array(_) if self.may_be_absent(index) => {

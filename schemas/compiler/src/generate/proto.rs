@@ -60,8 +60,8 @@ fn body(message: &MessageType, message_name: &str) -> String {
         }
         let element = element.unwrap_or_default();
         let declared = match (field.is_array(), message.may_be_absent(index)) {
-            (false, false) => element,
-            (false, true) => format!("optional {element}"),
+            (false, false) if field.invalid.is_none() => element,
+            (false, _) => format!("optional {element}"),
             (true, false) => format!("repeated {element}"),
             (true, true) => {
                 let list = scope.claim(type_name(&field.name) + "List");

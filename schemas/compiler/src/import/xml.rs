@@ -56,6 +56,8 @@ pub(super) struct Field {
     pub count: Option<u8>,
     pub enum_name: Option<String>,
     pub bitmask: bool,
+    /// What the sender puts in the field when it has no value, as the dialect spells it.
+    pub invalid: Option<String>,
     pub extension: bool,
 }
 
@@ -159,7 +161,7 @@ fn find_include(include: Element<'_>, folder: &Path) -> Option<PathBuf> {
     )
 }
 
-fn parse_number(text: &str) -> Option<u64> {
+pub(super) fn parse_number(text: &str) -> Option<u64> {
     match (text.split_at_checked(2), text.split_once("**")) {
         (Some(("0x" | "0X", digits)), _) => u64::from_str_radix(digits, 16).ok(),
         (Some(("0b" | "0B", digits)), _) => u64::from_str_radix(digits, 2).ok(),
@@ -241,6 +243,7 @@ fn read_field(element: Element<'_>, extension: bool) -> Option<Field> {
         count,
         enum_name: element.node.attribute("enum").map(String::from),
         bitmask: element.node.attribute("display") == Some("bitmask"),
+        invalid: element.node.attribute("invalid").map(String::from),
         extension,
     })
 }

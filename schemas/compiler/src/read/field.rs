@@ -31,6 +31,7 @@ const KEYS: &[&str] = &[
     "since",
     "json",
     "mavlink_bits",
+    "invalid",
 ];
 const TYPES: &[&str] = &[
     "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f32", "f64", "bool", "enum", "time",
@@ -128,9 +129,12 @@ fn read<'a>(
         Some(entry) => Some(read_width(entry)?),
         None => None,
     };
+    let invalid = (table.get("invalid").zip(kind.as_ref()))
+        .and_then(|(entry, kind)| read_invalid(entry, kind));
     Some(Field {
         description,
         mavlink_bits,
+        invalid,
         unit,
         device_class: device_class.unwrap_or_default().into(),
         state_class: state_class.unwrap_or_default().into(),
@@ -139,6 +143,28 @@ fn read<'a>(
         since: since?,
         ..Field::new(name?, kind?)
     })
+}
+
+/// The value must be one that the field admits, since a payload carries it like any other.
+fn read_invalid(entry: Entry<'_>, kind: &Kind) -> Option<i128> {
+    /// Every whole number up to this one is exact in an `f32`.
+    const EXACT: f64 = 16_777_216.0;
+    match kind {
+        Kind::Integer(integer) => entry.whole(integer.min..=integer.max),
+        Kind::Time(resolution) => entry.whole(0..=resolution.max_ticks().into()),
+        Kind::Float(float) => {
+            let least = float.min.map_or(-EXACT, |min| min.max(-EXACT).ceil());
+            let most = float.max.map_or(EXACT, |max| max.min(EXACT).floor());
+            entry.whole(least as i128..=most as i128)
+        }
+        Kind::Enum(enumeration) => match entry.whole(0..=u64::MAX)? {
+            number if enumeration.open || enumeration.name_of(number).is_some() => {
+                Some(number.into())
+            }
+            _ => entry.refuse("which is not among the values", "add it to `values`"),
+        },
+        _ => entry.refuse("but only a number, an enum or a time has one", "remove it"),
+    }
 }
 
 fn read_width(entry: Entry<'_>) -> Option<u8> {

@@ -48,6 +48,44 @@ fn includes_enums_masks_arrays_and_extensions() {
 }
 
 #[test]
+fn an_invalid_value_is_null_in_json_both_ways() {
+    for (attributes, invalid) in [
+        (r#"type="uint16_t" invalid="UINT16_MAX""#, Some(65535)),
+        (r#"type="uint16_t" invalid="0xFFFF""#, Some(65535)),
+        (r#"type="uint8_t" invalid="-1""#, Some(255)),
+        (r#"type="int8_t" invalid="UINT8_MAX""#, Some(-1)),
+        (r#"type="int32_t" invalid="INT32_MIN""#, Some(-1 << 31)),
+        (r#"type="uint16_t" enum="MODE" invalid="FAR""#, Some(256)),
+        (r#"type="float" invalid="-1.0""#, Some(-1)),
+        (r#"type="int16_t[2]" invalid="[INT16_MAX]""#, Some(32767)),
+        (r#"type="int16_t[2]" invalid="[INT16_MAX:]""#, None),
+        (r#"type="uint8_t" invalid="UINT16_MAX""#, None),
+        (r#"type="float" invalid="NaN""#, None),
+        (r#"type="float[2]" invalid="[0]""#, None),
+    ] {
+        let xml = format!(
+            r#"<mavlink><include>base.xml</include><messages><message id="1" name="M">
+            <field name="v" {attributes}/></message></messages></mavlink>"#
+        );
+        let catalog = pith_compiler::load_str("set", &import(&xml, 1).unwrap()).unwrap();
+        let message = catalog.by_id(1).unwrap();
+        assert_eq!(message.fields[0].invalid, invalid, "{attributes}");
+        if invalid.is_some() {
+            let json = match message.fields[0].is_array() {
+                true => r#"{"v":[7,null]}"#,
+                false => r#"{"v":null}"#,
+            };
+            let (mut reading, mut payload, mut shown) = Default::default();
+            message.parse_json(json.as_bytes(), &mut reading).unwrap();
+            message.encode(&reading, &mut payload);
+            message.decode(&payload, &mut reading).unwrap();
+            message.write_json(&reading, &mut shown);
+            assert_eq!(str::from_utf8(&shown), Ok(json));
+        }
+    }
+}
+
+#[test]
 fn faults_are_named_at_their_lines() {
     for (from, to, start) in [
         (
