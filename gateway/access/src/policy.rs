@@ -195,6 +195,12 @@ impl Policy {
         (self.anonymous && self.is_unbound(node)).then(|| Identity::anonymous(client, node))
     }
 
+    /// The identity of a node that its listener lets in without a login, whatever `[auth]` says.
+    /// A node that has a user or a key is never let in so.
+    pub fn admitted_by_listener(&self, client: &str, node: NodeId) -> Option<Identity> {
+        (self.is_unbound(Some(node))).then(|| Identity::anonymous(client, Some(node)))
+    }
+
     /// Whether a login that an earlier policy accepted holds under this one.
     pub fn still_admits(&self, identity: &Identity) -> bool {
         let Some(name) = &identity.user else {

@@ -1,6 +1,7 @@
 //! User properties among a message's MQTT 5 properties, for fronts that are not MQTT.
 
 use bytes::{Buf, BufMut};
+use pith_model::{Mavlink, MessageType};
 
 const PAYLOAD_FORMAT: u8 = 0x01;
 const USER: u8 = 0x26;
@@ -17,6 +18,14 @@ pub fn user_properties(mut properties: &[u8]) -> impl Iterator<Item = (&str, &st
             };
         }
     })
+}
+
+/// The MAVLink component that sent a reading, which its properties name.
+#[inline]
+pub(crate) fn component(kind: &MessageType, properties: &[u8]) -> Option<u8> {
+    kind.mavlink?;
+    let (_, id) = user_properties(properties).find(|&(name, _)| name == Mavlink::COMPONENT)?;
+    id.parse().ok()
 }
 
 /// What an MQTT string cannot hold is left out.

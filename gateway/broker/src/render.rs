@@ -4,7 +4,7 @@ use pith_filter::Format;
 use pith_model::{Catalog, MessageType, NodeId, Reading, write_json_string, write_time_ms};
 use pith_wire::{Body, Packet, Publish, QoS};
 
-use crate::{Dropped, Origin, broker::Rules, message::Message};
+use crate::{Dropped, Origin, broker::Rules, message::Message, properties::component};
 
 /// False if the reading does not fit the format: a frame has a greatest length.
 pub(crate) fn write(
@@ -53,6 +53,10 @@ fn write_full(message: &Message<'_>, kind: &MessageType, reading: &Reading, out:
     if let Some(network) = message.other_network() {
         out.extend_from_slice(b",\"network\":");
         write_number(Some(network), out);
+    }
+    if let Some(component) = component(kind, message.properties) {
+        out.extend_from_slice(b",\"component\":");
+        write_number(Some(component.into()), out);
     }
     out.extend_from_slice(b",\"seq\":");
     write_number(seq, out);

@@ -58,7 +58,7 @@ fn reach(filter: &str, template: &[Level]) -> Option<bool> {
 /// Why the test fits none of the messages.
 fn problem(test: &Test, messages: &[&MessageType]) -> Option<String> {
     let Some((name, steps)) = test.path.field() else {
-        let holds = if matches!(test.path, Path::Node | Path::Network) {
+        let holds = if matches!(test.path, Path::Node | Path::Network | Path::Component) {
             Holds::Number
         } else {
             Holds::Text

@@ -22,6 +22,7 @@ pub enum Content<'a> {
 pub struct Subject<'a> {
     topic: &'a str,
     node: Option<NodeId>,
+    component: Option<u8>,
     content: Content<'a>,
     /// When a live message arrived.
     pub(crate) live_at_ms: Option<u64>,
@@ -36,11 +37,17 @@ impl<'a> Subject<'a> {
         Self {
             topic,
             node,
+            component: None,
             content,
             live_at_ms: None,
             json: OnceCell::new(),
             base64: OnceCell::new(),
         }
+    }
+
+    /// Names the MAVLink component that sent the message, for `$component`.
+    pub fn sent_by(self, component: Option<u8>) -> Self {
+        Self { component, ..self }
     }
 
     /// Marks the message as live. Each filter must then see it just once.
@@ -57,6 +64,7 @@ impl<'a> Subject<'a> {
             (Path::Topic, _) => Some(Value::Text(self.topic)),
             (Path::Node, _) => self.node.map(|id| whole(id.node)),
             (Path::Network, _) => self.node.map(|id| whole(id.network)),
+            (Path::Component, _) => self.component.map(|id| whole(id.into())),
             (Path::Message, Content::Reading(message, _)) => Some(Value::Text(&message.name)),
             (_, Content::Reading(message, reading)) => self.field(path, message, reading),
             (_, Content::Bytes(_)) => self.json_at(path).map(Json::value),
@@ -145,9 +153,9 @@ impl<'a> Subject<'a> {
         index: usize,
         element: Option<usize>,
     ) -> Option<Value<'_>> {
-        let kind = &message.fields[index].kind;
+        let (field, kind) = (&message.fields[index], &message.fields[index].kind);
         let wire = element.map_or_else(|| reading.get(index), |at| reading.element(index, at));
-        Some(match wire {
+        Some(match field.shown(wire) {
             Wire::Null => return None,
             Wire::Bool(value) => Value::Bool(value),
             Wire::Unsigned(wire) => integer(kind, wire.into()),

@@ -44,6 +44,11 @@ impl Delivery<'_> {
         self.schemas.of(self.message)
     }
 
+    /// Whether its publisher waits to hear the outcome.
+    pub fn is_tracked(&self) -> bool {
+        self.message.notes().tracker.is_some()
+    }
+
     pub fn extras(&self) -> Extras {
         self.message.extras()
     }

@@ -44,7 +44,13 @@ impl Range {
         match self.probe.aspect {
             Aspect::Passes(_) => Class::Unindexable,
             Aspect::Bool => Class::Coarse,
-            _ if matches!(self.probe.path, Path::Message | Path::Network) => Class::Coarse,
+            _ if matches!(
+                self.probe.path,
+                Path::Message | Path::Network | Path::Component
+            ) =>
+            {
+                Class::Coarse
+            }
             _ if self.low == self.high => Class::Equality,
             _ if self.low == LEAST_KEY || self.high == u64::MAX => Class::Threshold,
             _ => Class::Bounded,

@@ -268,9 +268,14 @@ impl<'a> Parser<'a> {
         let path = match name.to_ascii_lowercase().as_str() {
             "$node" => Path::Node,
             "$network" => Path::Network,
+            "$component" => Path::Component,
             "$message" => Path::Message,
             "$topic" => Path::Topic,
-            _ => return Err(self.expected("`$node`, `$network`, `$message` or `$topic`")),
+            _ => {
+                return Err(
+                    self.expected("`$node`, `$network`, `$component`, `$message` or `$topic`")
+                );
+            }
         };
         self.advance()?;
         Ok(path)

@@ -55,6 +55,7 @@ impl Display for Path {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node => f.write_str("$node"),
+            Self::Component => f.write_str("$component"),
             Self::Network => f.write_str("$network"),
             Self::Message => f.write_str("$message"),
             Self::Topic => f.write_str("$topic"),

@@ -26,6 +26,7 @@ pub(crate) struct Test {
 pub(crate) enum Path {
     Node,
     Network,
+    Component,
     Message,
     Topic,
     Field(SmolStr),
@@ -135,7 +136,7 @@ impl Path {
         match self {
             Self::Field(name) => Some((name, &[])),
             Self::Nested(nested) => Some((&nested.0, &nested.1)),
-            Self::Node | Self::Network | Self::Message | Self::Topic => None,
+            Self::Node | Self::Network | Self::Component | Self::Message | Self::Topic => None,
         }
     }
 }
