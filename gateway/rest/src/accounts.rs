@@ -72,6 +72,12 @@ impl Api {
         edit: impl FnOnce(&Place) -> Result<(), AccountError> + Send + 'static,
     ) -> Result<()> {
         let _turn = self.users_file.lock().await;
+        // Only a reload applies the change, so none is made while a reload would fail.
+        self.reload().await.map_err(|_| {
+            Problem::unavailable(
+                "accounts cannot be changed until a reload succeeds; tell an administrator",
+            )
+        })?;
         let setup = self.setup();
         let edited = tokio::task::spawn_blocking(move || edit(&setup.users)).await;
         edited.map_err(Problem::unavailable)??;

@@ -14,7 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
     Config, Problem, Result, accounts,
-    callbacks::Lanes,
+    callbacks::{Lanes, Outbox},
     load::Gate,
     mirror,
     publications::{Publications, tally},
@@ -56,6 +56,9 @@ pub struct Api {
     pub(crate) requests: Gate,
     pub(crate) streams: Gate,
     pub(crate) lanes: Lanes,
+    pub(crate) outbox: Outbox,
+    /// In steady time.
+    pub(crate) started_ms: u64,
     /// What each caller has used of `limits.publish_rate`.
     pub(crate) allowances: Mutex<HashMap<Arc<str>, Arc<Mutex<Allowance>>>>,
     /// Held while the users file is changed and applied.
@@ -83,6 +86,8 @@ impl Api {
             requests: Gate::new("requests"),
             streams: Gate::new("streams"),
             lanes: Lanes::default(),
+            outbox: Outbox::new(store),
+            started_ms: pith_clock::steady_ms(),
             allowances: Mutex::default(),
             users_file: tokio::sync::Mutex::default(),
             settings: Table::new("setting", store),
@@ -135,6 +140,7 @@ impl Api {
         let _ = tokens::sweep(self).await;
         let _ = self.publications.sweep(&self.broker).await;
         let _ = self.subscriptions.sweep().await;
+        let _ = self.outbox.sweep(&self.subscriptions).await;
     }
 
     pub fn setup(&self) -> Arc<Setup> {

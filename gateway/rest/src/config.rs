@@ -12,7 +12,7 @@ const DAY: NonZeroU32 = NonZeroU32::new(86_400).unwrap();
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The names that reach this gateway, besides `localhost` and addresses.
+    /// The names that reach this gateway over HTTP and WebSocket, besides `localhost` and addresses.
     pub hosts: Vec<String>,
     /// Requests in hand at once.
     pub requests: NonZeroU32,
@@ -52,7 +52,7 @@ impl Default for Config {
 pub struct Tiers {
     /// The live messages that may wait for a subscription, in each tier from 1 to 4.
     backlog_messages: [NonZeroU32; 4],
-    /// A subscription's longest life, in each tier.
+    /// A subscription's longest `lifetime_s` in each tier, and how long one without it may go unused.
     subscription_lifetime_s: [NonZeroU32; 4],
     /// Whether each tier keeps messages for an offline subscription. Unset, 2 to 4 do, and 1 on a
     /// gateway without users.

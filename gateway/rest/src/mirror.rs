@@ -51,7 +51,8 @@ fn copy<'a>(
     let own: [&dyn Copied; 2] = [&api.settings, &api.tokens];
     let mut tables = (own.into_iter())
         .chain(api.publications.tables())
-        .chain(api.subscriptions.tables());
+        .chain(api.subscriptions.tables())
+        .chain(api.outbox.tables());
     let found = tables.find_map(|table| {
         let rest = name.strip_prefix(table.kind().as_bytes())?;
         Some((table, rest.strip_prefix(b"/")?))

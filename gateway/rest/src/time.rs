@@ -1,4 +1,4 @@
-//! Times in answers.
+//! Times in answers. Records keep deadlines in steady time, and labels in wall time.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::Error};
 use utoipa::ToSchema;
@@ -10,6 +10,13 @@ pub struct Time(
     /// Milliseconds since 1970.
     pub u64,
 );
+
+impl Time {
+    /// What the wall clock shows at a steady time.
+    pub fn of_steady(steady_ms: u64) -> Self {
+        Self(pith_clock::to_wall(steady_ms))
+    }
+}
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{extract::State, http::StatusCode};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use pith_access::Identity;
-use pith_broker::now_ms;
+use pith_clock::{steady_ms, to_wall};
 use pith_store::StoreError;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -35,7 +35,7 @@ pub struct Record {
 impl Record {
     fn holder(&self, api: &Api) -> Option<Identity> {
         let identity = Identity::from_bytes(&hex::decode(&self.identity).ok()?)?;
-        let holds = now_ms() < self.expires_ms && api.broker.policy().still_admits(&identity);
+        let holds = steady_ms() < self.expires_ms && api.broker.policy().still_admits(&identity);
         holds.then_some(identity)
     }
 
@@ -43,7 +43,7 @@ impl Record {
         Token {
             id: id.to_owned(),
             created: Time(self.created_ms),
-            expires: Time(self.expires_ms),
+            expires: Time::of_steady(self.expires_ms),
             token: None,
         }
     }
@@ -121,11 +121,11 @@ async fn log_in(
     let _place = (api.requests).enter(Standing::of(&api, &identity), config.requests)?;
     let random = secret::random::<32>()?;
     let token = format!("{}.{}", BASE64.encode(name), BASE64.encode(random));
-    let (id, created_ms) = (secret::digest(&[token.as_bytes()]), now_ms());
+    let (id, now_ms) = (secret::digest(&[token.as_bytes()]), steady_ms());
     let record = Record {
         identity: hex::encode(identity.to_bytes()),
-        created_ms,
-        expires_ms: time::after(created_ms, lifetime_s),
+        created_ms: to_wall(now_ms),
+        expires_ms: time::after(now_ms, lifetime_s),
     };
     let answer = Token {
         token: Some(token),

@@ -108,6 +108,24 @@ fn tokens_outlive_a_crash_until_they_are_revoked_or_expire() {
 }
 
 #[test]
+fn a_change_of_accounts_that_is_refused_is_not_made_later() {
+    let gateway = with_users("", &["root --admin", "ann"]).start();
+    let (root, ann) = (
+        Caller::user(&gateway, "root"),
+        Caller::user(&gateway, "ann"),
+    );
+    root.put("/v1/registration", json!({"open": true}))
+        .json(200);
+    gateway.write("pith.toml", "zzz = 1");
+    register(&gateway, "bob").refused(503, "cannot be changed");
+    ann.delete("/v1/account").refused(503, "cannot be changed");
+    gateway.write("pith.toml", "");
+    root.send("POST", "/v1/reload", "").json(204);
+    ann.get("/v1/account").json(200);
+    register(&gateway, "bob").json(201);
+}
+
+#[test]
 fn a_new_password_ends_tokens_and_keeps_subscriptions() {
     let gateway = with_users("", &["ann"]).start();
     let old = Caller::log_in(&gateway, "ann");

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use crate::receiver::Receiver;
 use crate::support::*;
 
-const OK: &str = "200 OK";
+pub const OK: &str = "200 OK";
 /// So that a test sees one attempt for each change that it makes.
-const NO_RETRY: &str = "retry_ms = 600000";
+pub const NO_RETRY: &str = "retry_ms = 600000";
 
-fn allowing(hosts: &[&str], receivers: &[&Receiver], more: &str) -> String {
+pub fn allowing(hosts: &[&str], receivers: &[&Receiver], more: &str) -> String {
     let entries = |it: &&Receiver| {
         hosts
             .iter()
@@ -26,7 +26,7 @@ fn allowing(hosts: &[&str], receivers: &[&Receiver], more: &str) -> String {
 
 /// Waits for that many failures in a row, the last of which holds `cause`.
 #[track_caller]
-fn failure(caller: &Caller, subscription: &str, failures: u32, cause: &str) -> Value {
+pub fn failure(caller: &Caller, subscription: &str, failures: u32, cause: &str) -> Value {
     let shown = || caller.get(subscription).json(200)["callback"].take();
     eventually("the failure is shown", || shown()["failures"] == failures);
     let callback = shown();

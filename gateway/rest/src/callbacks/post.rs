@@ -9,9 +9,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::{
-    Client,
-    header::{CONTENT_TYPE, LOCATION},
+    Client, Response, StatusCode,
+    header::{CONTENT_TYPE, DATE, HeaderMap, LOCATION, RETRY_AFTER},
     redirect,
 };
 use rustls::{ClientConfig, RootCertStore, crypto::ring};
@@ -22,23 +23,83 @@ use super::destinations::Destinations;
 
 const MOST_REDIRECTS: usize = 5;
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+/// A longer `Retry-After` is more likely a mistake, and would outlast the log's retention.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 
 /// Reading the system's authorities takes a while, so it waits for the first `https` URL.
 static TRUSTING: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| tls(true));
+
+pub struct Failure {
+    pub cause: Cause,
+    /// For the subscriber to read.
+    pub detail: String,
+    /// The least wait that the receiver asked for. It is zero if it asked for none.
+    pub retry_after: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The receiver says that the body is too large.
+    Size,
+    /// The receiver says that something in the body is wrong.
+    Content,
+    /// Another body would have fared no better.
+    Other,
+}
+
+impl From<String> for Failure {
+    fn from(detail: String) -> Self {
+        Self {
+            cause: Cause::Other,
+            detail,
+            retry_after: Duration::ZERO,
+        }
+    }
+}
+
+impl From<&Response> for Failure {
+    fn from(response: &Response) -> Self {
+        Self {
+            cause: match response.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => Cause::Size,
+                StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Cause::Content,
+                _ => Cause::Other,
+            },
+            detail: format!("the answer was {}", response.status()),
+            retry_after: retry_after(response.headers(), pith_clock::wall_ms()).unwrap_or_default(),
+        }
+    }
+}
+
+/// A date is measured from the answer's own `Date`, since the two machines' clocks may differ.
+fn retry_after(headers: &HeaderMap, wall_ms: u64) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date_ms = |name| {
+        let date = DateTimeParser::new().parse_timestamp(text(name)?).ok()?;
+        u64::try_from(date.as_millisecond()).ok()
+    };
+    let wait = match text(RETRY_AFTER)?.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => {
+            let now_ms = date_ms(DATE).unwrap_or(wall_ms);
+            Duration::from_millis(date_ms(RETRY_AFTER)?.saturating_sub(now_ms))
+        }
+    };
+    Some(wait.min(LONGEST_RETRY_AFTER))
+}
 
 /// Keeps its connection for as long as the destination stays the same.
 #[derive(Default)]
 pub struct Poster(Option<(Url, Vec<SocketAddr>, Client)>);
 
 impl Poster {
-    /// The error is for the subscriber to read.
     pub async fn post(
         &mut self,
         allowed: &Destinations,
         url: &str,
         headers: &[(&str, String)],
         body: Bytes,
-    ) -> Result<(), String> {
+    ) -> Result<(), Failure> {
         let mut url: Url = url.parse().map_err(explain)?;
         for redirects in 0..=MOST_REDIRECTS {
             let addresses = resolve(allowed, &url)
@@ -65,14 +126,15 @@ impl Poster {
             let next = match (response.status().as_u16(), location) {
                 (200..=299, _) => return Ok(()),
                 (301 | 302 | 307 | 308, Some(location)) => url.join(location).map_err(explain)?,
-                _ => return Err(format!("the answer was {}", response.status())),
+                _ => return Err(Failure::from(&response)),
             };
             if url.scheme() == "https" && next.scheme() != "https" {
-                return Err("a redirect was not followed: it leads away from https".into());
+                let why = "a redirect was not followed: it leads away from https";
+                return Err(why.to_owned().into());
             }
             url = next;
         }
-        Err(format!("there were more than {MOST_REDIRECTS} redirects"))
+        Err(format!("there were more than {MOST_REDIRECTS} redirects").into())
     }
 
     fn client(&mut self, url: &Url, addresses: Vec<SocketAddr>) -> Result<Client, String> {

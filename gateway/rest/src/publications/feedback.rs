@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use pith_broker::now_ms;
+use pith_clock::wall_ms;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -101,7 +101,7 @@ async fn give_feedback(
         rating: within("rating", rating, 1..=5)?,
         comment,
         version: publication.version,
-        given_ms: now_ms(),
+        given_ms: wall_ms(),
     };
     let (shown, key, table) = (
         record.show(user),

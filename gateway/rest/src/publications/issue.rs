@@ -2,8 +2,9 @@
 
 use pith_access::Identity;
 use pith_broker::{
-    Allowance, Envelope, Extras, Origin, Publish, Publisher, Reason, now_ms, write_user_property,
+    Allowance, Envelope, Extras, Origin, Publish, Publisher, Reason, write_user_property,
 };
+use pith_clock::{steady_ms, to_wall, wall_ms};
 use pith_filter::{Format, topic};
 
 use super::{
@@ -58,7 +59,7 @@ pub async fn create(
 
     let _turn = all.turn(&api.broker, owner, &draft.topic).await?;
     let earlier = key.as_ref().and_then(|key| all.attempts.get(key));
-    if let Some(earlier) = earlier.as_ref().filter(|it| it.expires_ms > now_ms()) {
+    if let Some(earlier) = earlier.as_ref().filter(|it| it.expires_ms > steady_ms()) {
         if earlier.request != request {
             return Err(Problem::conflict(
                 "this Idempotency-Key came with another request; use a new key for each",
@@ -82,13 +83,13 @@ pub async fn create(
             owner: owner.to_owned(),
             request,
             publication: id.clone(),
-            expires_ms: time::after(now_ms(), KEY_LIFETIME_S),
+            expires_ms: time::after(steady_ms(), KEY_LIFETIME_S),
         };
         edit.set(&all.attempts, key, earlier.as_ref(), Some(attempt));
     }
     let mut publisher = api.broker.publisher();
     if is_new {
-        let place = owned(owner, &format!("{:012x}{id}", record.created_ms));
+        let place = owned(owner, &format!("{:012x}{id}", steady_ms()));
         admit_version(
             api,
             &mut publisher,
@@ -124,7 +125,7 @@ pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> 
             "it is cancelled or has expired; make a new publication",
         ));
     }
-    let now_ms = now_ms();
+    let now_ms = steady_ms();
     let expires_ms = match revision.lifetime_s {
         Some(_) => time::after(now_ms, lifetime(api, &old.owner, revision.lifetime_s)?),
         None => old.expires_ms,
@@ -170,7 +171,7 @@ pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> 
         version: old.version + 1,
         digest,
         logged_from: api.broker.store().end(),
-        updated_ms: now_ms,
+        updated_ms: to_wall(now_ms),
         expires_ms,
         last_expiry_ms: expires_ms.max(old.last_expiry_ms),
         ..Record::clone(&old)
@@ -193,7 +194,7 @@ pub async fn cancel(api: &Api, who: &Identity, id: &str) -> Result<()> {
     }
     let content = current_bytes(api, &old).await?.unwrap_or_default();
     let new = Record {
-        updated_ms: now_ms(),
+        updated_ms: wall_ms(),
         is_cancelled: true,
         ..Record::clone(&old)
     };
@@ -263,7 +264,7 @@ fn first_version(
     digest: String,
     lifetime_s: u32,
 ) -> Result<Record> {
-    let now_ms = now_ms();
+    let now_ms = steady_ms();
     let expires_ms = time::after(now_ms, lifetime_s);
     Ok(Record {
         number: u64::from_le_bytes(secret::random()?) >> 16,
@@ -274,8 +275,8 @@ fn first_version(
         version: 1,
         digest,
         logged_from: api.broker.store().end(),
-        created_ms: now_ms,
-        updated_ms: now_ms,
+        created_ms: to_wall(now_ms),
+        updated_ms: to_wall(now_ms),
         expires_ms,
         last_expiry_ms: expires_ms,
         is_cancelled: false,
@@ -341,10 +342,7 @@ fn with_message<T>(
         is_withdrawn: part == Edition::ECHO,
         ..Extras::default()
     };
-    let left_s = record
-        .expires_ms
-        .saturating_sub(record.updated_ms)
-        .div_ceil(1000);
+    let left_s = record.expires_ms.saturating_sub(steady_ms()).div_ceil(1000);
     admit(&Publish {
         qos: 1,
         // An empty retained notice would clear what another has retained since.

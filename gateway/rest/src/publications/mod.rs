@@ -19,7 +19,8 @@ use std::{
 
 use parking_lot::Mutex;
 use pith_access::Identity;
-use pith_broker::{Broker, now_ms};
+use pith_broker::Broker;
+use pith_clock::steady_ms;
 use pith_store::{Store, StoreError};
 
 use self::record::{Attempt, Record};
@@ -115,7 +116,7 @@ impl Publications {
     }
 
     pub async fn sweep(&self, broker: &Broker) -> Result<(), StoreError> {
-        let now_ms = now_ms();
+        let now_ms = steady_ms();
         // A cluster shows a write key by key, so a record that is missing may be about to come.
         let missed = mem::take(&mut *self.missing.lock());
         let is_certain = |id: &str| {

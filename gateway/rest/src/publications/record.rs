@@ -1,7 +1,8 @@
 //! What is stored about a publication.
 
 use pith_access::Identity;
-use pith_broker::{Broker, now_ms};
+use pith_broker::Broker;
+use pith_clock::steady_ms;
 use pith_store::Offset;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -64,6 +65,7 @@ pub struct Record {
     pub digest: String,
     /// The log's end just before this version was written, so it lies shortly after.
     pub logged_from: Offset,
+    /// These two are wall times, and only shown. The expiries are steady times.
     pub created_ms: u64,
     pub updated_ms: u64,
     pub expires_ms: u64,
@@ -96,7 +98,7 @@ impl Record {
     }
 
     pub fn is_active(&self) -> bool {
-        !self.is_cancelled && now_ms() < self.expires_ms
+        !self.is_cancelled && steady_ms() < self.expires_ms
     }
 
     pub fn kept_ms(&self) -> u64 {

@@ -120,7 +120,7 @@ fn show(api: &Api, who: &Identity, record: &Record) -> Publication {
         retain: record.retain,
         created: Time(record.created_ms),
         updated: Time(record.updated_ms),
-        expires: Time(record.expires_ms),
+        expires: Time::of_steady(record.expires_ms),
         payload: None,
         encoding: None,
         visibility: is_own.then(|| record.visibility.clone()),

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, mem, sync::Arc};
 
 use parking_lot::Mutex;
-use pith_broker::now_ms;
+use pith_clock::steady_ms;
 use pith_store::Store;
 
 use super::edition::{Edition, Event, Mark};
@@ -56,7 +56,7 @@ impl Tally {
 
     fn count(&self, mark: &Mark, reader: Option<&str>, more: u64) {
         if mark.event != Event::Cancelled {
-            self.note(&mark.id, reader.map(String::from), more, now_ms());
+            self.note(&mark.id, reader.map(String::from), more, steady_ms());
         }
     }
 
@@ -105,7 +105,7 @@ pub async fn save(api: &Api) {
                 add(&mut edit, &tally.deliveries, &id, all);
                 *earned.entry(record.owner.clone()).or_default() += all - own.unwrap_or(&0);
                 taken.push((id, count));
-            } else if store.cluster().is_some() && now_ms() < count.latest_ms + RECORD_LATE_MS {
+            } else if store.cluster().is_some() && steady_ms() < count.latest_ms + RECORD_LATE_MS {
                 tally.put_back(&id, count);
             }
         }

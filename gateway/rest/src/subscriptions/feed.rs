@@ -1,8 +1,9 @@
 //! A subscription's next messages, for a poll, a stream or a callback.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, ops::Range, sync::Arc, time::Duration};
 
-use pith_broker::{Dropped, now_ms};
+use pith_broker::Dropped;
+use pith_clock::steady_ms;
 use pith_store::Offset;
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
@@ -43,7 +44,7 @@ impl Presence {
     pub fn new() -> Self {
         Self {
             readers: 0,
-            known_ms: now_ms(),
+            known_ms: steady_ms(),
             last_read_ms: 0,
             back_at: None,
         }
@@ -53,21 +54,21 @@ impl Presence {
     pub fn read_ms(&self) -> u64 {
         match self.readers {
             0 => self.last_read_ms,
-            _ => now_ms(),
+            _ => steady_ms(),
         }
     }
 }
 
 /// Keeps a subscription online.
-struct Reader<'a>(&'a Subscription);
+pub struct Reader<'a>(&'a Subscription);
 
 impl<'a> Reader<'a> {
-    fn arrive(api: &Api, subscription: &'a Subscription) -> Self {
+    pub fn arrive(api: &Api, subscription: &'a Subscription) -> Self {
         let grace_s = api.setup().config.tiers.offline_after_s.get();
         let elsewhere_ms = subscription.progress.lock().read_ms;
         let mut presence = subscription.presence.lock();
         let read_ms = presence.read_ms().max(presence.known_ms).max(elsewhere_ms);
-        if now_ms() > time::after(read_ms, grace_s) {
+        if steady_ms() > time::after(read_ms, grace_s) {
             presence.back_at = Some(api.broker.store().end());
         }
         presence.readers += 1;
@@ -78,7 +79,7 @@ impl<'a> Reader<'a> {
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
         let mut presence = self.0.presence.lock();
-        (presence.readers, presence.last_read_ms) = (presence.readers - 1, now_ms());
+        (presence.readers, presence.last_read_ms) = (presence.readers - 1, steady_ms());
     }
 }
 
@@ -119,13 +120,50 @@ impl Subscription {
                 return Ok(batch);
             }
             if !batch.more {
-                let left = Duration::from_millis(plan.record.expires_ms.saturating_sub(now_ms()));
+                let left_ms = plan.deadline_ms().map(|it| it.saturating_sub(steady_ms()));
+                let left = left_ms.map_or(wait, Duration::from_millis);
                 let change = async {
                     tokio::select! { () = logged => {}, _ = plans.changed() => {} }
                 };
                 let _ = timeout_at(deadline.min(Instant::now() + left), change).await;
             }
         }
+    }
+
+    /// Up to `limit` messages of a span that has been read before, as they would be given now.
+    /// The reason says where any that are missing have gone.
+    pub async fn reread(
+        &self,
+        api: &Api,
+        span: Range<Offset>,
+        limit: usize,
+    ) -> Result<(Vec<Message>, Dropped)> {
+        let plan = self.running()?;
+        let watch = plan.watch(&api.broker).await?;
+        let scan = Scan {
+            api,
+            plan: &plan,
+            watch: &watch,
+            who: api.owner(&self.owner).ok_or_else(ended)?,
+        };
+        api.broker.catch_up().await?;
+        let mut span = span.start..span.end.min(api.broker.store().end());
+        let (mut messages, mut reason) = (Vec::new(), Dropped::Unsubscribed);
+        while !span.is_empty() && messages.len() < limit {
+            let page = scan.page(span.clone(), |stored| {
+                if messages.len() < limit {
+                    messages.extend(Message::in_format(stored, plan.record.selection.format));
+                }
+            });
+            let page = page.await?;
+            if page.trimmed {
+                reason = Dropped::Retention;
+            } else if !page.expired.is_empty() {
+                reason = Dropped::Expired;
+            }
+            span.start = page.next;
+        }
+        Ok((messages, reason))
     }
 
     /// Notes that the subscriber has all that lies before `cursor`.
@@ -137,15 +175,20 @@ impl Subscription {
     /// Counts the messages of a batch that the subscriber has not been given before.
     pub fn count(&self, api: &Api, batch: &Batch) {
         let mut progress = self.progress.lock();
-        let (handed, mut fresh) = (progress.handed, 0);
-        for message in batch.messages.iter().filter(|it| it.offset >= handed) {
-            (progress.handed, fresh) = (message.offset + 1, fresh + 1);
-            if let Some(mark) = &message.publication {
-                tally::count_read(api, mark, &self.owner);
-            }
+        let known = (batch.messages).partition_point(|it| it.offset < progress.handed);
+        if let fresh @ [.., last] = &batch.messages[known..] {
+            progress.handed = last.offset + 1;
+            drop(progress);
+            self.count_delivered(api, fresh);
         }
-        progress.delivered += fresh;
-        metrics::counter!("pith_messages_delivered_total").increment(fresh);
+    }
+
+    pub fn count_delivered(&self, api: &Api, messages: &[Message]) {
+        for mark in messages.iter().filter_map(|it| it.publication.as_ref()) {
+            tally::count_read(api, mark, &self.owner);
+        }
+        self.progress.lock().delivered += messages.len() as u64;
+        metrics::counter!("pith_messages_delivered_total").increment(messages.len() as u64);
     }
 
     pub(super) fn running(&self) -> Result<Arc<Plan>> {
@@ -167,19 +210,22 @@ impl Subscription {
             if batch.next >= end {
                 break;
             }
-            let mut left_at = None;
+            let (mut left_at, mut lost) = (None, Vec::new());
             let page = scan.page(batch.next..end, |stored| {
                 if batch.messages.len() >= limit || bytes >= BATCH_BYTES {
                     left_at.get_or_insert(stored.offset);
                 } else if let Some(message) = Message::in_format(stored, format) {
                     bytes += message.topic.len() + message.payload.get().len();
                     batch.messages.push(message);
+                } else {
+                    lost.push((stored.offset, Dropped::Store));
                 }
             });
             let page = page.await?;
             batch.next = left_at.unwrap_or(page.next);
             batch.trimmed |= page.trimmed;
-            self.count_expired(&page.expired, batch.next);
+            lost.extend(page.expired.iter().map(|&at| (at, Dropped::Expired)));
+            self.count_lost(lost, batch.next);
             if left_at.is_some() || started.elapsed() > SEARCH_TIME {
                 break;
             }
@@ -188,12 +234,13 @@ impl Subscription {
         Ok(())
     }
 
-    fn count_expired(&self, offsets: &[Offset], before: Offset) {
+    /// Counts each message that has expired or cannot be read once, however often it is met.
+    fn count_lost(&self, lost: Vec<(Offset, Dropped)>, before: Offset) {
         let mut progress = self.progress.lock();
         let unseen = progress.handed.max(progress.expired_to)..before;
-        for &offset in offsets.iter().filter(|offset| unseen.contains(offset)) {
-            progress.expired_to = offset + 1;
-            Dropped::Expired.count(1);
+        for (offset, reason) in lost.into_iter().filter(|(at, _)| unseen.contains(at)) {
+            progress.expired_to = progress.expired_to.max(offset + 1);
+            reason.count(1);
         }
     }
 

@@ -4,21 +4,20 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pith_access::Identity;
-use pith_broker::{Watch, now_ms};
+use pith_broker::Watch;
+use pith_clock::{steady_ms, to_wall};
 use pith_filter::{Filter, FilterError, Selector, Views};
 use tokio::sync::watch;
 
 use super::{
-    Plan, Subscription,
+    Plan, Subscription, expiry,
     feed::Presence,
     keywords::Keywords,
-    record::{Callback, Progress, Record, Selection},
+    record::{Callback, Lifetime, Progress, Record, Selection},
     routes::{NewSubscription, Start, SubscriptionChange},
 };
 use crate::{
-    Api, Caller, Problem, Result, StartError, callbacks,
-    page::within,
-    secret,
+    Api, Caller, Problem, Result, StartError, callbacks, secret,
     table::{Copied, owned},
     time,
 };
@@ -34,7 +33,8 @@ pub async fn create(
 ) -> Result<Arc<Subscription>> {
     let (all, owner, who) = (&api.subscriptions, caller.name(), &caller.identity);
     Keywords::check(&new.keywords)?;
-    let expires_ms = expiry(api, who, new.lifetime_s)?;
+    let now_ms = steady_ms();
+    let (lifetime, expires_ms) = expiry::choose(api, who, new.lifetime_s, now_ms)?;
     let callback = new.callback.map(|url| callback(api, url)).transpose()?;
     let _turn = all.turns.take(&api.broker, &[owner]).await?;
     let most = api.setup().config.subscriptions.get();
@@ -54,14 +54,15 @@ pub async fn create(
         keywords: new.keywords,
         callback,
         is_paused: false,
-        created_ms: now_ms(),
+        created_ms: to_wall(now_ms),
         expires_ms,
+        lifetime: Some(lifetime),
         revision: 0,
     };
     // With the time in front, a list by id is oldest first.
     let id = format!(
         "{:012x}{}",
-        record.created_ms,
+        steady_ms(),
         hex::encode(secret::random::<4>()?)
     );
     let key = owned(owner, &id);
@@ -87,9 +88,12 @@ pub async fn update(
         Keywords::check(&keywords)?;
         record.keywords = keywords;
     }
-    if change.lifetime_s.is_some() {
-        record.expires_ms = expiry(api, who, change.lifetime_s)?;
-    }
+    let (lifetime, expires_ms) = match (change.lifetime_s, old.lifetime) {
+        (Some(_), _) => expiry::choose(api, who, change.lifetime_s, steady_ms())?,
+        (None, Lifetime::Idle(idle_s)) => (old.lifetime, time::after(steady_ms(), idle_s)),
+        (None, Lifetime::Given) => (old.lifetime, record.expires_ms),
+    };
+    (record.lifetime, record.expires_ms) = (Some(lifetime), expires_ms);
     if let Some(url) = change.callback {
         record.callback = url.map(|url| callback(api, url)).transpose()?;
         if let Some((new, old)) = record.callback.as_mut().zip(old.record.callback.as_ref()) {
@@ -112,19 +116,25 @@ pub async fn update(
     run_own(api, &key, watch)
 }
 
-/// Ends a subscription, if `is_due` holds for it once no other change is under way.
+/// Ends a subscription, if `is_due` holds for it once no other change is under way. Says
+/// whether it did.
 pub async fn end(
     api: &Arc<Api>,
     subscription: &Subscription,
     is_due: impl Fn() -> bool,
-) -> Result<()> {
+) -> Result<bool> {
     let (all, key) = (&api.subscriptions, subscription.key());
     let _turn = all.turns.take(&api.broker, &[&subscription.owner]).await?;
     let Some(record) = all.records.get(&key).filter(|_| is_due()) else {
-        return Ok(());
+        return Ok(false);
     };
+    let plan = subscription.plan.borrow().clone();
     all.records.write(&key, Some(&record), None).await?;
-    run_own(api, &key, None)
+    run_own(api, &key, None)?;
+    if let Some(plan) = plan {
+        expiry::count_unread(api, subscription, plan);
+    }
+    Ok(true)
 }
 
 /// Makes the watches of a gateway on its own again. It must finish before anything can publish.
@@ -156,10 +166,15 @@ pub async fn keep_house(api: &Arc<Api>) {
     let cluster = api.broker.cluster();
     let mut may_end = cluster.is_none_or(|it| it.is_keeper() && it.is_ready());
     for subscription in api.subscriptions.all() {
-        let is_over =
-            || subscription.current().is_err() || api.owner(&subscription.owner).is_none();
-        if may_end && is_over() {
-            may_end = end(api, &subscription, is_over).await.is_ok();
+        let (owner, id) = (&subscription.owner, &subscription.id);
+        let is_orphan = || api.owner(owner).is_none();
+        if may_end && (is_orphan() || expiry::is_due(api, &subscription).await) {
+            let is_over = || is_orphan() || subscription.has_expired(api);
+            match end(api, &subscription, is_over).await {
+                Ok(true) if !is_orphan() => tracing::warn!(owner, id, "a subscription has expired"),
+                Ok(_) => {}
+                Err(_) => may_end = false,
+            }
         } else if cluster.is_some() {
             drop_idle_watch(&subscription);
         }
@@ -167,7 +182,7 @@ pub async fn keep_house(api: &Arc<Api>) {
 }
 
 fn drop_idle_watch(subscription: &Subscription) {
-    let is_idle = subscription.presence.lock().read_ms() + LINGER_MS < now_ms();
+    let is_idle = subscription.presence.lock().read_ms() + LINGER_MS < steady_ms();
     let plan = subscription.plan.borrow().clone();
     if let Some(plan) = plan.filter(|_| is_idle)
         && let Ok(mut watch) = plan.watch.try_lock()
@@ -206,11 +221,13 @@ fn run(api: &Arc<Api>, key: &str, watch: Option<Arc<Watch>>) -> Result<(), Start
             plan: watch::Sender::new(None),
             progress: Mutex::new(progress.unwrap_or_else(|| Progress::at(record.start))),
             presence: Mutex::new(Presence::new()),
+            writing: Arc::default(),
         })
     };
     let subscription = (all.live.write().entry(key.to_owned()).or_insert_with(new)).clone();
     subscription.plan.send_replace(Some(Arc::new(Plan {
         record: record.clone(),
+        lifetime: expiry::lifetime_of(api, owner, &record),
         watch: watch.into(),
         selector,
         filter,
@@ -264,19 +281,6 @@ fn compile(selection: &Selection) -> Result<(Selector, Filter), FilterError> {
     let (topics, expression) = (&selection.topic_filter, selection.expression.as_deref());
     let filter = Filter::compile(topics, expression)?;
     Ok((Selector::parse(topics, expression, &Views::new())?, filter))
-}
-
-fn expiry(api: &Api, who: &Identity, asked: Option<u32>) -> Result<u64> {
-    let longest = api
-        .setup()
-        .config
-        .tiers
-        .of(&api.broker.policy(), who)
-        .subscription_lifetime_s;
-    Ok(time::after(
-        now_ms(),
-        within("lifetime_s", asked.unwrap_or(longest), 1..=longest)?,
-    ))
 }
 
 fn callback(api: &Api, url: String) -> Result<Callback> {

@@ -2,9 +2,11 @@
 //!
 //! `manage` makes and changes them. Polls, streams and callbacks all take their messages from
 //! `feed`, which reads through `scan` and keeps the tier's limits through `backlog`.
+//! `expiry` says when each ends.
 //! `progress` stores how far each has come, and shares that among the gateways of a cluster.
 
 mod backlog;
+mod expiry;
 pub mod feed;
 mod keywords;
 mod manage;
@@ -17,7 +19,8 @@ mod scan;
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
-use pith_broker::{Broker, Watch, now_ms};
+use pith_broker::{Broker, Watch};
+use pith_clock::steady_ms;
 use pith_filter::{Filter, Selector};
 use pith_store::{Store, StoreError};
 use tokio::sync::watch;
@@ -27,7 +30,7 @@ use self::{
     backlog::Ledger,
     feed::Presence,
     keywords::Keywords,
-    record::{Progress, Record},
+    record::{Lifetime, Progress, Record},
 };
 use crate::{
     Problem, Result, Routes,
@@ -43,6 +46,8 @@ pub struct Subscriptions {
     live: RwLock<HashMap<String, Arc<Subscription>>>,
     /// By owner.
     turns: Turns,
+    /// Held while the unread messages of one that has ended are counted.
+    counting: tokio::sync::Mutex<()>,
 }
 
 pub struct Subscription {
@@ -52,11 +57,14 @@ pub struct Subscription {
     pub plan: watch::Sender<Option<Arc<Plan>>>,
     pub progress: Mutex<Progress>,
     presence: Mutex<Presence>,
+    /// Held while its callback writes to the outbox.
+    pub writing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// A record, ready to run. A change makes a new one.
 pub struct Plan {
     pub record: Row<Record>,
+    lifetime: Lifetime,
     /// A gateway of a cluster has one only while it serves the subscription.
     watch: tokio::sync::Mutex<Option<Arc<Watch>>>,
     selector: Selector,
@@ -76,6 +84,7 @@ impl Subscriptions {
             saved: Table::new("progress", store),
             live: RwLock::default(),
             turns: Turns::new("subscription"),
+            counting: tokio::sync::Mutex::default(),
         }
     }
 
@@ -95,10 +104,12 @@ impl Subscriptions {
             .ok_or_else(ended)
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.records.get(key).is_some()
+    }
+
     pub async fn sweep(&self) -> Result<(), StoreError> {
-        self.saved
-            .sweep(|key, _| self.records.get(key).is_none())
-            .await
+        self.saved.sweep(|key, _| !self.has(key)).await
     }
 }
 
@@ -115,13 +126,14 @@ impl Plan {
 }
 
 impl Subscription {
-    fn key(&self) -> String {
+    pub fn key(&self) -> String {
         owned(&self.owner, &self.id)
     }
 
+    /// Only `keep_house` ends one for being idle, since that takes asking the other gateways.
     fn current(&self) -> Result<Arc<Plan>> {
         let plan = self.plan.borrow().clone();
-        plan.filter(|plan| now_ms() < plan.record.expires_ms)
+        plan.filter(|plan| plan.deadline_ms().is_none_or(|end_ms| steady_ms() < end_ms))
             .ok_or_else(ended)
     }
 }

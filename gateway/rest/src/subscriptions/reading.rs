@@ -70,7 +70,6 @@ async fn open(
         ));
     }
     let cursor = cursor.unwrap_or_else(|| subscription.progress.lock().cursor);
-    subscription.acknowledge(cursor);
     Ok((subscription, cursor))
 }
 
@@ -92,6 +91,7 @@ async fn poll(
     if !wait.is_zero() {
         caller.linger(&api)?;
     }
+    subscription.acknowledge(cursor);
     let batch = subscription.next(&api, cursor, limit, wait).await?;
     caller.confirm(&api)?;
     subscription.count(&api, &batch);
@@ -123,6 +123,7 @@ async fn follow(
     let cursor = last.transpose()?.or(resume.cursor);
     let (subscription, cursor) = open(&api, &caller, &id, cursor).await?;
     caller.linger(&api)?;
+    subscription.acknowledge(cursor);
     let dropped = subscription.progress.lock().dropped;
     let follower = Follower {
         api,

@@ -12,11 +12,24 @@ pub struct Record {
     pub is_paused: bool,
     /// The first offset that it may read.
     pub start: Offset,
+    /// In wall time, and only shown.
     pub created_ms: u64,
+    /// In steady time. Under [`Lifetime::Idle`] it is the earliest that it can expire.
     pub expires_ms: u64,
+    /// Absent from records that were written before use renewed a subscription.
+    pub lifetime: Option<Lifetime>,
     /// How often it has been changed.
     #[serde(default)]
     pub revision: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lifetime {
+    /// Its owner gave it one, so it expires on time whether or not it is in use.
+    Given,
+    /// It expires once it has had no reader and no callback for this many seconds.
+    Idle(u32),
 }
 
 /// What the broker watches for it.
@@ -47,13 +60,13 @@ pub struct Progress {
     pub cursor: Offset,
     /// All before this has been handed over once, and counted.
     pub handed: Offset,
-    /// Those that expired before this have been counted.
+    /// Those before this that had expired, or could not be read, have been counted.
     pub expired_to: Offset,
     /// Live messages before this have been dropped.
     pub floor: Offset,
     pub delivered: u64,
     pub dropped: u64,
-    /// When it last had a reader. Only a cluster notes this.
+    /// When it last had a reader, in steady time. Only a cluster notes this.
     pub read_ms: u64,
     #[serde(flatten)]
     pub calls: Calls,
@@ -65,10 +78,11 @@ pub struct Progress {
 pub struct Calls {
     /// Attempts that failed since the last that did not.
     pub failures: u32,
+    /// In steady time.
     pub retry_ms: u64,
     /// That of the record when `retry_ms` was set.
     pub revision: u64,
-    /// When, and why.
+    /// When, in wall time, and why.
     pub last_failure: Option<(u64, String)>,
     /// Tells the later of two gateways' copies.
     pub attempts: u64,

@@ -34,7 +34,7 @@ pub struct NewSubscription {
     #[serde(default)]
     #[schema(max_items = 100)]
     pub keywords: Vec<String>,
-    /// The default is the most that your tier allows.
+    /// Without it, it expires only after going unused for the most that your tier allows.
     #[schema(minimum = 1)]
     pub lifetime_s: Option<u32>,
     #[serde(default)]
@@ -71,12 +71,15 @@ struct Subscription {
     keywords: Vec<String>,
     paused: bool,
     created: Time,
+    /// Unless it was given a lifetime, use moves this on.
     expires: Time,
     /// Where a reader that gives no cursor starts.
     cursor: u64,
     delivered: u64,
     /// Lost to the limits of your tier.
     dropped: u64,
+    /// Refused by the callback's receiver, and kept to be offered again.
+    set_aside: u64,
     callback: Option<Callback>,
 }
 
@@ -107,8 +110,9 @@ pub fn routes() -> Routes {
         ))
 }
 
-fn show(live: &Live) -> Result<Subscription> {
-    let (record, progress) = (&live.current()?.record, live.progress.lock().clone());
+fn show(api: &Api, live: &Live) -> Result<Subscription> {
+    let plan = live.current()?;
+    let (record, progress) = (&plan.record, live.progress.lock().clone());
     let retry_ms = progress.calls.next_attempt_ms(record);
     Ok(Subscription {
         id: live.id.clone(),
@@ -117,15 +121,16 @@ fn show(live: &Live) -> Result<Subscription> {
         keywords: record.keywords.clone(),
         paused: record.is_paused,
         created: Time(record.created_ms),
-        expires: Time(record.expires_ms),
+        expires: Time::of_steady(live.expires_ms(api, &plan)),
         cursor: progress.cursor,
         delivered: progress.delivered,
         dropped: progress.dropped,
+        set_aside: api.outbox.count_set_aside(&live.key()),
         callback: record.callback.as_ref().map(|callback| Callback {
             url: callback.url.clone(),
             secret: callbacks::secret(&callback.key),
             failures: progress.calls.failures,
-            next_attempt: (retry_ms > 0).then_some(Time(retry_ms)),
+            next_attempt: (retry_ms > 0).then(|| Time::of_steady(retry_ms)),
             last_failure: (progress.calls.last_failure).map(|(ms, detail)| Failure {
                 time: Time(ms),
                 detail,
@@ -143,7 +148,7 @@ async fn create_subscription(
     Json(new): Json<NewSubscription>,
 ) -> Result<(StatusCode, Json<Subscription>)> {
     let live = manage::create(&api, &caller, new).await?;
-    Ok((StatusCode::CREATED, Json(show(&live)?)))
+    Ok((StatusCode::CREATED, Json(show(&api, &live)?)))
 }
 
 /// List your subscriptions, oldest first
@@ -158,7 +163,10 @@ async fn list_subscriptions(
     let item = |id: &str, _: &_| all.find(owner, id).ok().filter(|it| it.current().is_ok());
     let Page { items, next } = all.records.page(owner, &paging, item)?;
     progress::gather(&api, &items).await;
-    let items = items.iter().filter_map(|live| show(live).ok()).collect();
+    let items = items
+        .iter()
+        .filter_map(|live| show(&api, live).ok())
+        .collect();
     Ok(Json(Page { items, next }))
 }
 
@@ -172,7 +180,7 @@ async fn read_subscription(
 ) -> Result<Json<Subscription>> {
     let live = api.subscriptions.find(caller.name(), &id)?;
     progress::gather(&api, slice::from_ref(&live)).await;
-    show(&live).map(Json)
+    show(&api, &live).map(Json)
 }
 
 /// Update, renew, pause or resume a subscription
@@ -189,7 +197,7 @@ async fn update_subscription(
     let live = api.subscriptions.find(caller.name(), &id)?;
     manage::update(&api, &caller.identity, &live, change).await?;
     progress::gather(&api, slice::from_ref(&live)).await;
-    show(&live).map(Json)
+    show(&api, &live).map(Json)
 }
 
 /// Cancel a subscription
@@ -201,6 +209,7 @@ async fn cancel_subscription(
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
     let live = api.subscriptions.find(caller.name(), &id)?;
+    progress::gather(&api, slice::from_ref(&live)).await;
     manage::end(&api, &live, || true).await?;
     Ok(StatusCode::NO_CONTENT)
 }

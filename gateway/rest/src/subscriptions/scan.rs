@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use pith_access::Identity;
-use pith_broker::{Stored, Watch, now_ms};
+use pith_broker::{Stored, Watch};
+use pith_clock::steady_ms;
 use pith_filter::Format;
 use pith_store::Offset;
 
@@ -51,7 +52,7 @@ impl Scan<'_> {
             .broker
             .read_log(span.start, watch, PAGE_BYTES)
             .await?;
-        let (mut expired, now_ms) = (Vec::new(), now_ms());
+        let (mut expired, now_ms) = (Vec::new(), steady_ms());
         page.for_each(|stored| {
             if stored.offset >= end || !is_live && !stored.matches(&self.plan.filter) {
                 return;

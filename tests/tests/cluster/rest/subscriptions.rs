@@ -149,13 +149,37 @@ fn a_call_that_a_dead_gateway_left_unanswered_is_made_again_by_another() {
     let start = || Gateway::builder().config(&config).cluster(&nats).start();
     let mut first = start();
     let caller = Caller::anonymous(&first);
-    caller.subscribe(json!({"topic": "n", "callback": receiver.url()}));
+    let path = caller.subscribe(json!({"topic": "n", "callback": receiver.url()}));
     caller.publish("n", "0");
     let unanswered = receiver.call();
     let second = start();
     Caller::anonymous(&second).publish("n", "1");
     assert!(!receiver.was_called());
     first.kill();
-    drop(unanswered);
-    assert_eq!(receiver.call().answer("200 OK"), numbers(0..2));
+    let repeat = receiver.call();
+    assert_eq!(
+        repeat.headers["webhook-id"],
+        unanswered.headers["webhook-id"]
+    );
+    assert_eq!(repeat.body, unanswered.body);
+    assert_eq!(repeat.answer("413 Content Too Large"), json!([0]));
+    assert_eq!(receiver.call().answer("200 OK"), json!([1]));
+    Caller::anonymous(&second).patch(&path, json!({})).json(200);
+    // The change may also cut short the confirmation of the later message.
+    while receiver.call().answer("200 OK") != json!([0]) {}
+}
+
+#[test]
+fn a_subscription_that_is_read_at_any_gateway_does_not_expire() {
+    let nats = Nats::start(1);
+    let (_gateways, callers) = pair(&nats, "rest.tiers.subscription_lifetime_s = [3, 3, 3, 3]");
+    let paths = [(); 2].map(|()| callers[0].subscribe(json!({"topic": "n"})));
+    let unused = callers[0].subscribe(json!({"topic": "n"}));
+    eventually("the unused one expires", || {
+        for (caller, path) in callers.iter().zip(&paths) {
+            caller.get(&format!("{path}/messages")).json(200);
+        }
+        callers[1].get(&unused).status == 404
+    });
+    assert_eq!(callers[1].items("/v1/subscriptions").len(), 2);
 }
