@@ -15,6 +15,9 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    environment:
+      # Logins stay on this machine, since port 9883 is published only on its loopback.
+      PITH_HTTP_BEHIND_PROXY: "true"
     ports:
       - "${PUBLISH_ON:-127.0.0.1}:1883:1883"
       - "${PUBLISH_ON:-127.0.0.1}:7883:7883"

@@ -19,6 +19,8 @@ ENV PITH_CONFIG=/etc/pith/pith.toml
 USER 1883:1883
 VOLUME /var/lib/pith
 EXPOSE 1883 7883 7883/udp 9883
-HEALTHCHECK --start-period=60s CMD ["curl", "-fsS", "http://127.0.0.1:9883/healthz"]
+# With `tls` under [http], the certificate need not name this address.
+HEALTHCHECK --start-period=60s \
+    CMD curl -fs http://127.0.0.1:9883/healthz || curl -fsSk https://127.0.0.1:9883/healthz
 ENTRYPOINT ["pith"]
 CMD ["serve"]

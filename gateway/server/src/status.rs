@@ -1,14 +1,17 @@
 //! `pith status`: what the API tells an administrator, in a terminal.
 
 use std::{
+    fs,
     io::{self, IsTerminal},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::Args;
 use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
 use pith_access::commands::print;
-use reqwest::{Client, StatusCode, Url};
+use pith_rest::Channel;
+use reqwest::{Certificate, Client, ClientBuilder, Identity, StatusCode, Url};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
@@ -48,6 +51,15 @@ pub struct StatusArgs {
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
+    /// For https://, the authority that signed the gateway's certificate (PEM) [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// For https://, a certificate to log in with (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert_key")]
+    cert: Option<PathBuf>,
+    /// The private key of --cert (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    cert_key: Option<PathBuf>,
 }
 
 impl StatusArgs {
@@ -55,6 +67,7 @@ impl StatusArgs {
         let api = Api::new(&self)?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().into_diagnostic()?;
+        runtime.block_on(api.check_channel())?;
         let glance = runtime.block_on(api.get("overview"))?;
         let mut report = overview(&glance);
         let gateways = glance.get("gateways");
@@ -70,6 +83,25 @@ impl StatusArgs {
         }
         print(report).map(drop)
     }
+
+    fn with_tls(&self, mut client: ClientBuilder) -> Result<ClientBuilder> {
+        let read = |file: &Path| {
+            fs::read(file).map_err(|error| miette!("cannot read {}: {error}", file.display()))
+        };
+        if let Some(ca) = &self.ca {
+            let roots = Certificate::from_pem_bundle(&read(ca)?).unwrap_or_default();
+            if roots.is_empty() {
+                bail!("{} holds no certificate in PEM form", ca.display());
+            }
+            client = client.tls_certs_only(roots);
+        }
+        if let (Some(cert), Some(key)) = (&self.cert, &self.cert_key) {
+            let identity = Identity::from_pem(&[read(cert)?, read(key)?].join(&b'\n'));
+            let wrong = "--cert and --cert-key must hold a certificate and its key in PEM form";
+            client = client.identity(identity.into_diagnostic().wrap_err(wrong)?);
+        }
+        Ok(client)
+    }
 }
 
 struct Api {
@@ -79,10 +111,19 @@ struct Api {
 }
 
 impl Api {
-    fn new(StatusArgs { url, user, .. }: &StatusArgs) -> Result<Self> {
-        let scheme = if url.contains("://") { "" } else { "http://" };
+    fn new(args: &StatusArgs) -> Result<Self> {
+        let StatusArgs { url, user, .. } = args;
+        let wants_tls = args.ca.is_some() || args.cert.is_some();
+        let scheme = match (url.contains("://"), wants_tls) {
+            (true, _) => "",
+            (false, true) => "https://",
+            (false, false) => "http://",
+        };
         let base = Url::parse(&format!("{scheme}{}/v1/", url.trim_end_matches('/')))
             .map_err(|why| miette!("--url is wrong ({why}); write it as http://HOST:PORT"))?;
+        if wants_tls && base.scheme() != "https" {
+            bail!("--ca and --cert are for TLS; write --url as https://HOST:PORT");
+        }
         let login = match (user.clone(), std::env::var("PITH_PASSWORD")) {
             (None, _) => None,
             (Some(user), Ok(password)) => Some((user, password)),
@@ -100,10 +141,27 @@ impl Api {
             client = client.tls_certs_only([]);
         }
         Ok(Self {
-            client: client.build().into_diagnostic()?,
+            client: args.with_tls(client)?.build().into_diagnostic()?,
             base,
             login,
         })
+    }
+
+    /// Asks without the password first, so that none is sent to a listener that must not get it.
+    async fn check_channel(&self) -> Result<()> {
+        if self.login.is_none() || self.base.scheme() == "https" {
+            return Ok(());
+        }
+        let url = self.base.join("users?limit=1").into_diagnostic()?;
+        // The first real request reports a gateway that does not answer.
+        if let Ok(response) = self.client.get(url).send().await
+            && let Ok(body) = response.bytes().await
+            && let Ok(problem) = serde_json::from_slice::<Value>(&body)
+            && problem["detail"] == Channel::WHY_NO_LOGIN
+        {
+            bail!("the password was not sent: {}", Channel::WHY_NO_LOGIN);
+        }
+        Ok(())
     }
 
     async fn get(&self, path: &str) -> Result<Value> {

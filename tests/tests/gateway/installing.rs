@@ -181,6 +181,33 @@ fn the_containers_configuration_is_closed_and_needs_a_user() {
     );
 }
 
+#[test]
+fn the_container_takes_logins_only_with_the_variable_that_compose_sets() {
+    let dir = TempDir::new().unwrap();
+    let compose = fs::read_to_string(repository().join("deploy/compose.yaml")).unwrap();
+    assert_mentions(
+        &compose,
+        &[
+            r#"PITH_HTTP_BEHIND_PROXY: "true""#,
+            r#""127.0.0.1:9883:9883""#,
+        ],
+    );
+    succeed(&mut pith_in(
+        &dir,
+        "user add admin --certificate --data data",
+    ));
+    for (variable, status) in [(None, 403), (Some(("PITH_HTTP_BEHIND_PROXY", "true")), 401)] {
+        let ports = "--mqtt 127.0.0.1:0 --compact 127.0.0.1:0 --http 0.0.0.0:0";
+        let mut command = pith_in(&dir, &format!("serve --data data --schemas . {ports}"));
+        let config = repository().join("deploy/container/pith.toml");
+        let gateway = Background::start(command.env("PITH_CONFIG", config).envs(variable));
+        gateway.wait_for_log(r#""ready""#);
+        let address = ([127, 0, 0, 1], address(&gateway, "http").port()).into();
+        assert_eq!(http::get(address, "/healthz").status, 200);
+        assert_eq!(http::get(address, "/v1/schemas").status, status);
+    }
+}
+
 /// `cargo install --git` asks for a package's name as soon as two have binaries.
 #[test]
 fn only_one_package_has_a_binary() {

@@ -14,10 +14,15 @@ const LISTENER: &str = "[[mqtt.listener]]\nlisten = '127.0.0.1:0'\nwebsocket = t
 
 /// The return code of the CONNACK.
 fn connect_from(gateway: &Gateway, origin: &str, connect: &Connect) -> u8 {
+    connect_by(gateway, &gateway.address("ws").to_string(), origin, connect)
+}
+
+/// As [`connect_from`], with `host` in the `Host` header.
+fn connect_by(gateway: &Gateway, host: &str, origin: &str, connect: &Connect) -> u8 {
     let address = gateway.address("ws");
     let mut socket = BufReader::new(TcpStream::connect(address).unwrap());
     let request = format!(
-        "GET / HTTP/1.1\r\nHost: {address}\r\nOrigin: {origin}\r\nUpgrade: websocket\r\n\
+        "GET / HTTP/1.1\r\nHost: {host}\r\nOrigin: {origin}\r\nUpgrade: websocket\r\n\
          Connection: Upgrade\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Protocol: mqtt\r\n\r\n"
     );
@@ -35,6 +40,28 @@ fn connect_from(gateway: &Gateway, origin: &str, connect: &Connect) -> u8 {
     let mut answer = [0; 6];
     socket.read_exact(&mut answer).unwrap();
     answer[5]
+}
+
+#[test]
+fn a_page_whose_own_name_points_at_the_gateway_is_refused_unless_the_name_is_listed() {
+    let gateway = Gateway::start(LISTENER);
+    let connect = Connect::new(Version::V311, "page").login("any", "thing");
+    let hosts = [
+        "other.example",
+        "OTHER.example.:81",
+        "localhost.example",
+        "localhost:81",
+        "[::1]:81",
+    ];
+    let codes =
+        || hosts.map(|host| connect_by(&gateway, host, &format!("http://{host}"), &connect));
+    assert_eq!(codes(), [5, 5, 5, 0, 0]);
+    gateway.write(
+        "pith.toml",
+        format!("rest.hosts = ['other.example']\n{LISTENER}"),
+    );
+    gateway.reload().unwrap();
+    assert_eq!(codes(), [0, 0, 5, 0, 0]);
 }
 
 #[test]

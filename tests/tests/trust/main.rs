@@ -9,6 +9,7 @@ mod full_disk;
 mod limits;
 mod logins;
 mod reload;
+mod reload_answers;
 mod restart;
 mod resubscribing;
 mod rules;
