@@ -2,26 +2,45 @@
 
 use std::fmt;
 
-use pith_model::{Catalog, Enumeration, Field, Float, Integer, Kind, MAX_LEN, MessageType, Shape};
+use pith_model::{
+    Catalog, Direction, Enumeration, Field, Float, Integer, Kind, MAX_LEN, MessageType, Shape,
+};
+
+/// What a change does to deployed devices, from least to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// They keep working, but the operator has something to mind.
+    Note,
+    /// Some of their messages are refused or no longer reach them. The rest mean the same.
+    Refuses,
+    /// The same bytes mean something else.
+    Misreads,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    /// Whether deployed devices would be refused or misread. Other changes are only noted.
-    pub breaks: bool,
+    pub effect: Effect,
     /// `message` or `message.field`, by the old names.
     pub subject: String,
     /// What changed, and what to do.
     pub detail: String,
 }
 
+impl Change {
+    /// Whether deployed devices would be refused or misread.
+    pub fn breaks(&self) -> bool {
+        self.effect > Effect::Note
+    }
+}
+
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = if self.breaks { "breaks" } else { "note" };
+        let verdict = if self.breaks() { "breaks" } else { "note" };
         write!(f, "{verdict}: {}: {}", self.subject, self.detail)
     }
 }
 
-/// New messages, and fields appended in a new version, are not listed.
+/// Growth that no deployed device can notice, such as a new message, is not listed.
 pub fn compare(old: &Catalog, new: &Catalog) -> Vec<Change> {
     let mut report = Report::default();
     for before in old.messages() {
@@ -31,7 +50,7 @@ pub fn compare(old: &Catalog, new: &Catalog) -> Vec<Change> {
             (None, Some(after)) if old.by_name(&after.name).is_none() => {
                 report.message(before, after)
             }
-            (None, _) => report.breaks(format!(
+            (None, _) => report.refuses(format!(
                 "was removed; keep it while any device uses id {}",
                 before.id
             )),
@@ -40,35 +59,63 @@ pub fn compare(old: &Catalog, new: &Catalog) -> Vec<Change> {
     report.changes
 }
 
+/// The changes by which `new` gives another meaning to the bytes of one earlier message. It follows
+/// both the message's name and its id, since either may have gone to another message.
+pub fn misreadings(old: &MessageType, new: &Catalog) -> Vec<Change> {
+    let mut report = Report::default();
+    let under_its_id = new.by_id(old.id).filter(|after| after.name != old.name);
+    for after in new.by_name(&old.name).into_iter().chain(under_its_id) {
+        report.subject = old.name.clone();
+        report.message(old, after);
+    }
+    (report.changes).retain(|change| change.effect == Effect::Misreads);
+    report.changes
+}
+
 #[derive(Default)]
 struct Report {
     changes: Vec<Change>,
     subject: String,
+    /// Whether the message at hand may be sent to devices, which must then read it.
+    reaches_devices: bool,
 }
 
 /// For any change in how a field's bytes are read.
 const APPEND: &str = "restore it, and append a new field with a higher `since`";
 
 impl Report {
-    fn breaks(&mut self, detail: String) {
+    fn add(&mut self, effect: Effect, detail: String) {
         self.changes.push(Change {
-            breaks: true,
+            effect,
             subject: self.subject.clone(),
             detail,
         });
     }
 
+    fn misreads(&mut self, detail: String) {
+        self.add(Effect::Misreads, detail);
+    }
+
+    fn refuses(&mut self, detail: String) {
+        self.add(Effect::Refuses, detail);
+    }
+
     fn note(&mut self, detail: String) {
-        self.changes.push(Change {
-            breaks: false,
-            subject: self.subject.clone(),
-            detail,
-        });
+        self.add(Effect::Note, detail);
+    }
+
+    /// Growth that the gateway reads well, but that an older device cannot read in a command.
+    fn unknown_to_devices(&mut self, change: String, what: &str) {
+        if self.reaches_devices {
+            self.note(format!(
+                "{change}; deployed devices cannot read a command with {what}, so update them first"
+            ));
+        }
     }
 
     fn must_keep<T: PartialEq + fmt::Display>(&mut self, what: &str, old: T, new: T, help: &str) {
         if old != new {
-            self.breaks(format!("{what} changed from {old} to {new}; {help}"));
+            self.misreads(format!("{what} changed from {old} to {new}; {help}"));
         }
     }
 
@@ -82,7 +129,7 @@ impl Report {
     ) {
         let change = format!("{what} changed from {old} to {new}");
         if narrower {
-            self.breaks(format!(
+            self.refuses(format!(
                 "{change}, which refuses values that devices may send; restore it"
             ));
         } else {
@@ -101,31 +148,63 @@ impl Report {
     }
 
     fn message(&mut self, old: &MessageType, new: &MessageType) {
-        self.renamed(&old.name, &new.name);
+        self.reaches_devices = new.direction != Some(Direction::Up);
+        let lost_a_field = || (old.fields.iter()).any(|it| new.field_index(&it.name).is_none());
+        // With a new name and other fields it is another message, even if the bytes happen to fit.
+        if old.name != new.name && lost_a_field() {
+            self.misreads(format!(
+                "its id {} now belongs to {}, which has other fields; give that an id of its own",
+                old.id, new.name
+            ));
+        } else {
+            self.renamed(&old.name, &new.name);
+        }
         self.must_keep(
             "`id`",
             old.id,
             new.id,
             "restore it, since frames carry only the id",
         );
-        self.must_keep(
-            "`topic`",
-            &old.topic,
-            &new.topic,
-            "restore it, since devices subscribe by topic",
-        );
+        if old.topic != new.topic {
+            self.refuses(format!(
+                "`topic` changed from {} to {}; restore it, since devices subscribe by topic",
+                old.topic, new.topic
+            ));
+        }
+        self.direction(old.direction, new.direction);
         if old.extensible && !new.extensible {
-            self.breaks(
+            self.refuses(
                 "is no longer `extensible`, which refuses firmware that is ahead; restore it"
                     .into(),
             );
         }
         if old.mavlink.is_some() && old.mavlink != new.mavlink {
-            self.breaks(
+            self.misreads(
                 "`mavlink` changed, so that vehicles' packets no longer fit; restore it".into(),
             );
         }
 
+        self.fields(old, new);
+    }
+
+    fn direction(&mut self, old: Option<Direction>, new: Option<Direction>) {
+        match (old, new) {
+            (Some(old), Some(new)) if old != new => self.refuses(format!(
+                "`direction` changed from {} to {}, which refuses its publishers; restore it",
+                old.name(),
+                new.name()
+            )),
+            (None, Some(Direction::Up)) => {
+                self.note("is now `up`, so only its device may publish it".into())
+            }
+            (None, Some(Direction::Down)) => {
+                self.note("is now `down`, so no device may publish it".into())
+            }
+            _ => {}
+        }
+    }
+
+    fn fields(&mut self, old: &MessageType, new: &MessageType) {
         let mut kept = vec![false; new.fields.len()];
         for (index, before) in old.fields.iter().enumerate() {
             self.subject = format!("{}.{}", old.name, before.name);
@@ -134,7 +213,7 @@ impl Report {
                 .get(index)
                 .is_some_and(|after| old.field_index(&after.name).is_none());
             let Some(now) = new.field_index(&before.name).or(renamed.then_some(index)) else {
-                self.breaks("was removed; keep it, since a payload has no tags".into());
+                self.misreads("was removed; keep it, since a payload has no tags".into());
                 continue;
             };
             kept[now] = true;
@@ -153,15 +232,17 @@ impl Report {
             self.field(before, &new.fields[now]);
         }
         for index in (0..new.fields.len()).filter(|&index| !kept[index]) {
+            self.subject = format!("{}.{}", old.name, new.fields[index].name);
             if group_of(new, index) <= old.groups().len().max(1) {
-                self.subject = format!("{}.{}", old.name, new.fields[index].name);
-                self.breaks(match old.fields.last() {
+                self.misreads(match old.fields.last() {
                     Some(last) => format!(
                         "was added to a version that devices already send; put it last, with since = {}",
                         u64::from(last.since) + 1
                     ),
                     None => "was added to a message that devices send empty; make a new message".into(),
                 });
+            } else if !old.extensible {
+                self.unknown_to_devices("was appended".into(), "this field");
             }
         }
     }
@@ -179,6 +260,11 @@ impl Report {
         }
         if let (Some(old), Some(new)) = (old.mavlink_bits, new.mavlink_bits) {
             self.must_keep("`mavlink_bits`", old, new, "restore it");
+        }
+        if let Some(invalid) = old.invalid.filter(|_| old.invalid != new.invalid) {
+            self.misreads(format!(
+                "`invalid` changed, so that {invalid} would be shown as a reading; restore it"
+            ));
         }
         match (old.shape, new.shape) {
             (Shape::Bounded(old), Shape::Bounded(new)) if old != new => {
@@ -225,6 +311,11 @@ impl Report {
                 range(new),
             );
         }
+        for (name, mask) in &old.flags {
+            if let Some((_, now)) = new.flags.iter().find(|(other, _)| other == name) {
+                self.must_keep(&format!("the mask of {name}"), mask, now, "restore it");
+            }
+        }
         if old.json_string != new.json_string {
             self.note(
                 "`json` changed; the bytes are the same, but readers of JSON must follow".into(),
@@ -253,7 +344,7 @@ impl Report {
 
     fn enumeration(&mut self, old: &Enumeration, new: &Enumeration) {
         if old.open && !new.open {
-            self.breaks(
+            self.refuses(
                 "is no longer `open`, which refuses numbers that devices may send; restore it"
                     .into(),
             );
@@ -271,9 +362,20 @@ impl Report {
                 (None, None) if new.open => self.note(format!(
                     "the value {name} was removed, and now shows as {number}"
                 )),
-                (None, _) => self.breaks(format!(
+                (None, _) => self.refuses(format!(
                     "the value {name} was removed; keep it while devices send {number}"
                 )),
+            }
+        }
+        if old.open {
+            return;
+        }
+        if new.open {
+            self.unknown_to_devices("is now `open`".into(), "an unlisted number");
+        }
+        for (name, number) in new.values() {
+            if old.name_of(*number).is_none() && old.number_of(name).is_none() {
+                self.unknown_to_devices(format!("the value {name} was added"), "this value");
             }
         }
     }

@@ -37,6 +37,9 @@ fn message_pairs(message: &MessageType) -> Pairs {
     if Template::parse(Template::DEFAULT, &message.name).as_ref() != Ok(&message.topic) {
         pairs.text("topic", &message.topic.to_string());
     }
+    if let Some(direction) = message.direction {
+        pairs.text("direction", direction.name());
+    }
     pairs.flag("retain", message.retain);
     pairs.flag("extensible", message.extensible);
     if message.enforce == Enforce::Warn {

@@ -30,7 +30,7 @@ pub use decimal::{Decimal, Rounding, Scale};
 pub use field::{Enumeration, Field, Float, Integer, Kind, Resolution, Shape};
 pub use json_out::write_json_string;
 pub use mavlink::{Mavlink, MavlinkSize};
-pub use message::{Enforce, Group, MessageType};
+pub use message::{Direction, Enforce, Group, MessageType};
 pub use misfit::Misfit;
 pub use node::NodeId;
 pub use proto::ProtoType;

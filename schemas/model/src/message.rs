@@ -16,6 +16,24 @@ pub enum Enforce {
     Warn,
 }
 
+/// Who may publish a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the device, which alone publishes it.
+    Up,
+    /// To the device. No device publishes it.
+    Down,
+}
+
+impl Direction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::Down => "down",
+        }
+    }
+}
+
 /// The fields that one version of a message appended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
@@ -30,6 +48,8 @@ pub struct MessageType {
     pub name: String,
     pub description: String,
     pub topic: Template,
+    /// `None` for a message that goes both ways.
+    pub direction: Option<Direction>,
     pub retain: bool,
     pub extensible: bool,
     pub enforce: Enforce,
@@ -61,6 +81,7 @@ impl MessageType {
             name: name.into(),
             description: String::new(),
             topic,
+            direction: None,
             retain: false,
             extensible: false,
             enforce: Enforce::Strict,
@@ -73,6 +94,15 @@ impl MessageType {
                 .zip(0..)
                 .collect(),
             fields,
+        }
+    }
+
+    /// The definition that is stored with messages and sent to other gateways. It leaves out
+    /// `direction`, which controls access and says nothing about the bytes.
+    pub fn without_direction(&self) -> Self {
+        Self {
+            direction: None,
+            ..self.clone()
         }
     }
 

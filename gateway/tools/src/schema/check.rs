@@ -40,7 +40,7 @@ impl CheckArgs {
         for change in &changes {
             print(format_args!("{change}\n"))?;
         }
-        let breaking = changes.iter().filter(|change| change.breaks).count();
+        let breaking = changes.iter().filter(|change| change.breaks()).count();
         if breaking == 0 {
             print("deployed devices keep working\n")?;
             return Ok(ExitCode::SUCCESS);

@@ -5,8 +5,8 @@ mod numbers;
 use std::collections::{BTreeSet, HashSet};
 
 use pith_model::{
-    Enumeration, Field, Kind, MAX_COUNT, MAX_FIELDS, MAX_LEN, MessageType, Resolution, Shape,
-    Template,
+    Direction, Enumeration, Field, Kind, MAX_COUNT, MAX_FIELDS, MAX_LEN, MessageType, Resolution,
+    Shape, Template,
 };
 
 use self::numbers::Numbers;
@@ -223,10 +223,9 @@ pub fn propose(id: u16, name: &str, columns: &[Column], rows: u64, origin: Origi
     let name = to_name(name, "readings");
     let topic =
         Template::parse(Template::DEFAULT, &name).expect("a valid name fits the default topic");
-    Proposal {
-        message: MessageType::new(id, name, topic, fields),
-        notes,
-    }
+    let mut message = MessageType::new(id, name, topic, fields);
+    message.direction = Some(Direction::Up);
+    Proposal { message, notes }
 }
 
 /// `Speed (m/s)` and `Speed [m/s]`

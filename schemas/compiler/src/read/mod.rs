@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
 use std::hash::Hash;
 
-use pith_model::{Catalog, Enforce, Field, MAX_ID, Mavlink, MessageType, Template, TemplateIndex};
+use pith_model::{
+    Catalog, Direction, Enforce, Field, MAX_ID, Mavlink, MessageType, Template, TemplateIndex,
+};
 use toml::de::DeTable;
 
 pub use self::table::is_name;
@@ -20,6 +22,7 @@ const MESSAGE_KEYS: &[&str] = &[
     "name",
     "description",
     "topic",
+    "direction",
     "retain",
     "extensible",
     "enforce",
@@ -113,9 +116,13 @@ impl Sets {
         let enforce = table.get("enforce").and_then(|entry| {
             entry.choice(&[("strict", Enforce::Strict), ("warn", Enforce::Warn)])
         });
+        let direction = table.get("direction").and_then(|entry| {
+            entry.choice(&[Direction::Up, Direction::Down].map(|each| (each.name(), each)))
+        });
 
         let mut message = MessageType::new(id?, name?, topic?, fields?);
         message.description = description;
+        message.direction = direction;
         message.retain = retain;
         message.extensible = extensible;
         message.enforce = enforce.unwrap_or_default();

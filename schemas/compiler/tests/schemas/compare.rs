@@ -1,6 +1,6 @@
 //! Which changes break deployed devices.
 
-use pith_compiler::compare::compare;
+use pith_compiler::compare::{compare, misreadings};
 use pith_compiler::load_str;
 
 const OLD: &str = "name = 's'
@@ -41,7 +41,7 @@ fn growth_breaks_nothing() {
         "{ name = 'z', type = 'u8', since = 3 }]\n[[message]]\nid = 2\nname = 'k'\nfields = []",
         &[],
     );
-    check("y = 1", "y = 1, z = 2", &[]);
+    check("q = 1", "q = 1, r = 2", &[]);
     check("since = 2", "since = 5, description = 'new'", &[]);
     check(
         "'u8'",
@@ -57,6 +57,70 @@ fn growth_breaks_nothing() {
         &["note: m.e: the value y was renamed to z"],
     );
     check(", q = 1", "", &["note: m.o: the value q was removed"]);
+}
+
+#[test]
+fn what_an_older_device_cannot_read_is_noted_unless_the_message_only_goes_up() {
+    let growth = [
+        ("y = 1", "y = 1, z = 2", "note: m.e: the value z was added"),
+        (
+            "y = 1 }",
+            "y = 1 }, open = true",
+            "note: m.e: is now `open`",
+        ),
+        (
+            "\n]",
+            "{ name = 'z', type = 'u8', since = 3 }]",
+            "note: m.z: was appended",
+        ),
+    ];
+    for (key, notes) in [("", 1), ("direction = 'down'", 1), ("direction = 'up'", 0)] {
+        let old = OLD.replace("extensible = true", key);
+        for (from, to, start) in growth {
+            let [old, new] = [&old, &old.replace(from, to)].map(|it| load_str("set", it).unwrap());
+            let changes = compare(&old, &new);
+            assert_eq!(changes.len(), notes, "{key} {to}");
+            assert!(changes.iter().all(|it| it.to_string().starts_with(start)));
+        }
+    }
+}
+
+#[test]
+fn a_message_that_is_turned_round_breaks() {
+    let with = |key| load_str("set", &OLD.replace("extensible = true", key)).unwrap();
+    let [both, up, down] = ["", "direction = 'up'", "direction = 'down'"].map(with);
+    let verdicts =
+        |old, new| -> Vec<_> { compare(old, new).iter().map(|it| it.breaks()).collect() };
+    assert_eq!(verdicts(&up, &down), [true]);
+    assert_eq!(verdicts(&both, &down), [false]);
+    assert!(verdicts(&up, &both).is_empty());
+}
+
+#[test]
+fn only_another_meaning_for_the_same_bytes_is_a_misreading() {
+    let old = OLD
+        .replace("type = 'u8'", "type = 'u8', flags = { low = 1, hot = 2 }")
+        .replace("min = 0", "min = 0, invalid = 9");
+    let message = load_str("set", &old).unwrap().by_id(1).unwrap().clone();
+    let cases: [(&[(&str, &str)], bool); 12] = [
+        (&[(", invalid = 9", "")], true),
+        (&[("0.1", "0.01")], true),
+        (&[("low = 1, hot = 2", "low = 2, hot = 1")], true),
+        (&[("x = 0, y = 1", "x = 1, y = 0")], true),
+        (&[("id = 1", "id = 2")], true),
+        (&[("'m'", "'k'"), ("'a'", "'b'")], true),
+        (&[("'m'", "'k'")], false),
+        (&[("'a'", "'b'")], false),
+        (&[("'m'", "'k'"), ("id = 1", "id = 2")], false),
+        (&[("max = 50", "max = 40")], false),
+        (&[(", y = 1", "")], false),
+        (&[("t/{node}", "u/{node}")], false),
+    ];
+    for (edits, misreads) in cases {
+        let new = (edits.iter()).fold(old.clone(), |text, (from, to)| text.replace(from, to));
+        let found = misreadings(&message, &load_str("set", &new).unwrap());
+        assert_eq!(!found.is_empty(), misreads, "{edits:?}: {found:?}");
+    }
 }
 
 #[test]
