@@ -15,6 +15,13 @@ use crate::{
 pub enum UserCommand {
     /// Add a user
     Add(Add),
+    /// Change a user's password, and nothing else about it
+    Passwd {
+        name: String,
+        /// Read the password from the first line of standard input
+        #[arg(long)]
+        password_stdin: bool,
+    },
     /// Remove a user, which ends its connections
     Remove {
         name: String,
@@ -44,7 +51,7 @@ pub struct Add {
     /// Set no password: the user logs in with a client certificate of this name
     #[arg(long, conflicts_with = "password_stdin")]
     certificate: bool,
-    /// Replace the user's whole entry if there is one, as when changing a password
+    /// Replace the user's whole entry if there is one; `pith user passwd` changes only a password
     #[arg(long)]
     replace: bool,
 }
@@ -54,6 +61,10 @@ impl UserCommand {
     pub fn run(self, place: &Place) -> Result<bool> {
         match self {
             Self::Add(add) => add.run(place).map(|()| true),
+            Self::Passwd {
+                name,
+                password_stdin,
+            } => change_password(place, &name, password_stdin).map(|()| true),
             Self::Remove { name, certificate } => {
                 edit(place, |users| {
                     let listed = users.user.remove(&name).is_some();
@@ -77,42 +88,74 @@ impl Add {
     fn run(self, place: &Place) -> Result<()> {
         let name = &self.name;
         check_name(name).map_err(|why| miette!("{why}"))?;
+        let password = (!self.certificate).then(|| ask_for_password(self.password_stdin));
         let user = User {
-            password: self.password()?,
+            password: password.transpose()?,
             admin: self.admin,
             node: self.node,
             tier: self.tier,
         };
+        let (kept, mut lost) = (settings(&user), Vec::new());
         edit(place, |users| {
-            let is_new = users.user.insert(name.clone(), user).is_none();
+            let old = users.user.insert(name.clone(), user);
             ensure!(
-                is_new || self.replace,
-                "the user {name:?} exists; give --replace to replace its entry"
+                old.is_none() || self.replace,
+                "the user {name:?} exists; `pith user passwd` changes its password, and --replace \
+                 replaces its whole entry"
+            );
+            lost.extend(
+                old.iter()
+                    .flat_map(settings)
+                    .filter(|it| !kept.contains(it)),
             );
             users.removed.remove(name);
             Ok(())
         })?;
         eprintln!("Added {name} to {place}");
+        if !lost.is_empty() {
+            eprintln!(
+                "Its entry no longer has: {}. `pith user passwd` changes a password alone.",
+                lost.join(", ")
+            );
+        }
         Ok(())
     }
+}
 
-    fn password(&self) -> Result<Option<Hash>> {
-        let password = if self.certificate {
-            return Ok(None);
-        } else if self.password_stdin {
-            let line = io::stdin().lines().next().transpose();
-            line.into_diagnostic()?.unwrap_or_default()
-        } else if io::stdin().is_terminal() {
-            let password = rpassword::prompt_password("Password: ").into_diagnostic()?;
-            let again = rpassword::prompt_password("Once more: ").into_diagnostic()?;
-            ensure!(password == again, "the two passwords differ");
-            password
-        } else {
-            bail!("there is no terminal to ask for the password; give --password-stdin");
-        };
-        let hash = Hash::new(password.as_bytes()).map_err(|why| miette!("{why}"))?;
-        Ok(Some(hash))
-    }
+fn change_password(place: &Place, name: &str, from_stdin: bool) -> Result<()> {
+    let password = ask_for_password(from_stdin)?;
+    edit(place, |users| {
+        let unknown = || miette!("there is no user {name:?} in {place}; see `pith user list`");
+        users.user.get_mut(name).ok_or_else(unknown)?.password = Some(password);
+        Ok(())
+    })?;
+    eprintln!("Changed the password of {name} in {place}");
+    Ok(())
+}
+
+fn ask_for_password(from_stdin: bool) -> Result<Hash> {
+    let password = if from_stdin {
+        let line = io::stdin().lines().next().transpose();
+        line.into_diagnostic()?.unwrap_or_default()
+    } else if io::stdin().is_terminal() {
+        let password = rpassword::prompt_password("Password: ").into_diagnostic()?;
+        let again = rpassword::prompt_password("Once more: ").into_diagnostic()?;
+        ensure!(password == again, "the two passwords differ");
+        password
+    } else {
+        bail!("there is no terminal to ask for the password; give --password-stdin");
+    };
+    Hash::new(password.as_bytes()).map_err(|why| miette!("{why}"))
+}
+
+/// What an entry says besides its password, in the words of `pith user list`.
+fn settings(user: &User) -> Vec<String> {
+    let settings = [
+        user.admin.then(|| "admin".to_owned()),
+        user.node.map(|nodes| format!("node {nodes}")),
+        user.tier.map(|tier| format!("tier {tier}")),
+    ];
+    settings.into_iter().flatten().collect()
 }
 
 fn list(place: &Place) -> Result<()> {
@@ -122,14 +165,9 @@ fn list(place: &Place) -> Result<()> {
     }
     let mut lines = String::new();
     for (name, user) in users.user {
-        let notes = [
-            Some(name),
-            user.admin.then(|| "admin".to_owned()),
-            user.node.map(|nodes| format!("node {nodes}")),
-            user.tier.map(|tier| format!("tier {tier}")),
-            user.password.is_none().then(|| "certificate".to_owned()),
-        ];
-        lines += &notes.into_iter().flatten().collect::<Vec<_>>().join("\t");
+        let mut notes = [vec![name], settings(&user)].concat();
+        notes.extend(user.password.is_none().then(|| "certificate".to_owned()));
+        lines += &notes.join("\t");
         lines.push('\n');
     }
     print(lines).map(drop)
