@@ -16,6 +16,8 @@ pub struct Limits {
     pub sessions: usize,
     /// One MQTT packet, long message or HTTP body. Beyond it, DISCONNECT 0x95 or status 413.
     pub packet_bytes: u32,
+    /// One message's payload. Beyond it, 0x95 or status 413. Unset, only `packet_bytes` holds.
+    pub payload_bytes: Option<u32>,
     /// Messages a second from one client or device, with a second's burst. Beyond it, 0x97.
     pub publish_rate: u32,
     /// For each session. Beyond it, SUBACK 0x97.
@@ -37,6 +39,7 @@ impl Default for Limits {
             connections: 100_000,
             sessions: 1_000_000,
             packet_bytes: 16 << 20,
+            payload_bytes: None,
             publish_rate: 5_000_000,
             subscriptions: 10_000,
             retained_messages: 1_000_000,
@@ -132,6 +135,23 @@ pub struct ConnectionSlot {
 }
 
 impl Broker {
+    /// In a cluster, the most that a message may take with its topic and its properties.
+    pub(crate) fn cluster_message_bytes(&self) -> Option<usize> {
+        /// For the fixed parts of its stored form, and the members of share groups that it names.
+        const SPARE_BYTES: usize = 4096;
+        Some(
+            self.cluster()?
+                .max_record_bytes()
+                .saturating_sub(SPARE_BYTES),
+        )
+    }
+
+    /// The largest packet that a client is told it may send.
+    pub fn announced_packet_bytes(&self) -> u32 {
+        let in_cluster = (self.cluster_message_bytes()).and_then(|most| u32::try_from(most).ok());
+        (self.limits().packet_bytes).min(in_cluster.unwrap_or(u32::MAX))
+    }
+
     pub fn connection(self: &Arc<Self>, protocol: &'static str) -> Result<ConnectionSlot, Refusal> {
         let limit = self.limits().connections;
         let take = |open: usize| (open < limit).then_some(open + 1);

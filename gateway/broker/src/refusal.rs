@@ -29,10 +29,12 @@ pub enum Reason {
     Filter,
     Limit,
     Store,
+    /// The message will never fit, so its publisher must not try again.
+    TooLarge,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Length,
         Self::Crc,
         Self::Malformed,
@@ -43,6 +45,7 @@ impl Reason {
         Self::Filter,
         Self::Limit,
         Self::Store,
+        Self::TooLarge,
     ];
 
     pub fn name(self) -> &'static str {
@@ -57,6 +60,7 @@ impl Reason {
             Self::Filter => "filter",
             Self::Limit => "limit",
             Self::Store => "store",
+            Self::TooLarge => "too_large",
         }
     }
 
@@ -69,6 +73,7 @@ impl Reason {
             Self::Auth => 0x87,
             Self::Filter => 0x8f,
             Self::Limit | Self::Store => 0x97,
+            Self::TooLarge => 0x95,
         }
     }
 

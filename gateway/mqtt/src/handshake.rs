@@ -297,7 +297,10 @@ impl Handshake<'_> {
         let mut properties = PropertyList::default();
         properties.u16(id::RECEIVE_MAXIMUM, RECEIVE_MAXIMUM);
         properties.u16(id::TOPIC_ALIAS_MAXIMUM, TOPIC_ALIASES);
-        properties.u32(id::MAXIMUM_PACKET_SIZE, self.broker.limits().packet_bytes);
+        properties.u32(
+            id::MAXIMUM_PACKET_SIZE,
+            self.broker.announced_packet_bytes(),
+        );
         if connect.client.is_empty() {
             properties.text(id::ASSIGNED_CLIENT_ID, client);
         }

@@ -187,6 +187,10 @@ impl Inbound {
                 {
                     return Err(End::Dismissed(code::PROTOCOL_ERROR, refusal.detail));
                 }
+                // MQTT has this code for DISCONNECT, but not for an acknowledgement.
+                if refusal.reason == Reason::TooLarge {
+                    return Err(End::Dismissed(code::TOO_LARGE, refusal.detail));
+                }
                 // An older client would take an acknowledgement for success, and not try again.
                 let would_be_lost =
                     !self.is_v5() && matches!(refusal.reason, Reason::Limit | Reason::Store);

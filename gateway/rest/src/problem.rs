@@ -110,6 +110,7 @@ impl From<Refusal> for Problem {
             Reason::Auth => StatusCode::FORBIDDEN,
             Reason::Schema => StatusCode::UNPROCESSABLE_ENTITY,
             Reason::Limit => StatusCode::TOO_MANY_REQUESTS,
+            Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Reason::Store => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
