@@ -41,6 +41,13 @@ impl ImportCommand {
             );
         }
         let site = mosquitto::convert(&conf)?;
+        ensure!(
+            site.obstacles.is_empty(),
+            help = "nothing was written; if the site can do without these lines, comment them out \
+                    in a copy and import that",
+            "without these lines, Pith would be more open than Mosquitto:\n{}",
+            site.obstacles.join("\n")
+        );
         let config = toml::to_string(&site.config).into_diagnostic()?;
         fs::create_dir_all(&out).map_err(|error| AccessError::file(&out, error))?;
         create(&users_file, &site.users.to_toml().into_diagnostic()?, 0o600)?;

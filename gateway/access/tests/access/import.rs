@@ -54,7 +54,7 @@ async fn both_kinds_of_hash_verify_unchanged() {
 }
 
 #[tokio::test]
-async fn an_acl_keeps_its_meaning_and_a_deny_wins_anywhere() {
+async fn an_acl_keeps_its_meaning_and_its_order() {
     let acl = "\u{feff}topic read public/#\r\n\r\n# a comment\r\nuser ada\rtopic site/#\r\n\
                topic write a room/{x}\r\ntopic\tdeny  site/secret\r\ntopic read $SYS/#\r\n\
                user *\r\ntopic #\r\n\
@@ -74,7 +74,7 @@ async fn an_acl_keeps_its_meaning_and_a_deny_wins_anywhere() {
         (&ada, "public/x", false, false),
         (&ada, "site/x", true, true),
         (&ada, "site/secret", false, false),
-        (&ada, "site/c", false, false),
+        (&ada, "site/c", true, true),
         (&ada, "a room/{x}", false, true),
         (&ada, "users/ada/c", true, false),
         (&ada, "$SYS/x", true, false),
@@ -111,9 +111,10 @@ fn listeners_come_over_and_the_rest_is_listed() {
     let main = "max_keepalive 120\nlog_dest syslog\ninclude_dir conf.d\n\
                 connection cloud\nremote_password hunter2";
     let first = "listener 8883\ncafile ca.pem\ncertfile my cert.pem\nkeyfile k.pem\n\
-                 require_certificate true\nuse_identity_as_username true\nlistener 1884 localhost";
+                 require_certificate true\nuse_identity_as_username true\ntls_version tlsv1.3\n\
+                 listener 1884 localhost";
     let second = "listener 9001 ::1\nprotocol websockets\ncafile ca.pem\ncertfile c\nkeyfile k\n\
-                  listener 8884\npsk_hint h\nlistener 0 /run/m.sock\nlistener 1885\nmount_point a/";
+                  listener 8080\nprotocol http_api\nlistener 0 /run/m.sock\nmount_point a/";
     let dir = site(&[
         ("mosquitto.conf", main),
         ("conf.d/a.conf", first),
@@ -127,20 +128,14 @@ fn listeners_come_over_and_the_rest_is_listed() {
         [[listener]]
         listen = "0.0.0.0:8883"
         websocket = false
-        tls = { cert = "my cert.pem", key = "k.pem", client_ca = "ca.pem", require_client_cert = true }
+        tls = { cert = "my cert.pem", key = "k.pem", client_ca = "ca.pem", require_client_cert = true, min_version = "1.3" }
         [[listener]]
         listen = "[::1]:9001"
         websocket = true
         tls = { cert = "c", key = "k", require_client_cert = false }
     };
     assert_eq!(written(dir.path())["mqtt"], expected.into());
-    for skipped in [
-        "conf:2: log_dest",
-        "connection",
-        "psk_hint",
-        "Unix",
-        "mount_point",
-    ] {
+    for skipped in ["conf:2: log_dest", "connection", "http_api", "Unix"] {
         assert!(report.contains(skipped), "{report}");
     }
     assert!(!report.contains("hunter2"));
@@ -169,4 +164,100 @@ fn nothing_is_overwritten() {
     assert!(import(dir.path()).is_err());
     assert_eq!(fs::read(out.join("pith.toml")).unwrap(), b"mine");
     assert!(!out.join("users.toml").exists());
+}
+
+#[test]
+fn a_line_that_restricts_and_cannot_be_converted_stops_the_import() {
+    let tls = "certfile c\nkeyfile k\ncafile ca\n";
+    let mutual = format!("{tls}require_certificate true\n");
+    let plain = [
+        "accept_protocol_versions 5",
+        "allow_zero_length_clientid false",
+        "auth_plugin p.so",
+        "bind_interface eth0",
+        "ciphers_tls1.3 TLS_AES_256_GCM_SHA384",
+        "clientid_prefixes secret-",
+        "crlfile revoked.pem",
+        "enable_proxy_protocol 2",
+        "global_plugin p.so",
+        "max_qos 1",
+        "mount_point a/",
+        "plugin p.so",
+        "plugin_load name p.so",
+        "protocol mqttsn",
+        "psk_hint secret-",
+        "retain_available false",
+        "some_later_option secret-",
+        "tls_version tlsv1.4",
+        "websockets_origin https://a.example",
+    ];
+    let plain = plain.map(|line| (line.to_owned(), line.split(' ').next().unwrap()));
+    let with = |start: &str, rest: &str, words| (format!("{start}{rest}"), words);
+    for (lines, words) in plain.into_iter().chain([
+        with(&mutual, "password_file pw", "and a password"),
+        with(&mutual, "allow_anonymous false", "and a password"),
+        with(&mutual, "use_subject_as_username true", "common name"),
+        with(tls, "use_identity_as_username true", "require_certificate"),
+        with("", "port 1884\nrequire_certificate true", "move it above"),
+        with("", "include_dir conf.d", "belongs to no listener"),
+        with(
+            "acl_file acl\n",
+            "listener 1\nuse_username_as_clientid 1",
+            "%c",
+        ),
+    ]) {
+        let conf = format!("listener 1883\nallow_anonymous true\n{lines}");
+        let dir = site(&[
+            ("mosquitto.conf", &conf),
+            ("conf.d/a.conf", "use_username_as_clientid true"),
+            ("acl", "pattern %c/#"),
+            ("pw", ""),
+        ]);
+        let error = import(dir.path()).expect_err(&lines).to_string();
+        assert!(error.contains(words), "{error}");
+        assert!(!error.contains("secret-") && !dir.path().join("out").exists());
+    }
+}
+
+#[test]
+fn listeners_with_files_of_their_own_stop_the_import() {
+    let conf = "per_listener_settings true\nlistener 1883\npassword_file pw\n\
+                listener 1884\npassword_file pw\nacl_file acl";
+    let dir = site(&[("mosquitto.conf", conf), ("pw", ""), ("acl", "")]);
+    let error = import(dir.path()).unwrap_err().to_string();
+    assert!(error.contains("conf:4: listener 1884"), "{error}");
+}
+
+#[test]
+fn anonymous_clients_get_in_only_if_every_listener_took_them() {
+    let mutual = "certfile c\nkeyfile k\ncafile ca\nrequire_certificate true";
+    for (lines, is_open) in [
+        ("listener 1", true),
+        ("", true),
+        ("listener 1\nlistener_allow_anonymous false", false),
+        ("listener 1\nlistener 2\nlistener_allow_anonymous 0", false),
+        ("listener 1\nuse_username_as_clientid true", false),
+        ("listener 1\nprotocol http_api", false),
+        ("listener 0 /run/m.sock", false),
+        (&format!("listener 1\n{mutual}"), false),
+        (mutual, false),
+    ] {
+        let dir = site(&[("mosquitto.conf", &format!("allow_anonymous true\n{lines}"))]);
+        import(dir.path()).unwrap();
+        let guest = imported_policy(dir.path()).anonymous("c", None);
+        assert_eq!(guest.is_some(), is_open, "{lines}");
+    }
+}
+
+#[test]
+fn an_included_file_does_not_take_the_options_that_follow_it() {
+    let main = "listener 1883\ninclude_dir conf.d\ncertfile c\nkeyfile k\nmax_connections 9";
+    let other = "listener 1884 127.0.0.1\nmax_connections -1\nglobal_max_clients 20";
+    let dir = site(&[("mosquitto.conf", main), ("conf.d/a.conf", other)]);
+    import(dir.path()).unwrap();
+    let config = written(dir.path());
+    assert_eq!(config["mqtt"]["listen"], "127.0.0.1:1884".into());
+    assert_eq!(config["mqtt"]["listener"][0]["tls"]["cert"], "c".into());
+    let limits = toml::toml! { connections = 9 sessions = 20 };
+    assert_eq!(config["limits"], limits.into());
 }

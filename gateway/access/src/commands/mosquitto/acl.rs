@@ -1,16 +1,29 @@
 //! Turns an ACL file into ordered rules.
+//!
+//! Mosquitto tries a client's own `topic` lines before any `pattern`, and within each kind the
+//! denies before the allows. The first line that matches decides, as the first rule does in Pith.
 
 use std::path::Path;
 
-use super::line::{self, split_word};
+use super::line::{self, Line, split_word};
 use crate::{AccessError, Action, Rule, Who, pattern::Pattern, users::check_name};
 
 const BOTH: &[Action] = &[Action::Publish, Action::Subscribe];
 
-/// A deny wins wherever it stands, so all of them come first. A line that may have been meant
-/// as one is never skipped.
-pub fn read(path: &Path, skipped: &mut Vec<String>) -> Result<Vec<Rule>, AccessError> {
-    let (mut denies, mut allows) = (Vec::new(), Vec::new());
+#[derive(Default)]
+pub struct Acl {
+    topics: Vec<Rule>,
+    patterns: Vec<Rule>,
+}
+
+/// A line that may have been meant as a deny is never skipped. `user_is_client` says whether the
+/// listeners have `use_username_as_clientid`, and is `None` if only some do.
+pub fn read(
+    path: &Path,
+    user_is_client: Option<bool>,
+    skipped: &mut Vec<String>,
+) -> Result<Acl, AccessError> {
+    let mut acl = Acl::default();
     // Topics above the first `user` are for clients without a name, and for them alone.
     let mut section = Ok(Who::ANONYMOUS.to_owned());
     for line in line::read(path)? {
@@ -27,41 +40,77 @@ pub fn read(path: &Path, skipped: &mut Vec<String>) -> Result<Vec<Rule>, AccessE
             _ => return Err(line.error("the access must be read, write, readwrite or deny")),
         };
         let topic = topic.replace('{', "{{").replace('}', "}}");
-        let (who, topic) = match line.key() {
-            "topic" => (section.clone(), topic),
+        let (rules, who, topic) = match line.key() {
+            "topic" => (&mut acl.topics, section.clone(), topic),
             "pattern" => {
-                // Mosquitto passes over a pattern with %u for a client without a name.
-                let who = match topic.contains("%u") {
-                    true => Who::AUTHENTICATED,
-                    false => Who::EVERYONE,
-                };
-                let topic = topic.replace("%u", "{user}").replace("%c", "{client}");
-                (Ok(who.to_owned()), topic)
+                let (who, topic) = convert_pattern(&line, &topic, user_is_client)?;
+                (&mut acl.patterns, Ok(who.to_owned()), topic)
             }
             _ => return Err(line.error("a line must start with user, topic or pattern")),
         };
-        let rule = Pattern::parse(&topic).and(who).map(|who| Rule {
-            network: None,
-            who: Who::One(who),
-            allow: allow.to_vec(),
-            deny: deny.to_vec(),
-            topic,
-        });
-        match (rule, deny.is_empty()) {
-            (Ok(rule), true) => allows.push(rule),
-            (Ok(rule), false) => denies.push(rule),
-            (Err(why), true) => skipped.push(line.note(why)),
-            (Err(why), false) => return Err(line.error(why)),
+        match Pattern::parse(&topic).and(who) {
+            Ok(who) => rules.push(rule(Who::One(who), allow, deny, topic)),
+            Err(why) if deny.is_empty() => skipped.push(line.note(why)),
+            Err(why) => return Err(line.error(why)),
         }
     }
-    denies.append(&mut allows);
-    // A gateway without users would show $SYS to all, and one without rules would allow all.
-    denies.push(Rule {
+    Ok(acl)
+}
+
+/// Gives whom the pattern is for, and its topic with Pith's placeholders.
+fn convert_pattern(
+    line: &Line,
+    topic: &str,
+    user_is_client: Option<bool>,
+) -> Result<(&'static str, String), AccessError> {
+    let topic = match user_is_client {
+        Some(true) => topic.replace("%c", "%u"),
+        None if topic.contains("%c") => {
+            return Err(line.error(
+                "%c means a user name only at the listeners with use_username_as_clientid; set \
+                 that at all of them, or write %u",
+            ));
+        }
+        _ => topic.to_owned(),
+    };
+    // Mosquitto passes over a pattern with %u for a client without a name.
+    let who = match topic.contains("%u") {
+        true => Who::AUTHENTICATED,
+        false => Who::EVERYONE,
+    };
+    Ok((who, topic.replace("%u", "{user}").replace("%c", "{client}")))
+}
+
+impl Acl {
+    pub fn into_rules<'a>(mut self, users: impl Iterator<Item = &'a String>) -> Vec<Rule> {
+        self.topics.sort_by_key(|rule| rule.deny.is_empty());
+        self.patterns.sort_by_key(|rule| rule.deny.is_empty());
+        let mut rules = self.topics;
+        // Mosquitto gives no pattern, even a plain one, to a user with a wildcard in its name.
+        let wild = Vec::from_iter(users.filter(|name| name.contains(['+', '#'])).cloned());
+        if !wild.is_empty() {
+            let deny = |it: &Rule| rule(Who::Many(wild.clone()), &[], BOTH, it.topic.clone());
+            rules.extend(self.patterns.iter().map(deny));
+        }
+        rules.append(&mut self.patterns);
+        // Without these two, Pith would take a bridge's notices, would show $SYS to all on a site
+        // that has no users, and would allow everything if the file has no lines.
+        for (who, action) in [
+            (Who::EVERYONE, Action::Publish),
+            (Who::ANONYMOUS, Action::Subscribe),
+        ] {
+            rules.push(rule(Who::One(who.into()), &[], &[action], "$SYS/#".into()));
+        }
+        rules
+    }
+}
+
+fn rule(who: Who, allow: &[Action], deny: &[Action], topic: String) -> Rule {
+    Rule {
         network: None,
-        who: Who::One(Who::ANONYMOUS.to_owned()),
-        allow: Vec::new(),
-        deny: vec![Action::Subscribe],
-        topic: "$SYS/#".to_owned(),
-    });
-    Ok(denies)
+        who,
+        allow: allow.to_vec(),
+        deny: deny.to_vec(),
+        topic,
+    }
 }

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     fs,
+    num::NonZero,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -60,6 +61,12 @@ impl Line {
     pub fn number<T: std::str::FromStr>(&self) -> Result<T, AccessError> {
         let problem = || format!("`{}` needs a whole number within its range", self.key());
         (split_word(self.value()).0.parse()).map_err(|_| self.error(problem()))
+    }
+
+    /// Mosquitto takes 0 and -1 for no limit.
+    pub fn limit(&self) -> Result<Option<NonZero<u32>>, AccessError> {
+        let number = u32::try_from(self.number::<i32>()?);
+        Ok(number.ok().and_then(NonZero::new))
     }
 
     /// A relative path is taken from the folder of the main file.
