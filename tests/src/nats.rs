@@ -18,6 +18,8 @@ const ATTEMPTS: usize = 5;
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 /// A cluster that has not formed by then is started afresh.
 const FORMING_TIME: Duration = Duration::from_secs(15);
+/// A comment that marks the configuration of a server that is to be the system's own.
+const OF_THE_SYSTEM: &str = "# of the system";
 
 /// One server, or a cluster of them. Dropping it kills them.
 pub struct Nats {
@@ -40,6 +42,14 @@ impl Nats {
         retry(|| {
             let servers = vec![NatsServer::start(0, config)?];
             Ok(Self { servers })
+        })
+    }
+
+    /// A cluster of the system's own `nats-server`, however old that is.
+    #[track_caller]
+    pub fn of_the_system(servers: usize) -> Self {
+        Self::routed(servers, |ports, _| {
+            format!("{}\n{OF_THE_SYSTEM}", routes(ports))
         })
     }
 
@@ -169,7 +179,7 @@ fn launch(dir: &TempDir) -> Result<Process, String> {
     // Debian installs it outside an ordinary user's PATH.
     let mut path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
     // See `tests/newer-nats.sh`. A server alone stays the system's, so that both are tried.
-    if is_routed {
+    if is_routed && !config.contains(OF_THE_SYSTEM) {
         path = format!("{}/target/peers/bin:{path}", repository().display());
     }
     let program = std::env::var_os("NATS_SERVER").unwrap_or_else(|| "nats-server".into());

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use async_nats::ServerAddr;
 use serde::Deserialize;
 
 #[derive(Clone, PartialEq, Eq, Deserialize)]
@@ -47,6 +48,20 @@ impl Default for ClusterConfig {
 }
 
 impl ClusterConfig {
+    /// The servers of `url` without any login, so that they can be shown and written down.
+    pub fn address(&self) -> String {
+        let urls = self.url.as_deref().unwrap_or_default().split(',');
+        let servers = urls.filter_map(|url| url.trim().parse::<ServerAddr>().ok());
+        let show = |server: ServerAddr| {
+            let (scheme, host, port) = (server.scheme(), server.host(), server.port());
+            match host.contains(':') {
+                true => format!("{scheme}://[{host}]:{port}"),
+                false => format!("{scheme}://{host}:{port}"),
+            }
+        };
+        servers.map(show).collect::<Vec<_>>().join(",")
+    }
+
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         [
             &mut self.credentials,

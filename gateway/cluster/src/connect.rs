@@ -11,13 +11,14 @@ use async_nats::{
         stream::{Config, DiscardPolicy},
     },
 };
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use pith_store::{StoreConfig, StoreError};
 use tokio::time::sleep;
 
 use crate::{
-    ClusterConfig,
+    ClusterConfig, Retention,
     stream::{DUPLICATE_WINDOW, REQUEST_TIMEOUT, Stream},
 };
 
@@ -42,6 +43,12 @@ pub enum JoinError {
     Stream { name: String, why: String },
     #[error("the NATS server's `max_payload` is {0} bytes; it must be at least 1MB")]
     SmallPayload(usize),
+    #[error(
+        "a NATS server has version {0}, and a replicated log needs 2.10.23 or later: after a \
+         partition, the replicas on older servers can differ for good; upgrade every server, or \
+         use a single one for a trial"
+    )]
+    OldServer(String),
     #[error("the cluster has format {0}, which only a newer Pith reads")]
     Newer(u32),
     #[error("a migration into this cluster has not finished; run `pith migrate` again")]
@@ -52,11 +59,11 @@ pub enum JoinError {
     Store(#[from] StoreError),
 }
 
-/// Whose limits hold for streams that exist. A command's may be mere defaults, and would trim the log.
+/// A gateway gives its limits to streams that exist. A command leaves them as they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Limits {
-    Ours,
-    AsFound,
+pub enum Role {
+    Gateway,
+    Command,
 }
 
 pub struct Connection {
@@ -69,8 +76,8 @@ impl Connection {
     /// Waits for as long as the servers are away, or have no quorum.
     pub async fn open(
         config: &ClusterConfig,
-        store: &StoreConfig,
-        limits: Limits,
+        retention: Retention,
+        role: Role,
     ) -> Result<Self, JoinError> {
         let name = &config.name;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
@@ -81,26 +88,38 @@ impl Connection {
         if config.replicas.is_some_and(|n| !(1..=5).contains(&n)) {
             return Err(wrong("replicas", "JetStream keeps 1 to 5"));
         }
-        let client = reach(config).await?;
-        check_server(&client)?;
+        let servers = servers(config)?;
+        let client = reach(config, &servers).await?;
+        if client.max_payload() < LEAST_PAYLOAD_BYTES {
+            return Err(JoinError::SmallPayload(client.max_payload()));
+        }
+        let is_alone = client.server_info().cluster.is_none();
+        let replicas = config.replicas.unwrap_or(if is_alone { 1 } else { 3 });
+        let old_version = match old_version(&client) {
+            None if !is_alone => find_old_version(config, &servers).await,
+            version => version,
+        };
+        let check_versions = |replicas| match &old_version {
+            Some(version) if replicas > 1 => Err(JoinError::OldServer(version.clone())),
+            _ => Ok(()),
+        };
+        check_versions(replicas)?;
         let context = ContextBuilder::new()
             .timeout(REQUEST_TIMEOUT)
             .max_ack_inflight(1 << 20)
             .build(client.clone());
-        let is_alone = client.server_info().cluster.is_none();
         let shared = |part: &str| Config {
             name: format!("{name}_{part}").to_uppercase(),
             subjects: vec![format!("{name}.{part}.>")],
-            num_replicas: config.replicas.unwrap_or(if is_alone { 1 } else { 3 }),
+            num_replicas: replicas,
             discard: DiscardPolicy::Old,
             duplicate_window: DUPLICATE_WINDOW,
             ..Config::default()
         };
+        let in_stream = |bytes| i64::try_from(bytes).unwrap_or(-1);
+        let max_bytes = retention.max_bytes.map(in_stream);
         let log = Config {
-            // JetStream wants no less than the window.
-            max_age: Duration::from_secs(store.max_age_s.min(u32::MAX.into()))
-                .max(DUPLICATE_WINDOW),
-            max_bytes: i64::try_from(store.max_bytes).unwrap_or(-1),
+            max_bytes: max_bytes.unwrap_or(in_stream(StoreConfig::default().max_bytes)),
             ..shared("log")
         };
         let state = Config {
@@ -108,12 +127,22 @@ impl Connection {
             max_bytes: -1,
             ..shared("state")
         };
-        let sets_replicas = config.replicas.is_some();
-        Ok(Self {
-            log: provide(&context, log, sets_replicas, limits).await?,
-            state: provide(&context, state, sets_replicas, limits).await?,
-            client,
-        })
+        let update = |max_bytes| {
+            (role == Role::Gateway).then_some(Update {
+                max_bytes,
+                replicas: config.replicas,
+            })
+        };
+        let log = provide(&context, log, update(max_bytes)).await?;
+        check_versions(log.found_replicas())?;
+        if let Some(version) = old_version {
+            tracing::warn!(
+                version,
+                "this NATS server is too old to trust beyond a trial: before 2.10.23, a power cut can lose what was acknowledged"
+            );
+        }
+        let state = provide(&context, state, update(None)).await?;
+        Ok(Self { client, log, state })
     }
 
     pub fn max_record_bytes(&self) -> usize {
@@ -126,13 +155,16 @@ fn wrong(key: &'static str, why: impl ToString) -> JoinError {
     JoinError::Config { key, why }
 }
 
-async fn reach(config: &ClusterConfig) -> Result<Client, JoinError> {
+fn servers(config: &ClusterConfig) -> Result<Vec<ServerAddr>, JoinError> {
     let urls = config.url.as_deref().unwrap_or_default().split(',');
-    let servers: Vec<ServerAddr> = (urls.map(|url| url.trim().parse()))
+    (urls.map(|url| url.trim().parse()))
         .collect::<Result<_, _>>()
-        .map_err(|_| wrong("url", "write nats://HOST:PORT, and commas between servers"))?;
+        .map_err(|_| wrong("url", "write nats://HOST:PORT, and commas between servers"))
+}
+
+async fn reach(config: &ClusterConfig, servers: &[ServerAddr]) -> Result<Client, JoinError> {
     loop {
-        match options(config, &servers).await?.connect(&servers).await {
+        match options(config, servers).await?.connect(servers).await {
             Ok(client) => return Ok(client),
             Err(error) => match error.kind() {
                 ConnectErrorKind::Authentication
@@ -215,42 +247,51 @@ fn next_server(mut pool: Vec<Server>, tried: &mut Vec<ServerAddr>) -> Option<Rec
     Some(ReconnectToServer { addr, delay: None })
 }
 
-fn check_server(client: &Client) -> Result<(), JoinError> {
-    if !client.is_server_compatible(2, 10, 23) {
-        tracing::warn!(
-            version = client.server_info().version,
-            "this NATS server is too old to trust: before 2.10.23, a power cut or a partition can lose what was acknowledged"
-        );
-    }
-    match client.max_payload() {
-        bytes @ ..LEAST_PAYLOAD_BYTES => Err(JoinError::SmallPayload(bytes)),
-        _ => Ok(()),
-    }
+/// The version of the client's server, if that is too old for a replicated log.
+fn old_version(client: &Client) -> Option<String> {
+    (!client.is_server_compatible(2, 10, 23)).then(|| client.server_info().version)
 }
 
-/// Makes the stream, or gives the one that is there our limits. All else in it is the operator's.
+/// Asks each of the servers, since any of them may hold a replica. One that is away is passed over.
+async fn find_old_version(config: &ClusterConfig, servers: &[ServerAddr]) -> Option<String> {
+    let ask = |server| async move {
+        let quiet = options(config, servers).await.ok()?;
+        let client = quiet.event_callback(async |_| {}).connect(server).await;
+        old_version(&client.ok()?)
+    };
+    let versions = join_all(servers.iter().cloned().map(ask)).await;
+    versions.into_iter().flatten().next()
+}
+
+/// What a gateway changes in a stream that exists. A key that was left unset changes nothing.
+#[derive(Clone, Copy)]
+struct Update {
+    max_bytes: Option<i64>,
+    replicas: Option<usize>,
+}
+
+/// Makes the stream, or updates the one that is there. All else in it is the operator's.
 async fn provide(
     context: &Context,
     wanted: Config,
-    sets_replicas: bool,
-    limits: Limits,
+    update: Option<Update>,
 ) -> Result<Stream, JoinError> {
     let attempt = async || {
         let stream = context.get_or_create_stream(wanted.clone()).await?;
         let found = &stream.cached_info().config;
-        let mut updated = Config {
-            max_age: wanted.max_age,
-            max_bytes: wanted.max_bytes,
+        let updated = update.map(|update| Config {
+            max_bytes: update.max_bytes.unwrap_or(found.max_bytes),
+            num_replicas: update.replicas.unwrap_or(found.num_replicas),
             duplicate_window: found.duplicate_window.max(wanted.duplicate_window),
             ..found.clone()
-        };
-        if sets_replicas {
-            updated.num_replicas = wanted.num_replicas;
+        });
+        match updated.filter(|updated| updated != found) {
+            Some(updated) => {
+                context.update_stream(updated).await?;
+                context.get_or_create_stream(wanted.clone()).await
+            }
+            None => Ok(stream),
         }
-        if limits == Limits::Ours && updated != *found {
-            context.update_stream(updated).await?;
-        }
-        Ok::<_, async_nats::jetstream::context::CreateStreamError>(stream)
     };
     let lasting = [
         ErrorCode::STORAGE_RESOURCES_EXCEEDED,

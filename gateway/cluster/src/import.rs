@@ -1,14 +1,16 @@
 //! Fills a new cluster from a single gateway's store.
 
 use bytes::Bytes;
+use pith_clock::Checkpoint;
 use pith_store::{Key, Run, Space, Store, StoreConfig};
 use prost::Message as _;
 
 use crate::{
-    ClusterConfig, JetStream, JoinError,
-    connect::{Connection, Limits},
+    ClusterConfig, JetStream, JoinError, clock,
+    connect::{Connection, Role},
     log,
     numbering::{Numbering, Start},
+    retention::settle_max_age,
     state::{Cell, State},
     stream::{Once, Result, Stream, unavailable},
     subject,
@@ -61,6 +63,11 @@ impl JetStream {
             keys += copy_cells(&state, cells.collect()).await?;
         }
         keys += copy_cells(&state, extra).await?;
+        // The stored deadlines are on the source's steady clock, so the cluster goes on from it.
+        let checkpoint = source.get(clock::key()).await?;
+        let checkpoint = checkpoint.unwrap_or_else(|| Checkpoint::now().to_bytes().into());
+        copy_cells(&state, vec![(clock::key(), checkpoint)]).await?;
+        settle_max_age(&state, &log, None, retention.max_age_s).await;
         let finished = (Numbering::key(), numbering.encode_to_vec().into());
         copy_cells(&state, vec![finished]).await?;
         let messages = numbering.own.sequence - 1;
@@ -81,7 +88,7 @@ async fn begin(
     let mark = Cell::new(&key, Some(mark.encode_to_vec().into()));
     loop {
         let Connection { log, state, .. } =
-            Connection::open(config, retention, Limits::AsFound).await?;
+            Connection::open(config, retention.into(), Role::Command).await?;
         let state = State { stream: state };
         let (sequence, found) = state.get(&key).await;
         if found.value == mark.value {

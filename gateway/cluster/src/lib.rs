@@ -4,8 +4,10 @@
 //! and `state` keeps the last value of each key. The `writer` sends messages through `lanes`,
 //! which keep each publisher's order, and changes through the `journal`, which makes a write
 //! whole. A `lease` says that a gateway is alive, and `claims` give it names for that long.
+//! The gateways share one steady `clock`, by which `retention` trims the log.
 
 mod claims;
+mod clock;
 mod config;
 mod connect;
 mod import;
@@ -19,6 +21,7 @@ mod mirrors;
 mod numbering;
 mod peers;
 mod reader;
+mod retention;
 mod state;
 mod store;
 mod stream;
@@ -28,4 +31,5 @@ mod writer;
 pub use config::ClusterConfig;
 pub use connect::JoinError;
 pub use import::{Cut, Imported};
+pub use retention::Retention;
 pub use store::JetStream;

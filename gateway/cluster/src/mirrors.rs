@@ -54,8 +54,7 @@ impl Member {
 
     /// A gateway that does not answer catches up by itself, or is soon dead.
     pub async fn spread(&self, space: Space) {
-        let gateways = self.lease.gateways.borrow().clone();
-        let others = gateways.into_iter().filter(|&gateway| gateway != self.id);
+        let others = self.others().into_iter();
         let asked = others.map(|gateway| self.ask(gateway, REFRESH, vec![space as u8].into()));
         tokio::join!(self.refresh(space as u8), join_all(asked));
     }

@@ -11,6 +11,7 @@ use pith_store::{Answerer, GatewayId};
 
 use crate::{
     claims::PLEA,
+    clock::CLOCK,
     member::{Member, patiently},
     mirrors::REFRESH,
     stream::{Result, unavailable},
@@ -72,6 +73,7 @@ impl Member {
     async fn answer(self: &Arc<Self>, matter: &str, question: Bytes) -> Result<Bytes> {
         match (matter, &*question) {
             (PLEA, _) => self.hear_plea(question).await,
+            (CLOCK, _) => Ok(self.clock.answer().await),
             (REFRESH, &[space]) => {
                 self.refresh(space).await;
                 Ok(Bytes::new())

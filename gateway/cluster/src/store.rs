@@ -16,13 +16,14 @@ use tokio::{
 };
 
 use crate::{
-    ClusterConfig, JoinError,
-    connect::{Connection, Limits},
+    ClusterConfig, JoinError, Retention,
+    connect::{Connection, Role},
     lease::{Lease, OUTAGE},
     log::Log,
     member::{Member, patiently, register_meters},
     numbering::{FORMAT, Numbering},
     peers::Peers,
+    retention::settle_max_age,
     state::{Cell, State},
     stream::unavailable,
     writer::Job,
@@ -37,28 +38,42 @@ pub struct JetStream(Arc<Member>);
 
 impl JetStream {
     /// Waits for as long as NATS is away, or has no quorum.
-    pub async fn join(config: &ClusterConfig, retention: &StoreConfig) -> Result<Self, JoinError> {
-        Self::enter(
-            Connection::open(config, retention, Limits::Ours).await?,
-            config,
-        )
-        .await
+    pub async fn join(config: &ClusterConfig, retention: Retention) -> Result<Self, JoinError> {
+        let connection = Connection::open(config, retention, Role::Gateway).await?;
+        let for_new = StoreConfig::default().max_age_s;
+        let store = Self::enter(connection, config, retention.max_age_s, for_new).await?;
+        let member = &store.0;
+        member.log.stream.clear_max_age().await;
+        member.join_clock().await;
+        member.spawn(Member::keep_time);
+        member.spawn(Member::trim);
+        Ok(store)
     }
 
-    /// As [`Self::join`], for a command: `retention` is only for streams that it must make.
-    pub async fn visit(config: &ClusterConfig, retention: &StoreConfig) -> Result<Self, JoinError> {
-        Self::enter(
-            Connection::open(config, retention, Limits::AsFound).await?,
-            config,
-        )
-        .await
+    /// As [`Self::join`], for a command: `store` is only for a cluster that it must make, and the
+    /// process keeps its own clock.
+    pub async fn visit(config: &ClusterConfig, store: &StoreConfig) -> Result<Self, JoinError> {
+        let connection = Connection::open(config, store.into(), Role::Command).await?;
+        Self::enter(connection, config, None, store.max_age_s).await
     }
 
-    async fn enter(connection: Connection, config: &ClusterConfig) -> Result<Self, JoinError> {
+    /// How long the cluster's log kept a message when this gateway joined.
+    pub fn max_age_s(&self) -> u64 {
+        self.0.max_age_s
+    }
+
+    async fn enter(
+        connection: Connection,
+        config: &ClusterConfig,
+        stated_age_s: Option<u64>,
+        age_for_new_s: u64,
+    ) -> Result<Self, JoinError> {
         register_meters();
         let max_record_bytes = connection.max_record_bytes();
         let Connection { client, log, state } = connection;
         let state = State { stream: state };
+        let numbering = numbering(&state).await?;
+        let max_age_s = settle_max_age(&state, &log, stated_age_s, age_for_new_s).await;
         let takes_several = client.is_server_compatible(2, 10, 0);
         let most_subjects = if takes_several { MOST_SUBJECTS } else { 1 };
         let (id, peers) = (fastrand::u64(1..), Peers::new(&config.name));
@@ -69,9 +84,11 @@ impl JetStream {
             id,
             client,
             max_record_bytes,
-            log: Log::new(log, numbering(&state).await?, most_subjects),
+            max_age_s,
+            log: Log::new(log, numbering, most_subjects),
             state,
             lease: Lease::new(),
+            clock: Default::default(),
             mirrors: Default::default(),
             peers,
             claims: Default::default(),
@@ -87,7 +104,7 @@ impl JetStream {
         member.log.settle().await;
         member.spawn(|member| member.write_all(queued));
         member.spawn(Member::tidy);
-        tracing::info!(gateway = format!("{id:x}"), "joined the cluster");
+        tracing::info!(gateway = format!("{id:x}"), max_age_s, "joined the cluster");
         Ok(store)
     }
 
@@ -107,6 +124,7 @@ impl JetStream {
             if let Some(mut tasks) = tasks {
                 tasks.shutdown().await;
             }
+            self.0.save_clock().await;
             self.0.end_lease(self.0.id).await;
         })
         .await

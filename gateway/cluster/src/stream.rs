@@ -109,6 +109,34 @@ impl Stream {
         }
     }
 
+    /// The stream's `max_age` when this process opened it.
+    pub fn found_max_age(&self) -> Duration {
+        self.handle.cached_info().config.max_age
+    }
+
+    pub fn found_replicas(&self) -> usize {
+        self.handle.cached_info().config.num_replicas
+    }
+
+    /// When the stream was last written before this process opened it, by a server's wall clock.
+    pub fn found_last_ms(&self) -> Option<u64> {
+        let state = &self.handle.cached_info().state;
+        let last_ms = u64::try_from(state.last_timestamp.unix_timestamp_nanos() / 1_000_000);
+        last_ms.ok().filter(|_| state.last_sequence > 0)
+    }
+
+    /// Stops the servers from removing messages by their own clocks.
+    pub async fn clear_max_age(&self) {
+        let clear = || async {
+            let mut config = self.handle.get_info().await.map_err(unavailable)?.config;
+            config.max_age = Duration::ZERO;
+            (self.context.update_stream(config).await).map_err(unavailable)
+        };
+        if !self.found_max_age().is_zero() {
+            self.persist(clear).await;
+        }
+    }
+
     /// Changes with each new connection to NATS.
     fn connection(&self) -> u64 {
         self.statistics.connects.load(Ordering::Relaxed)
@@ -306,6 +334,12 @@ impl Stream {
     pub async fn remove(self) -> Result<()> {
         let removed = self.context.delete_stream(&self.name).await;
         removed.map(drop).map_err(unavailable)
+    }
+
+    pub async fn purge_before(&self, sequence: u64) {
+        let purge =
+            || async { (self.handle.purge().sequence(sequence).await).map_err(unavailable) };
+        self.persist(purge).await;
     }
 
     /// Only tidies up, so a failure does not matter.

@@ -6,7 +6,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use miette::{IntoDiagnostic, Report, Result, WrapErr};
 use pith_access::{Places, Policy};
 use pith_broker::{Broker, Settings, Setup, Topics};
-use pith_cluster::JetStream;
+use pith_cluster::{JetStream, Retention};
 use pith_console::Console;
 use pith_model::Catalog;
 use pith_rest::Api;
@@ -142,8 +142,13 @@ impl Gateway {
         let (web, web_certificate) = http::Listener::bind(&config.http)?;
         if config.cluster.url.is_some() {
             let probes = web.clone().serve(http::routes(metrics.clone(), None), None);
+            let stated = |key, value| written.has(key).then_some(value);
+            let retention = Retention {
+                max_age_s: stated("store.max_age_s", config.store.max_age_s),
+                max_bytes: stated("store.max_bytes", config.store.max_bytes),
+            };
             tokio::select! {
-                cluster = JetStream::join(&config.cluster, &config.store) => {
+                cluster = JetStream::join(&config.cluster, retention) => {
                     let _ = joined.set(Arc::new(cluster.into_diagnostic()?));
                 }
                 () = probes => {}
@@ -196,7 +201,7 @@ impl Gateway {
             bridges: &config.bridge,
             tier: &config.tier,
             listener,
-            max_age_s: config.store.max_age_s,
+            max_age_s: (cluster.as_ref()).map_or(config.store.max_age_s, |it| it.max_age_s()),
         };
         let links = pith_relay::start(&broker, relay, &mut listeners)
             .await

@@ -1,5 +1,6 @@
 //! Several gateways that act as one, on real NATS servers.
 
+mod clocks;
 mod commands;
 mod devices;
 mod failover;
@@ -10,6 +11,7 @@ mod operation;
 mod pair;
 mod relay;
 mod rest;
+mod retention;
 mod servers;
 mod sessions;
 mod stores;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use pith_tests::mqtt::Publish;
-use pith_tests::{Authority, Gateway, Nats};
+use pith_tests::mqtt::{Property, Publish};
+use pith_tests::{Authority, Gateway, Nats, http};
 
+use crate::commands::run;
 use crate::pair::subscriber;
 
-const OVER_A_LIMIT: u8 = 0x97;
+const TOO_LARGE: u8 = 0x95;
 
 /// Starts a gateway with these lines in `[cluster]`, and passes a message through it.
 fn join(url: &str, keys: &str) -> Result<Gateway, String> {
@@ -66,35 +67,79 @@ fn tls_proves_the_server_and_the_gateway() {
     assert_refused(join(&plain.url(), &trusting(ours.cert())), "NATS refused");
 }
 
-#[test]
-fn a_server_that_is_too_old_to_trust_gets_a_warning() {
-    let nats = Nats::start(1);
+/// The servers' version, if it is before 2.10.23.
+fn old_version(nats: &Nats) -> Option<String> {
     let lines = nats.servers[0].process.lines();
     let version = lines.iter().find_map(|line| line.split_once("Version:"));
     let version = version.expect("the server says its version").1.trim();
     let numbers = version
         .split(['.', '-'])
         .map_while(|it| it.parse::<u32>().ok());
-    let is_old = numbers.lt([2, 10, 23]);
+    numbers.lt([2, 10, 23]).then(|| version.to_owned())
+}
 
+#[test]
+fn a_replicated_log_is_refused_on_servers_that_are_too_old() {
+    let nats = Nats::of_the_system(3);
+    let Some(version) = old_version(&nats) else {
+        join(&nats.url(), "").unwrap();
+        return;
+    };
+    for keys in ["", "replicas = 2"] {
+        let log = assert_refused(join(&nats.url(), keys), "needs 2.10.23");
+        assert!(log.contains(&version), "{log}");
+    }
+    let command = format!("device add 7 --data data --cluster {}", nats.url());
+    let home = Gateway::builder();
+    let refusal = run(home.command(), &command, "").unwrap_err();
+    let streams = nats.servers[0].request("$JS.API.STREAM.INFO.PITH_LOG", "");
+    assert!(refusal.contains("needs 2.10.23"), "{refusal}");
+    assert_eq!(streams.unwrap()["error"]["code"], 404);
+    join(&nats.url(), "replicas = 1").unwrap();
+}
+
+#[test]
+fn a_single_server_that_is_too_old_to_trust_gets_a_warning() {
+    let nats = Nats::start(1);
     let log = join(&nats.url(), "").unwrap().log();
     let warning = log.iter().find(|line| {
         let message = line["message"].as_str().unwrap_or_default();
         line["level"] == "WARN" && message.contains("too old to trust")
     });
     let named = warning.and_then(|line| line["version"].as_str());
-    assert_eq!(named, is_old.then_some(version));
+    assert_eq!(named, old_version(&nats).as_deref());
 }
 
 #[test]
-fn a_message_beyond_the_servers_payload_is_refused_and_the_next_passes() {
+fn a_message_beyond_the_servers_payload_is_refused_for_good_and_the_next_passes() {
     let nats = Nats::single("max_payload: 1MB");
     let gateway = join(&nats.url(), "").unwrap();
     let (mut reader, mut writer) = (subscriber(&gateway, "image"), gateway.client("camera"));
     let image = |bytes| Publish::new("image", vec![7; bytes]).qos(1);
+    let announced = Property::MaximumPacketSize((1 << 20) - (12 << 10));
+    assert!(writer.connack().properties.contains(&announced));
     for too_large in [image(1 << 20), image(1 << 20).qos(2).retain()] {
-        assert_eq!(writer.try_publish(too_large), OVER_A_LIMIT);
+        let mut writer = gateway.client("");
+        writer.send(too_large.id(1));
+        assert_eq!(writer.expect_close(), Some(TOO_LARGE));
     }
+    let posted = http::request(
+        gateway.http(),
+        "POST",
+        "/v1/topics/image",
+        &[],
+        &[7; 1 << 20],
+    );
+    assert_eq!(posted.status, 413, "{}", posted.body);
+    gateway.write("image", [7; 1 << 20]);
+    let to = format!("--to tcp://{}", gateway.compact());
+    let line = format!("pub --node 7 --topic image --file image --qos 1 {to}");
+    assert!(
+        run(gateway.command(), &line, "")
+            .unwrap_err()
+            .contains("0x95")
+    );
+    gateway.wait_for_metric("pith_rejects_total", &[("reason", "too_large")], 4);
     writer.publish(image(1_030_000).retain());
     assert_eq!(reader.message().payload.len(), 1_030_000);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use pith_cluster::{ClusterConfig, JetStream};
+use pith_cluster::{ClusterConfig, JetStream, Retention};
 use pith_store::*;
 use pith_tests::{Nats, PATIENCE};
 
@@ -41,7 +41,7 @@ async fn join(nats: &Nats) -> JetStream {
         url: Some(nats.url()),
         ..ClusterConfig::default()
     };
-    JetStream::join(&config, &StoreConfig::default())
+    JetStream::join(&config, Retention::default())
         .await
         .unwrap()
 }

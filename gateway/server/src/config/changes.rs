@@ -26,6 +26,10 @@ impl Written {
         Self(keys)
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     /// Forgets a key that a flag overrides, since a change to it has no effect.
     pub(super) fn forget(&mut self, key: &str) {
         self.0.remove(key);
