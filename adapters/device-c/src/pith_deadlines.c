@@ -38,7 +38,8 @@ static void conclude(pith_device_t *device, pith_timer_t *timer, pith_outcome_t 
 
 static bool take_outcome(pith_deadlines_t *deadlines, const pith_event_t *message)
 {
-    static const char *const words[] = {"delivered", "expired", "failed"};
+    static const char *const words[] = {"delivered", "expired", "failed", "superseded",
+                                        "forwarded"};
     pith_text_t topic = message->topic;
     pith_timer_t *timer;
     uint64_t tag;
@@ -47,7 +48,7 @@ static bool take_outcome(pith_deadlines_t *deadlines, const pith_event_t *messag
         return false;
     }
     timer = find_timer(deadlines, (uint16_t)tag);
-    for (unsigned i = 0; timer && timer->confirm && i <= PITH_FAILED; i++) {
+    for (unsigned i = 0; timer && timer->confirm && i <= PITH_FORWARDED; i++) {
         pith_text_t word = {(const char *)message->payload.data, message->payload.len};
         if (pith_take_prefix(&word, words[i]) && !word.len) {
             conclude(deadlines->device, timer, (pith_outcome_t)i);
@@ -240,6 +241,7 @@ pith_status_t pith_deadlines_start(pith_device_t *device, pith_deadlines_t *dead
     deadlines->form.pack = pack;
     device->form = &deadlines->form;
     device->deadlines = deadlines;
+    device->announced |= PITH_ALL_OUTCOMES;
     pith_add_part(device, &deadlines->part);
     return PITH_OK;
 }

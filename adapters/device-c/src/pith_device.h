@@ -23,7 +23,8 @@ typedef enum {
     PITH_EVENT_PUBLISHED,
     /* The publish `seq` met a quota, and will be repeated. */
     PITH_EVENT_DEFERRED,
-    /* A message that is no copy. It is acknowledged after this event. */
+    /* A message that is no copy. It is acknowledged after this event, unless pith_read could not
+     * read it or pith_refuse was called. */
     PITH_EVENT_MESSAGE,
     /* `code` is 1 if the gateway had kept the session. Repeat any pith_subscribe. */
     PITH_EVENT_CONNECTED,
@@ -61,6 +62,8 @@ typedef struct {
     pith_bytes_t payload;
     /* Of a message's payload, long or not. */
     uint32_t size;
+    /* The library's own: where the answer to a message is noted. NULL in an event that you make. */
+    uint8_t *verdict;
 } pith_event_t;
 
 /* A publish, for the calls that add something to it. */

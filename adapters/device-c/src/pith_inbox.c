@@ -7,6 +7,8 @@
 #include "pith_timely.h"
 
 enum { FREE, RELEASED, UNRELEASED };
+/* What the application made of the message that it was handed. The first two acknowledge it. */
+enum { UNTRIED, ACCEPTED, UNREADABLE, DECLINED };
 
 /* This many later publishes release a QoS 2 publish whose PUBREL never came. */
 #define RELEASE_AFTER 1024u
@@ -52,9 +54,9 @@ static void count_publish(const pith_device_t *device, pith_inbox_t *inbox)
     }
 }
 
-/* Whether the publish matches a record. If not, `spare` is a free one, or stays NULL. */
-static bool is_copy(const pith_device_t *device, pith_inbox_t *inbox, uint16_t seq, uint64_t hash,
-                    pith_record_t **spare)
+/* The record that the publish matches. Without one, `spare` is a free record, or stays NULL. */
+static const pith_record_t *find_record(const pith_device_t *device, pith_inbox_t *inbox,
+                                        uint16_t seq, uint64_t hash, pith_record_t **spare)
 {
     for (size_t i = 0; i < inbox->record_count; i++) {
         pith_record_t *record = &inbox->records[i];
@@ -63,10 +65,10 @@ static bool is_copy(const pith_device_t *device, pith_inbox_t *inbox, uint16_t s
             *spare = record;
         } else if (record->seq == seq && record->fingerprint == hash) {
             record->last_copy = device->now;
-            return true;
+            return record;
         }
     }
-    return false;
+    return NULL;
 }
 
 static bool archive(const pith_device_t *device, const pith_event_t *event, uint64_t mark)
@@ -79,6 +81,7 @@ static void hand_over(pith_device_t *device, const pith_event_t *event)
 {
     const pith_config_t *config = device->config;
     count_publish(device, device->inbox);
+    device->inbox->verdict = UNTRIED;
     if (config->on_event) config->on_event(config->user, event);
 }
 
@@ -89,8 +92,9 @@ static uint8_t accept(pith_device_t *device, pith_inbox_t *inbox, pith_event_t *
     pith_long_receiver_t *receiver = inbox->receiver;
     uint64_t mark = hash ^ event->seq;
     pith_record_t *spare = NULL;
+    const pith_record_t *original = find_record(device, inbox, event->seq, hash, &spare);
     uint8_t code = 0;
-    if (is_copy(device, inbox, event->seq, hash, &spare)) return 0;
+    if (original) return original->code;
     if (event->qos == PITH_QOS_2 && inbox->archive &&
         inbox->archive->has(device->config->user, mark)) {
         return 0;
@@ -113,8 +117,12 @@ static uint8_t accept(pith_device_t *device, pith_inbox_t *inbox, pith_event_t *
     spare->age = 0;
     spare->state = event->qos == PITH_QOS_2 ? UNRELEASED : RELEASED;
     spare->reminders = 0;
+    event->verdict = &inbox->verdict;
     hand_over(device, event);
-    return 0;
+    spare->code = inbox->verdict >= UNREADABLE ? PITH_CODE_MALFORMED : 0;
+    /* No PUBREL follows a refusal. */
+    if (spare->code) spare->state = RELEASED;
+    return spare->code;
 }
 
 static void take_publish(pith_device_t *device, pith_inbox_t *inbox, const pith_frame_t *frame)
@@ -276,6 +284,23 @@ pith_status_t pith_unsubscribe(pith_device_t *device, const char *filter, uint16
 
 pith_status_t pith_read(const pith_event_t *event, const pith_type_t *type, void *value)
 {
-    if (event->kind != PITH_EVENT_MESSAGE || event->message != type->id) return PITH_MISUSE;
-    return pith_decode(type, event->payload, value);
+    pith_status_t status = PITH_MISUSE;
+    if (event->kind != PITH_EVENT_MESSAGE) return status;
+    if (event->message == type->id) status = pith_decode(type, event->payload, value);
+    /* The application may try several types in turn, and one that fits is enough. */
+    if (event->verdict && event->message && *event->verdict != ACCEPTED &&
+        *event->verdict != DECLINED) {
+        *event->verdict = status == PITH_OK ? ACCEPTED : UNREADABLE;
+    }
+    return status;
+}
+
+void pith_accept(const pith_event_t *event)
+{
+    if (event->verdict) *event->verdict = ACCEPTED;
+}
+
+void pith_refuse(const pith_event_t *event)
+{
+    if (event->verdict) *event->verdict = DECLINED;
 }

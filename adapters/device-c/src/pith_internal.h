@@ -77,7 +77,7 @@ enum {
 };
 
 /* Flags of CONNECT; CONNACK has the first too. */
-enum { PITH_TAKES_LONG = 2, PITH_SLEEPS = 4 };
+enum { PITH_TAKES_LONG = 2, PITH_SLEEPS = 4, PITH_ALL_OUTCOMES = 8, PITH_PUBLISHES_ONLY = 16 };
 
 enum { PITH_FLAG_TOPIC = 1, PITH_FLAG_BATCH = 2 };
 

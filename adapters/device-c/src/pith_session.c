@@ -8,8 +8,10 @@
 static void put_connect(const pith_device_t *device, const pith_login_t *login, pith_writer_t *out)
 {
     bool clean = login->clean_start && !device->has_connected && !device->keeps_session;
+    /* The commands that wait for the node are not for a device that would not take them. */
+    bool listens = device->inbox || device->announced & PITH_SLEEPS;
     pith_put(out, PROTOCOL_VERSION);
-    pith_put(out, (uint8_t)(device->announced | clean));
+    pith_put(out, (uint8_t)(device->announced | clean | (listens ? 0 : PITH_PUBLISHES_ONLY)));
     pith_put_varint(out, login->keep_alive_s);
     pith_put_text(out, login->client_id);
     pith_put_text(out, login->user);

@@ -14,7 +14,7 @@ typedef struct {
     /* 0 for none. Subscribing over datagrams needs one. */
     uint16_t keep_alive_s;
     /* Erases the subscriptions and waiting messages of an earlier boot. A device that stores
-     * first ignores it. */
+     * first ignores it, and one that neither listens nor sleeps erases nothing. */
     bool clean_start;
     /* Each may be NULL. Without a client id the node stands for it. */
     const char *client_id;
@@ -57,6 +57,8 @@ typedef struct {
     uint16_t age;
     uint8_t state;
     uint8_t reminders;
+    /* The answer, which its copies get too. */
+    uint8_t code;
 } pith_record_t;
 
 /* Its members are the library's own. */
@@ -71,6 +73,7 @@ typedef struct pith_inbox {
     uint16_t subscribe_seq;
     uint16_t refused_seq;
     bool refusing;
+    uint8_t verdict;
 } pith_inbox_t;
 
 /* Takes messages, and subscribes to the list after every CONNECT. Give it a record for each
@@ -90,9 +93,16 @@ PITH_MUST_USE pith_status_t pith_subscribe(pith_device_t *device, const char *fi
 PITH_MUST_USE pith_status_t pith_unsubscribe(pith_device_t *device, const char *filter,
                                              uint16_t *seq);
 
-/* Fills `value` from a PITH_EVENT_MESSAGE. PITH_MISUSE for any other event or type. */
+/* Fills `value` from a PITH_EVENT_MESSAGE. PITH_MISUSE for any other event or type.
+ * If the callback tries this on a message that has a schema, and no try succeeds, the device
+ * refuses the message: its publisher is then told "failed". */
 PITH_MUST_USE pith_status_t pith_read(const pith_event_t *event, const pith_type_t *type,
                                       void *value);
+
+/* In the callback, these settle the answer to a message, long or not, whatever pith_read found.
+ * They are for a message that you decode yourself, or cannot act on. */
+void pith_accept(const pith_event_t *event);
+void pith_refuse(const pith_event_t *event);
 
 #ifdef __cplusplus
 }

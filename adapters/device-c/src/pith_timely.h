@@ -16,14 +16,22 @@ extern "C" {
 #define PITH_OUTCOMES "$outcome/#"
 #define PITH_FETCHES "$fetch/#"
 
-/* PITH_EXPIRED says that no word came in time; the message may still have arrived. */
-typedef enum { PITH_DELIVERED, PITH_EXPIRED, PITH_FAILED } pith_outcome_t;
+typedef enum {
+    PITH_DELIVERED,
+    /* No word came in time. The message may still have arrived. */
+    PITH_EXPIRED,
+    PITH_FAILED,
+    /* A newer message took its place, for a subscriber that wants only the latest. */
+    PITH_SUPERSEDED,
+    /* It was sent on at QoS 0, so nobody can acknowledge it. It may have arrived. */
+    PITH_FORWARDED
+} pith_outcome_t;
 
 typedef struct {
     uint32_t now_ms;
     /* From 1 to PITH_MAX_DEADLINE_S. */
     uint32_t seconds;
-    /* Delivered then means to the subscribers, not just to the gateway. */
+    /* Delivered then means that the addressee has acknowledged it, not just the gateway. */
     bool confirm;
 } pith_deadline_t;
 

@@ -45,7 +45,8 @@ class Bench:
 
 
 def connected(link=pith.UDP, **session):
-    bench = Bench(link, session=pith.Session(**session))
+    """A device that takes commands, so that a subscription needs no second CONNECT."""
+    bench = Bench(link, session=pith.Session(**session), messages=[Meter])
     bench.connect()
     return bench
 

@@ -141,7 +141,7 @@ def test_a_command_with_newer_fields_is_read_and_an_unknown_one_is_reported():
 
 
 def test_a_lost_session_is_made_again_without_clean_start():
-    bench = connected()
+    bench = connected(clean_start=True)
     bench.device.subscribe("a", 1)
     bench.device.subscribe("b", 1)
     bench.device.unsubscribe("b")
@@ -161,7 +161,7 @@ def test_a_lost_session_is_made_again_without_clean_start():
 
 
 def test_a_stale_counter_is_replaced():
-    bench = Bench(session=pith.Session())
+    bench = Bench(session=pith.Session(), messages=[Thermostat])
     (first,) = bench.poll()
     bench.answer(Type.CONNACK, first.seq, b"\x91\0")
     (second,) = bench.wake()

@@ -79,9 +79,11 @@ def test_shared_control_frames_as_a_conversation(wire):
     frames = [unhex(vector["hex"]) for vector in wire["control"]]
     connect, connack, refusal, subscribe, suback, puback, pubrec, pubrel, pubcomp = frames[:9]
     ping, pong, disconnect = frames[9:]
-    session = Session(keep_alive_s=300, client_id="room-7", user="ann", password="pw", long_bytes=0)
+    login = {"client_id": "room-7", "user": "ann", "password": "pw"}
+    session = Session(keep_alive_s=300, clean_start=True, long_bytes=0, **login)
+    config = Config(node=7, session=session, messages=[Thermostat], store=MemoryStore(1))
     sent = []
-    device = Device(Config(node=7, session=session, store=MemoryStore(1)), UDP, sent.append)
+    device = Device(config, UDP, sent.append)
 
     def hear(data, now=0):
         sent.clear()

@@ -1,14 +1,22 @@
 //! The protocol's device end, joined to typed messages and a send function.
 
+use core::marker::PhantomData;
+
 use pith_link::device::{self as link, Config, Event, Long, Platform, Sealing, Storage, Terms};
 use pith_link::{Millis, Record, SendError};
 use pith_wire::{Publish, QoS, StreamBuffer, batch};
 
 use crate::transport::{SerialReader, send_serial};
-use crate::{Batch, Error, Message, Transport};
+use crate::{Batch, Error, Message, MessageSet, Transport};
 
+/// The settings of a device that acknowledges every message. A generated crate has its own
+/// `Settings`, with which a device refuses what that crate's messages cannot decode.
+pub type Settings<'a> = SettingsFor<'a, ()>;
+
+/// The settings of a device that reads the messages of the set `M`.
 #[derive(Debug)]
-pub struct Settings<'a> {
+pub struct SettingsFor<'a, M> {
+    messages: PhantomData<M>,
     transport: Transport,
     /// The session, its subscriptions, short frames, the times, and the link's size limit.
     pub protocol: Config<'a>,
@@ -18,12 +26,16 @@ pub struct Settings<'a> {
     pub long: Option<Long<&'a mut [u8]>>,
 }
 
-impl Settings<'_> {
+impl<M: MessageSet> SettingsFor<'_, M> {
     /// A device that publishes plain frames without a session.
     pub fn new(node: u16, transport: Transport) -> Self {
         Self {
+            messages: PhantomData,
             transport,
-            protocol: Config::new(node, transport.link()),
+            protocol: Config {
+                can_read: M::can_read,
+                ..Config::new(node, transport.link())
+            },
             sealing: None,
             long: None,
         }
@@ -72,7 +84,7 @@ impl<'a, P: Platform, S: FnMut(&[u8])> Device<'a, P, S> {
     /// `send` is given one datagram, or the next bytes of a stream or a serial line. What it
     /// fails to send counts as lost. Nothing is sent before the first call that has the time.
     pub fn new<const FRAME: usize, const OUTBOX: usize, const RECORDS: usize>(
-        settings: Settings<'a>,
+        settings: SettingsFor<'a, impl MessageSet>,
         memory: &'a mut Memory<FRAME, OUTBOX, RECORDS>,
         platform: P,
         send: S,
@@ -196,6 +208,12 @@ impl<'a, P: Platform, S: FnMut(&[u8])> Device<'a, P, S> {
                 queued => return self.sent(now, queued).inspect(|_| batch.discard(count)),
             }
         }
+    }
+
+    /// Says that the device takes commands, though the list in the settings has no filter for
+    /// them. Before the first poll, this spares the CONNECT that a later `subscribe` would need.
+    pub fn listen(&mut self) {
+        self.link.listen();
     }
 
     /// Subscribes beyond the list in the settings. Repeat it after each [`Event::Connected`].

@@ -15,10 +15,10 @@ mod sampler;
 mod transport;
 
 pub use batch::Batch;
-pub use device::{Device, Memory, Settings};
+pub use device::{Device, Memory, Settings, SettingsFor};
 pub use error::{Error, Fault, Misfit};
 pub use heapless;
-pub use message::Message;
+pub use message::{Message, MessageSet};
 pub use pith_link::device::{
     Config, Event, FETCHES, Kept, Long, Notice, OUTCOMES, Outcome, Platform, Sealing, Seed, Terms,
 };

@@ -6,6 +6,19 @@ use pith_wire::{Publish, QoS};
 use crate::Misfit;
 use crate::payload::{Reader, Writer};
 
+/// All the messages that a device was built with. The generated crate implements this.
+pub trait MessageSet {
+    /// Whether the set has this message, and the payload keeps its schema.
+    fn can_read(publish: Publish) -> bool;
+}
+
+/// With no set named, the application decodes by itself and the device refuses nothing.
+impl MessageSet for () {
+    fn can_read(_: Publish) -> bool {
+        true
+    }
+}
+
 /// A message of a set. Its strings and bytes are borrowed for `'a`.
 pub trait Message<'a>: Sized {
     const ID: u16;
@@ -44,6 +57,13 @@ pub trait Message<'a>: Sized {
     /// Decodes what arrived, unless it is another message.
     fn from_publish(publish: &Publish<'a>) -> Option<Result<Self, Misfit>> {
         (publish.message == Self::ID).then(|| Self::decode(publish.payload))
+    }
+
+    /// Whether a payload decodes. It is never inlined, so that a check of a whole set needs the
+    /// stack of one message at a time.
+    #[inline(never)]
+    fn fits(payload: &'a [u8]) -> bool {
+        Self::decode(payload).is_ok()
     }
 
     /// The filter for a node's own topic, if it fits `N` bytes. The gateway fills in `{name}`.

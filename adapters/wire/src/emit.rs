@@ -1,7 +1,7 @@
 //! From a [`Packet`] to bytes.
 
 use crate::frame::{BODY, CRC_LEN, KIND, LENGTH, NODE, SEQ};
-use crate::packet::{LONG_MESSAGES, SLEEPS};
+use crate::packet::{ALL_OUTCOMES, LONG_MESSAGES, PUBLISHES_ONLY, SLEEPS};
 use crate::parse::fault;
 use crate::short::Head;
 use crate::{Body, Code, Envelope, Error, Key, MAX_FRAME, MIN_FRAME, Packet, VERSION, crc, varint};
@@ -109,7 +109,9 @@ impl Body<'_> {
             Self::Connect(connect) => {
                 let flags = u8::from(connect.clean_start)
                     | (LONG_MESSAGES * u8::from(connect.long_messages))
-                    | (SLEEPS * u8::from(connect.sleeps));
+                    | (SLEEPS * u8::from(connect.sleeps))
+                    | (ALL_OUTCOMES * u8::from(connect.all_outcomes))
+                    | (PUBLISHES_ONLY * u8::from(connect.publishes_only));
                 put(&[VERSION, flags]);
                 put(varint::encode(connect.keep_alive_s.into()).as_ref());
                 for field in [connect.client_id, connect.user, connect.password] {

@@ -10,6 +10,8 @@ pub const VERSION: u8 = 1;
 /// The flags of CONNECT and CONNACK.
 pub(crate) const LONG_MESSAGES: u8 = 2;
 pub(crate) const SLEEPS: u8 = 4;
+pub(crate) const ALL_OUTCOMES: u8 = 8;
+pub(crate) const PUBLISHES_ONLY: u8 = 16;
 
 /// A frame's content, validated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +70,11 @@ pub struct Connect<'a> {
     pub long_messages: bool,
     /// The device is to be sent nothing until it speaks.
     pub sleeps: bool,
+    /// The device knows the outcomes `superseded` and `forwarded`. Any other is told `expired`.
+    pub all_outcomes: bool,
+    /// The device takes no commands. It gets a session beside its node's, so the node's
+    /// subscriptions and waiting messages stay as they are.
+    pub publishes_only: bool,
     /// 0 for none.
     pub keep_alive_s: u32,
     /// Empty to stand for the node.
@@ -84,6 +91,8 @@ impl fmt::Debug for Connect<'_> {
             .field("clean_start", &self.clean_start)
             .field("long_messages", &self.long_messages)
             .field("sleeps", &self.sleeps)
+            .field("all_outcomes", &self.all_outcomes)
+            .field("publishes_only", &self.publishes_only)
             .field("keep_alive_s", &self.keep_alive_s)
             .field("client_id", &self.client_id)
             .field("user", &self.user)

@@ -1,7 +1,7 @@
 //! From a body's bytes to a [`Body`].
 
 use crate::frame::{BATCH, TOPIC};
-use crate::packet::{LONG_MESSAGES, SLEEPS};
+use crate::packet::{ALL_OUTCOMES, LONG_MESSAGES, PUBLISHES_ONLY, SLEEPS};
 use crate::{
     Body, Code, Connect, Control, Error, Filters, Kind, Publish, QoS, Subscriptions, VERSION,
     varint,
@@ -86,6 +86,8 @@ impl<'a> Reader<'a> {
             clean_start: flags & 1 != 0,
             long_messages: flags & LONG_MESSAGES != 0,
             sleeps: flags & SLEEPS != 0,
+            all_outcomes: flags & ALL_OUTCOMES != 0,
+            publishes_only: flags & PUBLISHES_ONLY != 0,
             keep_alive_s: u32::try_from(self.varint("keep-alive")?)
                 .map_err(|_| fault("keep-alive", "overflows 32 bits"))?,
             client_id: self.text("client id")?,

@@ -11,7 +11,8 @@ use crate::vectors::{bytes, rows};
 pub fn sender(setup: Setup) -> Agent {
     let mut device = Agent::new(setup);
     device.all(&["connect 0 1", "sender 0"]);
-    assert_eq!(device.accept(2), 3);
+    // A clean start, with long messages, that only publishes.
+    assert_eq!(device.accept(2), 1 | 2 | 16);
     device
 }
 

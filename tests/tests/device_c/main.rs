@@ -14,5 +14,6 @@ mod sessions;
 mod stored;
 mod toolchains;
 mod transfers;
+mod unreadable;
 mod vectors;
 mod weak_links;

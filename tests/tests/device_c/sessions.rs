@@ -11,7 +11,7 @@ fn subscribe(seq: u16) -> Frame {
 #[test]
 fn nothing_leaves_before_the_connack_and_a_refusal_is_retried() {
     let mut device = Agent::new(UDP);
-    device.must("connect 30 1");
+    device.all(&["connect 30 1", "listen 1"]);
     device.publish(1, 5);
     let connect = Frame::connect(NODE, 2, true, 30);
     assert_eq!(device.step(0), std::slice::from_ref(&connect));

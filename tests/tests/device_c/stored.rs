@@ -57,7 +57,8 @@ fn each_boot_adds_to_the_backlog_which_leaves_unchanged_in_order_and_within_the_
     device.must("connect 0 1");
     device.restore(&journal, 0);
     assert_eq!(device.try_publish(0, 0), BUSY);
-    assert_eq!(device.accept(1), 0);
+    // It knows all outcomes, only publishes, and asks for no clean start.
+    assert_eq!(device.accept(1), 8 | 16);
     for datagram in expected.chunks(3) {
         let sent = device.step(0);
         assert_eq!(sent, datagram[..sent.len()]);

@@ -78,7 +78,13 @@ fn learn_outcomes(form: Form) {
     assert_eq!(outcome(&mut site, 0, 60, false), DELIVERED);
     assert_eq!(outcome(&mut site, 1, 60, true), FAILED);
     let mut watcher = site.watcher("rooms/7/climate");
-    assert_eq!(outcome(&mut site, 2, 60, true), DELIVERED);
+    let mut reader = site.gateway.client("reader");
+    reader.subscribe("rooms/7/climate", 1);
+    assert_eq!(site.device.try_by(2, 2, 60, true), OK);
+    site.until(Agent::is_idle);
+    reader.message();
+    site.until_event(Outcome, 1);
+    assert_eq!(site.device.codes(Outcome)[0].1, DELIVERED);
     site.loss = 100;
     assert_eq!(outcome(&mut site, 9, 1, false), EXPIRED);
 

@@ -3,6 +3,7 @@
 mod generated;
 mod links;
 mod live;
+mod unreadable;
 // `generated` checks that this is what the generator writes today.
 #[allow(dead_code)]
 #[path = "../../../adapters/device-rs/examples/room/messages.rs"]

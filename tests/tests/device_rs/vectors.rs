@@ -195,6 +195,7 @@ fn a_plain_session_is_the_control_frames() {
         ..Connect::default()
     });
     let (mut device, sent) = unit(settings, 1);
+    device.listen();
     device.poll(0, |_| {});
     assert_eq!(sent.hex(), *frame("CONNECT"));
     let refusal = format!("{:?}", Event::Refused(Code::BAD_LOGIN));
@@ -339,6 +340,7 @@ fn a_sealed_session_is_the_vectors() {
         ..Connect::default()
     });
     let (mut device, sent) = unit(settings, 0);
+    device.listen();
     device.poll(0, |_| {});
     assert_eq!(sent.hex(), *frame("CONNECT"));
     hear(&mut device, frame("CONNACK"));

@@ -27,7 +27,7 @@ static const pith_config_t config = {
     .transmit = transmit, .transmit_size = sizeof transmit,
     .receive = receive, .receive_size = sizeof receive,
 };
-static const pith_login_t login = {.keep_alive_s = 10, .clean_start = true};
+static const pith_login_t login = {.keep_alive_s = 10};
 static const pith_subscription_t commands = {PITH_MSG_THERMOSTAT_TOPIC("7"), PITH_QOS_2};
 
 static pith_device_t device;

@@ -45,7 +45,7 @@ static const pith_config_t config = {
     .outbox = outbox, .outbox_size = sizeof outbox,
     .transmit = transmit, .transmit_size = sizeof transmit,
 };
-static const pith_login_t login = {.keep_alive_s = 30, .clean_start = true};
+static const pith_login_t login = {.keep_alive_s = 30};
 static const pith_subscription_t commands = {PITH_MSG_THERMOSTAT_TOPIC("7"), PITH_QOS_1};
 
 int main(int argc, char **argv)

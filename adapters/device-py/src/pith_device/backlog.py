@@ -1,8 +1,8 @@
 """The part of a journal with the messages to send, and their outcomes."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 
+from .clock import GivenClock, SteadyClock
 from .errors import BusyError, TooLargeError
 from .events import Outcome, Result
 from .records import Capacity, Post, Purpose
@@ -16,10 +16,13 @@ _OUTCOMES = "SELECT ticket, result, reason, time_ms FROM outcomes "
 
 
 class Backlog:
-    def __init__(self, database: Database, capacity: Capacity, clock_ms: Callable[[], int]) -> None:
+    def __init__(
+        self, database: Database, capacity: Capacity, clock: SteadyClock | GivenClock
+    ) -> None:
         self._database = database
         self._capacity = capacity
-        self.clock_ms = clock_ms
+        self._clock = clock
+        self.clock_ms = clock.now_ms
         self.transaction = database.transaction
 
     def add(self, post: Post, payload: bytes) -> int:
@@ -34,6 +37,7 @@ class Backlog:
         with self.transaction():
             ticket = self._insert(post, size, None)
             self._database.run("INSERT INTO payloads VALUES (?, ?)", ticket, payload)
+            self._clock.save()
         return ticket
 
     def add_body(self, announcement: Post, topic: str) -> None:
@@ -113,8 +117,9 @@ class Backlog:
         with self.transaction():
             self._database.run(
                 "INSERT INTO outcomes (ticket, result, reason, time_ms) VALUES (?, ?, ?, ?)",
-                *(ticket, result, reason, self.clock_ms()),
+                *(ticket, result, reason, self._clock.wall_ms()),
             )
+            self._clock.save()
             self._database.run(
                 "DELETE FROM outcomes WHERE id <= last_insert_rowid() - ?",
                 self._capacity.outbox_messages,

@@ -15,9 +15,8 @@ from .store import Store
 class Session:
     keep_alive_s: int = 60
     """0 turns it off."""
-    clean_start: bool | None = None
-    """Erases what waits from before a restart. Unset, it does unless the device sleeps or has a
-    journal in a file."""
+    clean_start: bool = False
+    """Erases the subscriptions and the commands that wait from before a restart."""
     long_bytes: int = MAX_BODY
     """The largest long message that the device takes. 0 turns them off, both ways."""
     sleeps: bool = False

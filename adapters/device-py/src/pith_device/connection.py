@@ -10,7 +10,7 @@ from .link import Backoff, earliest
 from .primitives import text, varint
 
 _VERSION = 1
-_CLEAN_START, _LONG, _SLEEPS = 1, 2, 4
+_CLEAN_START, _LONG, _SLEEPS, _ALL_OUTCOMES, _PUBLISHES_ONLY = 1, 2, 4, 8, 16
 
 
 class Phase(enum.Enum):
@@ -30,7 +30,12 @@ class Connection:
         self._counter = counter
         self.phase = Phase.CONNECTING if config.session else Phase.OPEN
         self.has_connected = False
-        self.wants_clean_start = _wants_clean_start(config)
+        self.wants_clean_start = bool(config.session and config.session.clean_start)
+        # Until it may be sent commands, its CONNECT says that it only publishes.
+        self._listens = bool(config.messages or (config.session and config.session.sleeps))
+        self._gets_outcomes = config.journal is not None
+        # The session that the CONNECT asks for has not been opened in this run.
+        self._is_first_connect = True
         # It keeps its number until it is answered: the gateway may have taken it.
         self._connect: Frame | None = None
         # Repeats the CONNECT or the PING.
@@ -57,8 +62,9 @@ class Connection:
         if session is None:
             return b""
         login = map(text, (session.client_id, session.user, session.password))
-        flags = _CLEAN_START * (self.wants_clean_start and not self.has_connected)
+        flags = _CLEAN_START * (self.wants_clean_start and self._is_first_connect)
         flags |= _LONG * (session.long_bytes > 0) | _SLEEPS * session.sleeps
+        flags |= _ALL_OUTCOMES * self._gets_outcomes | _PUBLISHES_ONLY * (not self._listens)
         return bytes([_VERSION, flags]) + varint(session.keep_alive_s) + b"".join(login)
 
     def due(self, now: float) -> Frame | None:
@@ -96,6 +102,7 @@ class Connection:
             self._connect = None
         elif not is_refusal(code):
             self.phase, self.has_connected, self._connect = Phase.OPEN, True, None
+            self._is_first_connect = False
             self._probe.reset()
         return True
 
@@ -104,6 +111,13 @@ class Connection:
         self._probe.reset()
         if self.is_connected:
             self.phase, self._probe.at = Phase.CONNECTING, at
+
+    def listen(self) -> None:
+        """Changes from the session for publishing to the node's own, which takes a new CONNECT."""
+        if not self._listens:
+            self._listens = self._is_first_connect = True
+            self._connect = None
+            self.start_over()
 
     def close(self) -> None:
         self.phase = Phase.CLOSING if self.is_connected else Phase.CLOSED
@@ -119,10 +133,3 @@ class Connection:
 
     def _numbered(self, kind: Type, body: bytes = b"") -> Frame:
         return control(kind, self._counter.take(remembered=kind is Type.CONNECT), self._node, body)
-
-
-def _wants_clean_start(config: Config) -> bool:
-    session = config.session
-    if session is None or session.clean_start is not None:
-        return bool(session and session.clean_start)
-    return not (session.sleeps or (config.journal and config.journal.is_durable))

@@ -114,7 +114,7 @@ class Device:
     ) -> int:
         """Stores a message in the journal, to be sent. Returns the ticket of its one `Outcome`.
 
-        With `confirm`, "delivered" means to the subscribers. Raises BusyError when that is full.
+        With `confirm`, "delivered" means to the addressee. Raises BusyError if the journal is full.
         """
         if confirm and deadline_s is None:
             raise ValueError("confirm needs a deadline_s")
@@ -156,7 +156,7 @@ class Device:
         topic_filter = prefixed_filter(plain, notify_above, latest)
         if plain in self._filters and self._filters[plain] != topic_filter:
             self.unsubscribe(what)
-        self._subscriptions.set(topic_filter, qos)
+        self._request(topic_filter, qos)
         if not plain.startswith("$pull/"):
             self._filters[plain] = topic_filter
         if not isinstance(what, str):
@@ -164,7 +164,7 @@ class Device:
 
     def unsubscribe(self, what: str | type[Message]) -> None:
         plain = self._filter(what)
-        self._subscriptions.set(self._filters.pop(plain, plain), None)
+        self._request(self._filters.pop(plain, plain), None)
 
     def pull(self, notice: events.Notice, qos: QoS = 1) -> None:
         """Asks for the message, which comes as `Received`, or else `Gone` does.
@@ -174,7 +174,7 @@ class Device:
         prefix = "" if notice.id is None else f"$pull/{notice.id}/"
         self._check_subscriber()
         _check_qos(qos)
-        self._subscriptions.set(prefix + notice.topic, qos)
+        self._request(prefix + notice.topic, qos)
 
     def handled(self, event: Event) -> None:
         """Notes in the journal that the event need not come again after a restart."""
@@ -318,6 +318,11 @@ class Device:
             yield self._inbox.reassembly.due()
             yield self._outbox.take_cancel()
         yield self._connection.due(now)
+
+    def _request(self, topic_filter: str, qos: QoS | None) -> None:
+        self._subscriptions.set(topic_filter, qos)
+        if topic_filter not in FILTERS.values():
+            self._connection.listen()
 
     def _check_subscriber(self) -> None:
         session = self._config.session

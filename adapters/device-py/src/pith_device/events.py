@@ -6,7 +6,7 @@ from typing import Literal
 
 from .schema import Message
 
-Result = Literal["delivered", "expired", "failed"]
+Result = Literal["delivered", "expired", "failed", "superseded", "forwarded"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Received(Arrival):
 
 @dataclass(frozen=True)
 class Unreadable(Arrival):
-    """A message that this device does not know, or that breaks its schema. It is acknowledged."""
+    """A message that this device does not know, or that breaks its schema. It is refused."""
 
     message_id: int
     payload: bytes

@@ -15,6 +15,8 @@ from .records import Stored
 from .schema import Message, decode
 from .seen import Seen, fingerprint
 
+_Arrival = events.Received | events.Unreadable | events.Notice | events.Gone
+
 
 class Inbox:
     def __init__(self, config: Config, link: Link, is_internal: Callable[[Frame], bool]) -> None:
@@ -65,20 +67,24 @@ class Inbox:
         except (StoreError, BusyError) as error:
             self.is_refusing = True
             return Code.QUOTA, events.StoreFailed(str(error))
-        self.seen.remember(now, frame, record)
         if message is not frame:
             self.reassembly.free(frame.seq)
+        if isinstance(event, events.Unreadable):
+            # It gets no record, so that a copy is refused too.
+            return Code.WRONG_PAYLOAD, event
+        self.seen.remember(now, frame, record)
         return Code.SUCCESS, event
 
     def _accept(self, message: Frame, record: bytes | None) -> Event | None:
         if message.id == 0 and self._is_internal(message):
             return None
-        if self._history is None:
-            return self._event(message, None)
+        event = self._event(message, None)
+        if self._history is None or isinstance(event, events.Unreadable):
+            return event
         message = replace(message, topic=self._topic(message))
         stored = self._history.add(message, record, self.seen.forgotten)
         self.seen.forgotten.clear()
-        return self._event(message, stored)
+        return replace(event, stored=stored)
 
     def _restored(self, stored: Stored, now_s: float) -> Event:
         frame = Frame(0, self._node, stored.message_id, stored.qos, stored.payload, stored.topic)
@@ -93,7 +99,7 @@ class Inbox:
         known = self._known.get(message.id)
         return message.topic or (known.SCHEMA.topic_for(self._node) if known else "")
 
-    def _event(self, message: Frame, stored: int | None) -> Event:
+    def _event(self, message: Frame, stored: int | None) -> _Arrival:
         try:
             if message.id == 0:
                 return _schemaless(message, stored)
@@ -105,7 +111,7 @@ class Inbox:
         return events.Received(value, self._topic(message), message.qos, stored=stored)
 
 
-def _schemaless(message: Frame, stored: int | None) -> Event:
+def _schemaless(message: Frame, stored: int | None) -> _Arrival:
     first, _, rest = message.topic.partition("/")
     if first == "$notice":
         reader = Reader(message.body)

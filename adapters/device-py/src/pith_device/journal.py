@@ -1,11 +1,11 @@
 """A store for messages too: those to send, their outcomes, and those that came."""
 
 import os
-import time
 from collections.abc import Callable
 from datetime import datetime
 
 from .backlog import Backlog
+from .clock import GivenClock, SteadyClock
 from .errors import StoreError
 from .events import Outcome
 from .history import History
@@ -50,30 +50,29 @@ CREATE TRIGGER {0}_shrank AFTER DELETE ON {0} BEGIN
 class Journal(FileStore):
     """Takes over a `FileStore`'s file. With the path None it is in memory, and ends with it.
 
-    `clock` gives Unix time, by which deadlines outlast a restart or a suspend.
+    Deadlines outlast a restart or a suspend, and setting the system's clock does not move them.
+    A `clock` that gives Unix time takes the place of the system's clocks, and must never step.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
         capacity: Capacity | None = None,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._database = database = Database(path)
         self.is_durable = path is not None
-        if database.format == 0:
-            tables = _TABLES + _TOTALS.format("posts") + _TOTALS.format("history")
-            try:
+        capacity = capacity or Capacity()
+        try:
+            if database.format == 0:
+                tables = _TABLES + _TOTALS.format("posts") + _TOTALS.format("history")
                 database.script(f"BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT")
-            except StoreError:
-                self.close()
-                raise
-
-        def clock_ms() -> int:
-            return round(clock() * 1000)
-
-        self.backlog = Backlog(database, capacity or Capacity(), clock_ms)
-        self.arrivals = History(database, capacity or Capacity(), clock_ms)
+            own_clock = SteadyClock(database) if clock is None else GivenClock(clock)
+        except StoreError:
+            self.close()
+            raise
+        self.backlog = Backlog(database, capacity, own_clock)
+        self.arrivals = History(database, capacity, own_clock.wall_ms)
 
     def claim(self, node: int) -> None:
         """Under another node, the gateway would take stored frames for new ones."""

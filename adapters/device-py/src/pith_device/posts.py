@@ -18,9 +18,11 @@ _GROUP = 128
 _STORE_RETRY_S = 1.0
 _MAX_SECONDS = 0xFFFF_FFFF
 _WORDS: dict[bytes, tuple[Result, str]] = {
-    b"delivered": ("delivered", "the subscribers have it"),
+    b"delivered": ("delivered", "the addressee has it"),
     b"expired": ("expired", "the gateway has it, but not every subscriber confirmed it"),
     b"failed": ("failed", "nobody subscribes, or a subscriber cannot take it"),
+    b"superseded": ("superseded", "a newer message took its place"),
+    b"forwarded": ("forwarded", "it was sent on at QoS 0, so nobody can acknowledge it"),
 }
 
 

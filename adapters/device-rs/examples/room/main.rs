@@ -29,6 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let subscriptions = [(commands.as_str(), QoS::AtLeastOnce)];
     let mut settings = Settings::new(NODE, Transport::Datagram);
     settings.protocol.short = true;
+    // The generated crate's `Settings` does this by itself, for all of its messages.
+    settings.protocol.can_read = |it| it.message == Thermostat::ID && Thermostat::fits(it.payload);
     settings.protocol.subscriptions = &subscriptions;
     settings.protocol.session = Some(Connect {
         keep_alive_s: 30,
@@ -71,11 +73,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
 fn report(event: Event) {
     match event {
-        Event::Message { publish, .. } => match Thermostat::from_publish(&publish) {
-            Some(Ok(command)) => println!("{command:?}"),
-            Some(Err(misfit)) => eprintln!("a command is dropped: {misfit}"),
-            None => {}
-        },
+        Event::Message { publish, .. } => {
+            if let Some(Ok(command)) = Thermostat::from_publish(&publish) {
+                println!("{command:?}");
+            }
+        }
         event => eprintln!("{event:?}"),
     }
 }

@@ -12,12 +12,16 @@ pub struct Config<'a> {
     pub timing: Timing,
     /// What to connect with; `None` publishes without a session. Clean start, if set, is
     /// asked for only until the first CONNACK. To subscribe over UDP, set a keep-alive,
-    /// unless the device sleeps.
+    /// unless the device sleeps. A device that does not sleep connects with
+    /// [`publishes_only`](Connect::publishes_only) until it has a filter for commands.
     pub session: Option<Connect<'a>>,
     /// Subscribed to after every CONNECT.
     pub subscriptions: &'a [(&'a str, QoS)],
     /// Sends short frames, and so is sent them. A sealed device pays no heed to this.
     pub short: bool,
+    /// Whether the application can decode a message that has a schema. If not, the device refuses
+    /// the message, so that its publisher is not told `delivered`.
+    pub can_read: fn(Publish) -> bool,
 }
 
 impl Config<'_> {
@@ -30,6 +34,7 @@ impl Config<'_> {
             session: None,
             subscriptions: &[],
             short: false,
+            can_read: |_| true,
         }
     }
 }
@@ -102,6 +107,8 @@ pub enum Kept {
     Before,
     /// The gateway is told to try later.
     Failed,
+    /// The application cannot use the message. It is refused for good, and not handed over.
+    Refused,
 }
 
 /// A platform without storage, given as one random number.
@@ -135,6 +142,8 @@ pub enum Event<'a> {
         frame: Frame<'a>,
         publish: Publish<'a>,
     },
+    /// A message that the device could not read, and has refused. A copy of it comes again.
+    Unreadable(Publish<'a>),
     Notice(Notice<'a>),
     /// The pulled message has expired, or never was.
     Gone {

@@ -40,7 +40,7 @@ pub use config::{Config, Event, Kept, Platform, Seed, Storage};
 pub use long::Long;
 use pith_wire::{Body, Code, Connect, Filters, Frame, Packet, Publish, QoS, Subscriptions};
 pub use sealing::Sealing;
-pub use topics::{FETCHES, Notice, OUTCOMES, Outcome, Terms};
+pub use topics::{FETCHES, Notice, OUTCOMES, Outcome, Terms, is_for_publishing};
 
 use crate::codec::{Codec, Sealer};
 use crate::extras::Extras;
@@ -82,6 +82,10 @@ pub struct Device<'a, B, R, P> {
     refusing: Option<u16>,
     phase: Phase,
     has_connected: bool,
+    /// The session that the CONNECT asks for has not been opened since the boot.
+    is_first_connect: bool,
+    /// It may be sent commands. Until then its CONNECT says that it only publishes.
+    listens: bool,
     /// Repeats the CONNECT or the PING.
     probe: Retry,
     /// Paces new connections. Only signs of a working session reset it.
@@ -175,6 +179,11 @@ where
                 .session
                 .map_or(Phase::Open, |_| Phase::Connecting { seq: None }),
             has_connected: false,
+            is_first_connect: true,
+            listens: config.session.is_some_and(|connect| {
+                let has_filter = !(config.subscriptions.iter()).all(|it| is_for_publishing(it.0));
+                !connect.publishes_only && (connect.sleeps || has_filter)
+            }),
             refusing: None,
             probe: Retry::new(!seed),
             redial: Retry::new(seed.rotate_left(16)),
@@ -212,19 +221,13 @@ where
 
     /// Subscribes beyond the configured list. Repeat it after each [`Event::Connected`].
     pub fn subscribe(&mut self, now: Millis, filters: &[(&str, QoS)]) -> Result<u16, SendError> {
-        self.request(
-            now,
-            filters.is_empty(),
-            Body::Subscribe(Subscriptions::new(filters)),
-        )
+        let body = Body::Subscribe(Subscriptions::new(filters));
+        self.request(now, filters.iter().map(|it| it.0), body)
     }
 
     pub fn unsubscribe(&mut self, now: Millis, filters: &[&str]) -> Result<u16, SendError> {
-        self.request(
-            now,
-            filters.is_empty(),
-            Body::Unsubscribe(Filters::new(filters)),
-        )
+        let body = Body::Unsubscribe(Filters::new(filters));
+        self.request(now, filters.iter().copied(), body)
     }
 
     /// Ends the session for good: only waiting answers and a DISCONNECT still leave.
@@ -353,15 +356,37 @@ where
         }
     }
 
-    fn request(&mut self, now: Millis, is_empty: bool, body: Body) -> Result<u16, SendError> {
+    fn request<'f>(
+        &mut self,
+        now: Millis,
+        mut filters: impl ExactSizeIterator<Item = &'f str>,
+        body: Body,
+    ) -> Result<u16, SendError> {
         self.config.session.ok_or(SendError::NoSession)?;
-        if is_empty {
+        if filters.len() == 0 {
             return Err(SendError::Frame(pith_wire::Error::Field {
                 field: "filter",
                 fault: "is missing",
             }));
         }
-        Ok(self.queue(now, body, Extras::default())?.seq)
+        let seq = self.queue(now, body, Extras::default())?.seq;
+        if !filters.all(is_for_publishing) {
+            self.listen();
+        }
+        Ok(seq)
+    }
+
+    /// Changes from the session for publishing to the node's own, as the first filter for commands
+    /// does. That takes a new CONNECT, unless it is called before the first one has left.
+    pub fn listen(&mut self) {
+        if self.listens || self.config.session.is_none_or(|it| it.publishes_only) {
+            return;
+        }
+        (self.listens, self.is_first_connect) = (true, true);
+        if !matches!(self.phase, Phase::Closing | Phase::Closed) {
+            self.phase = Phase::Connecting { seq: None };
+            self.probe.reset();
+        }
     }
 
     fn queue_subscriptions(&mut self, now: Millis) -> Result<(), SendError> {
@@ -422,6 +447,8 @@ where
         let connect = Connect {
             clean_start: self.starts_clean(),
             long_messages: self.long.is_some(),
+            all_outcomes: (self.config.subscriptions.iter()).any(|it| it.0 == OUTCOMES),
+            publishes_only: !self.listens,
             ..connect
         };
         let packet = self.outbox.packet(counter as u16, Body::Connect(connect));
@@ -430,7 +457,7 @@ where
 
     /// A clean start would release the records that keep resumed publishes from doubling.
     fn starts_clean(&self) -> bool {
-        let is_first = !self.has_connected && self.resumed.is_none();
+        let is_first = self.is_first_connect && self.resumed.is_none();
         is_first && self.config.session.is_some_and(|it| it.clean_start)
     }
 

@@ -170,6 +170,7 @@ where
         }
         self.phase = Phase::Open;
         self.has_connected = true;
+        self.is_first_connect = false;
         self.probe.reset();
         self.wake(now);
         self.outbox.restart();
@@ -191,7 +192,7 @@ where
         Some(Event::Disconnected(code))
     }
 
-    /// Returns whether it was accepted.
+    /// Returns whether its answer is final.
     pub(super) fn handle_publish(
         &mut self,
         now: Millis,
@@ -209,19 +210,20 @@ where
         } else {
             self.seen.check(now, frame, publish.qos, |id| match event {
                 Event::Outcome { .. } => Kept::New,
+                _ if publish.message != 0 && !(self.config.can_read)(publish) => Kept::Refused,
                 _ => self.platform.store_message(id, publish),
             })
         };
-        let code = if matches!(verdict, Verdict::NoRoom) {
-            Code::QUOTA
-        } else {
-            Code::SUCCESS
+        let code = match verdict {
+            Verdict::New | Verdict::Copy => Code::SUCCESS,
+            Verdict::NoRoom => Code::QUOTA,
+            Verdict::Refused => Code::PAYLOAD_INVALID,
         };
         self.acknowledge(frame, publish.qos, code);
         if publish.qos != QoS::AtMostOnce && !behind_refusal {
             match verdict {
                 Verdict::NoRoom => self.refusing = Some(seq),
-                Verdict::New => self.refusing = None,
+                Verdict::New | Verdict::Refused => self.refusing = None,
                 Verdict::Copy => drop(self.refusing.take_if(|refused| *refused == seq)),
             }
         }
@@ -230,9 +232,10 @@ where
                 self.conclude(now, seq, outcome, on_event)
             }
             (Verdict::New, event) => on_event(event),
+            (Verdict::Refused, _) => on_event(Event::Unreadable(publish)),
             (Verdict::Copy | Verdict::NoRoom, _) => {}
         }
-        !code.is_failure()
+        code != Code::QUOTA
     }
 
     pub(super) fn acknowledge(&mut self, frame: Frame, qos: QoS, code: Code) {

@@ -16,6 +16,8 @@ pub(super) enum Verdict {
     Copy,
     /// There is no slot for it, or it could not be stored.
     NoRoom,
+    /// It gets no record, so that a copy is refused too.
+    Refused,
 }
 
 #[derive(Debug)]
@@ -66,7 +68,7 @@ impl<R: AsMut<[Record]>> Seen<R> {
                 return Verdict::NoRoom;
             };
             let kept = store(fingerprint);
-            if kept != Kept::Failed {
+            if matches!(kept, Kept::New | Kept::Before) {
                 *free = Record::new(seq, fingerprint, qos, publishes, now, &timing);
                 if qos == QoS::ExactlyOnce {
                     self.remind_at.get_or_insert(now + reminder_ms(&timing));
@@ -78,6 +80,7 @@ impl<R: AsMut<[Record]>> Seen<R> {
             Kept::New => Verdict::New,
             Kept::Before => Verdict::Copy,
             Kept::Failed => return Verdict::NoRoom,
+            Kept::Refused => Verdict::Refused,
         };
         self.publishes = self.publishes.wrapping_add(1);
         if self.publishes.is_multiple_of(SWEEP_EVERY) {

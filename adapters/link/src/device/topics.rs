@@ -12,6 +12,11 @@ pub const OUTCOMES: &str = "$outcome/#";
 /// Subscribe to this, at QoS 1, before [`Terms::Announce`] is used.
 pub const FETCHES: &str = "$fetch/#";
 
+/// Whether a filter brings only the gateway's answers to the device's own publishes.
+pub fn is_for_publishing(filter: &str) -> bool {
+    filter.starts_with("$outcome/") || filter.starts_with("$fetch/")
+}
+
 /// The longest topic, with all its prefixes, that is put together here.
 const MAX_TOPIC: usize = 320;
 
@@ -23,7 +28,7 @@ pub enum Terms {
     None,
     /// It is worth having for this long, and is delivered once the gateway has it.
     Deadline { seconds: u32 },
-    /// The same, but it is delivered once its subscribers have it.
+    /// The same, but it is delivered once its addressee has acknowledged it.
     Confirm { seconds: u32 },
     /// It offers a body of this size, which the application keeps for this long. Its payload is a
     /// tag of up to 64 bytes, which comes back in an [`Event::Fetch`].
@@ -40,6 +45,10 @@ pub enum Outcome {
     Expired,
     /// The gateway or a subscriber refused it, nobody subscribes, or its transfer was given up.
     Failed,
+    /// A newer message took its place, for a subscriber that wants only the latest.
+    Superseded,
+    /// It was sent on at QoS 0, so nobody can acknowledge it. It may have arrived.
+    Forwarded,
 }
 
 /// Stands for a message that a `$notify/` subscription matched.
@@ -143,6 +152,8 @@ fn read(Publish { topic, payload, .. }: Publish<'_>) -> Option<Event<'_>> {
             outcome: match payload {
                 b"delivered" => Outcome::Delivered,
                 b"expired" => Outcome::Expired,
+                b"superseded" => Outcome::Superseded,
+                b"forwarded" => Outcome::Forwarded,
                 _ => Outcome::Failed,
             },
         },

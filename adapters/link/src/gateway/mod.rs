@@ -298,6 +298,11 @@ impl<P: Peer> Gateway<P> {
         }
     }
 
+    /// Whether the node's CONNECT said that it knows every outcome.
+    pub fn knows_all_outcomes(&mut self, id: u16) -> bool {
+        (slot(&mut self.nodes, id).session.as_ref()).is_some_and(|it| it.all_outcomes)
+    }
+
     /// Ends the batch. `store` is given each record to write or, with `None`, to delete.
     pub fn seal(
         &mut self,

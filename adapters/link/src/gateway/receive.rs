@@ -168,7 +168,9 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             }
             // A connection stays the session's home while a second one merely publishes.
             let link = peer.link();
-            if link == session.peer.link() && !(link.ordered && works_without_session) {
+            let stays = link.ordered && works_without_session;
+            // A device that listens must not slip into a session that brings it no commands.
+            if link == session.peer.link() && !stays && !session.publishes_only {
                 self.move_session(peer);
             }
         }

@@ -29,6 +29,8 @@ enum Work {
         frame_len: usize,
         long_messages: bool,
         sleeps: bool,
+        all_outcomes: bool,
+        publishes_only: bool,
     },
     Subscribe,
     Unsubscribe,
@@ -211,6 +213,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             frame_len,
             long_messages: connect.long_messages,
             sleeps: connect.sleeps,
+            all_outcomes: connect.all_outcomes,
+            publishes_only: connect.publishes_only,
         };
         self.start(Task {
             peer,
@@ -315,6 +319,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             frame_len,
             long_messages,
             sleeps,
+            all_outcomes,
+            publishes_only,
         } = task.work
         else {
             return;
@@ -344,6 +350,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         session.keep_alive_s = keep_alive_s;
         session.takes_long = long_messages;
         session.sleeps = sleeps;
+        session.all_outcomes = all_outcomes;
+        session.publishes_only = publishes_only;
         session.takes_earlier_answers = self.shared.takes_turns;
         let left_behind = self
             .node
@@ -352,7 +360,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             .map(|old| old.peer)
             .filter(|&old| old != task.peer && old.link().ordered);
         if let Some(old) = self.take_session(left_behind.map(|_| Code::TAKEN_OVER)) {
-            session.inherit(*old, login.session_present);
+            let continues = login.session_present && old.publishes_only == publishes_only;
+            session.inherit(*old, continues);
         }
         if let Some(old) = left_behind {
             self.shared.close_if_unused(old);

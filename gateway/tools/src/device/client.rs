@@ -4,15 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use pith_link::device::{self, Config, Device, Long, Platform, Storage, Terms};
+use pith_clock::steady_ms;
+use pith_link::device::{self, Config, Device, Long, Platform, Storage, Terms, is_for_publishing};
 use pith_link::{Link, Millis, Record, SendError, Timing, buffer_len};
+use pith_model::Catalog;
 use pith_wire::long::MAX_BODY;
 use pith_wire::{Body, Code, Connect, MAX_FRAME, Publish, QoS};
 
 use super::Sealing;
 use super::inbox::{Inbox, Notice};
 use super::machine::{Delivery, Machine};
-use super::store::now_ms;
 use super::transport::{Address, Arrival, Transport};
 
 const KEEP_ALIVE_S: u32 = 10;
@@ -69,7 +70,8 @@ pub struct Settings<'a> {
     pub sealing: Option<&'a Sealing>,
     /// Gives each frame a datagram of its own, where it needs no length prefix.
     pub frames_alone: bool,
-    /// Goes on with the node's session, and what waits in it, instead of starting a clean one.
+    /// Goes on with its session, and what waits in it, instead of starting a clean one. Without a
+    /// filter for commands that is a session for publishing, and the node's own is left alone.
     pub keeps_session: bool,
     /// Is sent nothing from a [`Notice::MaySleep`] until [`Client::wake`].
     pub sleeps: bool,
@@ -114,8 +116,6 @@ pub struct Client<'a> {
     transport: Option<Box<dyn Transport>>,
     dials: usize,
     dial_at: Millis,
-    /// The clock goes on from Unix time, so that a stored deadline outlasts a restart.
-    started: (Instant, Millis),
     out: Vec<u8>,
     inbox: Inbox,
     /// What QoS 0 has sent since the gateway last showed that it had read everything.
@@ -157,6 +157,7 @@ impl<'a> Client<'a> {
             session: Some(Connect {
                 clean_start: !settings.keeps_session,
                 sleeps: settings.sleeps,
+                publishes_only: (settings.subscriptions.iter()).all(|it| is_for_publishing(it.0)),
                 keep_alive_s: if settings.sleeps { 0 } else { KEEP_ALIVE_S },
                 user: settings.user,
                 password: settings.password,
@@ -178,6 +179,8 @@ impl<'a> Client<'a> {
             records: HashMap::new(),
             first_seq: settings.first_seq,
             deliveries: None,
+            room: u64::MAX,
+            catalog: None,
             stored_before: HashSet::new(),
         };
         let device = match settings.sealing {
@@ -209,7 +212,6 @@ impl<'a> Client<'a> {
             transport: None,
             dials: 0,
             dial_at: 0,
-            started: (Instant::now(), now_ms().max(0).cast_unsigned()),
             out: vec![0; OUTBOX_BYTES],
             inbox: Inbox::default(),
             unconfirmed_bytes: 0,
@@ -246,7 +248,7 @@ impl<'a> Client<'a> {
         if self.holds_enough_bodies() {
             return Err(SendError::Busy);
         }
-        self.device.publish_with(self.now(), publish, terms)
+        self.device.publish_with(steady_ms(), publish, terms)
     }
 
     /// What a later run can `resume` this publish from. It is gone once the gateway has answered.
@@ -262,10 +264,17 @@ impl<'a> Client<'a> {
         Ok(seq)
     }
 
-    /// From now on, keeps what arrives for `take_deliveries`, but for copies of these.
-    pub(super) fn keep_deliveries(&mut self, stored_before: HashSet<u64>) {
+    /// From now on, keeps what arrives for `take_deliveries`, but for copies of these. A message
+    /// that the catalog cannot decode is refused.
+    pub(super) fn keep_deliveries(&mut self, stored_before: HashSet<u64>, catalog: &'a Catalog) {
         let machine = self.device.platform();
+        machine.catalog = Some(catalog);
         (machine.deliveries, machine.stored_before) = (Some(Vec::new()), stored_before);
+    }
+
+    /// Acknowledges no more than this many further messages.
+    pub(super) fn take_at_most(&mut self, messages: u64) {
+        self.device.platform().room = messages;
     }
 
     pub(super) fn take_deliveries(&mut self) -> Vec<Delivery> {
@@ -280,7 +289,7 @@ impl<'a> Client<'a> {
     /// Asks for what has waited while it slept.
     pub fn wake(&mut self) {
         self.inbox.is_asleep = false;
-        self.device.wake(self.now());
+        self.device.wake(steady_ms());
     }
 
     /// Drops the link, so that nothing is acknowledged that a store may have failed to keep.
@@ -327,7 +336,7 @@ impl<'a> Client<'a> {
         if let Err(error) = self.exchange(wait) {
             self.inbox.lose(error.to_string());
             self.transport = None;
-            self.dial_at = self.device.link_lost(self.now());
+            self.dial_at = self.device.link_lost(steady_ms());
         }
         if let Some(code) = self.inbox.refusal.take() {
             return Err(Error::Refused(code));
@@ -378,6 +387,7 @@ impl<'a> Client<'a> {
     /// Gives up the subscriptions, so that the gateway keeps no backlog for this device. A
     /// gateway that is gone is not waited for.
     pub fn leave(mut self) -> Result<(), Error> {
+        self.take_at_most(0);
         let filters: Vec<_> = self.settings.subscriptions.iter().map(|s| s.0).collect();
         self.unsubscribe(&filters)?;
         while self.device.is_connected() && !self.is_idle() {
@@ -403,7 +413,7 @@ impl<'a> Client<'a> {
         // At QoS 0, sending is all that it takes to make room.
         let mut wait = Duration::ZERO;
         loop {
-            let now = self.now();
+            let now = steady_ms();
             match push(&mut self.device, now) {
                 Err(SendError::Busy) if self.is_idle() => return Err(Error::Resting),
                 Err(SendError::Busy) => self.poll(wait)?,
@@ -414,7 +424,7 @@ impl<'a> Client<'a> {
     }
 
     fn exchange(&mut self, wait: Duration) -> io::Result<()> {
-        let now = self.now();
+        let now = steady_ms();
         if self.transport.is_none() {
             if now < self.dial_at {
                 thread::sleep(wait.min(Duration::from_millis(self.dial_at - now)));
@@ -426,16 +436,12 @@ impl<'a> Client<'a> {
         }
         self.transmit()?;
 
-        let timer = (self.device.poll_timeout()).map(|at| at.saturating_sub(self.now()));
+        let timer = (self.device.poll_timeout()).map(|at| at.saturating_sub(steady_ms()));
         let wait = timer.map_or(wait, |millis| wait.min(Duration::from_millis(millis)));
         let Self {
-            device,
-            inbox,
-            started,
-            air,
-            ..
+            device, inbox, air, ..
         } = self;
-        let now = || started.1 + started.0.elapsed().as_millis() as Millis;
+        let now = steady_ms;
         let received_before = air.received;
         if let Some(transport) = &mut self.transport {
             transport.receive(wait, &mut |arrival| match arrival {
@@ -461,7 +467,7 @@ impl<'a> Client<'a> {
     }
 
     fn transmit(&mut self) -> io::Result<()> {
-        let now = self.now();
+        let now = steady_ms();
         while let Some(transport) = &mut self.transport
             && let Some(length) = self.device.poll_transmit(now, &mut self.out)
         {
@@ -476,10 +482,6 @@ impl<'a> Client<'a> {
             }
         }
         Ok(())
-    }
-
-    fn now(&self) -> Millis {
-        self.started.1 + self.started.0.elapsed().as_millis() as Millis
     }
 }
 

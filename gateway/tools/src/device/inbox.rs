@@ -14,6 +14,12 @@ pub enum Notice {
         topic: String,
         payload: Vec<u8>,
     },
+    /// A message that could not be read, and was refused.
+    Unreadable {
+        id: u16,
+        topic: String,
+        payload: Vec<u8>,
+    },
     /// What `$notify/` gives in the place of a message. [`pull`](super::Client::pull) takes the id.
     Offered {
         topic: String,
@@ -76,6 +82,11 @@ impl Inbox {
             Event::Disconnected(code) => self.lose(format!("the session was ended: {code}")),
             Event::Silent => self.silent = true,
             Event::Message { publish, .. } => self.notices.push_back(Notice::Message {
+                id: publish.message,
+                topic: publish.topic.into(),
+                payload: publish.payload.into(),
+            }),
+            Event::Unreadable(publish) => self.notices.push_back(Notice::Unreadable {
                 id: publish.message,
                 topic: publish.topic.into(),
                 payload: publish.payload.into(),

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use pith_link::device::{Kept, Platform};
+use pith_model::{Catalog, Reading};
 use pith_wire::{Publish, QoS};
 
 use super::Sealing;
+use super::output::decode;
 
 pub(super) struct Machine<'a> {
     pub sealing: Option<&'a Sealing>,
@@ -16,6 +18,10 @@ pub(super) struct Machine<'a> {
     pub first_seq: Option<u16>,
     /// `None` unless they are asked for.
     pub deliveries: Option<Vec<Delivery>>,
+    /// How many more will be handed over. Any further one is left with the gateway, unacknowledged.
+    pub room: u64,
+    /// What deliveries must fit.
+    pub catalog: Option<&'a Catalog>,
     /// The hashes of what an earlier run stored last.
     pub stored_before: HashSet<u64>,
 }
@@ -61,6 +67,17 @@ impl Platform for Machine<'_> {
     }
 
     fn store_message(&mut self, hash: u64, publish: Publish) -> Kept {
+        if let Some(catalog) = self.catalog.filter(|_| publish.message != 0)
+            && decode(
+                catalog,
+                publish.message,
+                publish.payload,
+                &mut Reading::default(),
+            )
+            .is_err()
+        {
+            return Kept::Refused;
+        }
         let hash = (publish.qos == QoS::ExactlyOnce).then_some(hash);
         if hash.is_some_and(|hash| self.stored_before.contains(&hash)) {
             return Kept::Before;
@@ -69,6 +86,10 @@ impl Platform for Machine<'_> {
         if hash.is_some() {
             self.stored_before.clear();
         }
+        let Some(room) = self.room.checked_sub(1) else {
+            return Kept::Failed;
+        };
+        self.room = room;
         let is_gone = publish.topic.starts_with("$gone/");
         if let Some(deliveries) = self.deliveries.as_mut().filter(|_| !is_gone) {
             deliveries.push(Delivery {

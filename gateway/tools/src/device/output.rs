@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, WrapErr};
-use pith_model::{Catalog, Reading};
+use pith_model::{Catalog, MessageType, Reading};
 use pith_wire::varint;
 
 use super::store::{self, Received};
@@ -82,16 +82,26 @@ impl<'a> Output<'a> {
         if id == 0 {
             return Ok(payload.clone());
         }
-        let message = self.catalog.by_id(id).ok_or_else(|| {
-            format!("message {id} arrived, which no set has; add its set with --schemas")
-        })?;
         let (mut reading, mut json) = (Reading::default(), Vec::new());
-        message
-            .decode_known(payload, &mut reading)
-            .map_err(|misfit| format!("{misfit}; give --schemas the sets that the gateway has"))?;
-        message.write_json(&reading, &mut json);
+        decode(self.catalog, id, payload, &mut reading)?.write_json(&reading, &mut json);
         Ok(json)
     }
+}
+
+/// Fills `reading` from a payload, and gives its message. The error tells the user what to do.
+pub(super) fn decode<'a>(
+    catalog: &'a Catalog,
+    id: u16,
+    payload: &[u8],
+    reading: &mut Reading,
+) -> Result<&'a MessageType, String> {
+    let message = catalog.by_id(id).ok_or_else(|| {
+        format!("message {id} arrived, which no set has; add its set with --schemas")
+    })?;
+    message
+        .decode_known(payload, reading)
+        .map_err(|misfit| format!("{misfit}; give --schemas the sets that the gateway has"))?;
+    Ok(message)
 }
 
 /// A notice, with the keys that MQTT clients get.

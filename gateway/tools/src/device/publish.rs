@@ -124,6 +124,8 @@ impl PubArgs {
         let short = self.device.short || self.batch.is_some();
         let settings = Settings {
             short,
+            // A clean start would release the records that keep a store's QoS 2 from doubling.
+            keeps_session: true,
             frames_alone: (short || sealing.is_some())
                 && size == 1
                 && self.qos() == QoS::AtMostOnce,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use miette::{IntoDiagnostic, bail, ensure};
 use pith_filter::topic;
-use pith_model::Catalog;
+use pith_model::{Catalog, Reading};
 use pith_wire::{Code, QoS};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -17,8 +17,8 @@ use signal_hook::flag;
 use super::history::Query;
 use super::machine::Delivery;
 use super::options::{self, DeviceOptions, StoreOptions};
-use super::output::{NOTICE, Output};
-use super::store::{Access, History, Received, now_ms};
+use super::output::{NOTICE, Output, decode};
+use super::store::{Access, History, Received, wall_ms};
 use super::{Client, Error, Notice, Settings};
 
 /// The longest that a signal goes unnoticed.
@@ -100,7 +100,7 @@ impl SubArgs {
             ..self.device.settings(sealing.as_ref(), &subscriptions)
         })?;
         let stored_before = history.as_ref().map(History::recent).transpose()?;
-        client.keep_deliveries(stored_before.unwrap_or_default());
+        client.keep_deliveries(stored_before.unwrap_or_default(), &catalog);
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             // The first signal asks for an orderly end, and a second does not wait for it.
@@ -165,6 +165,10 @@ impl Receiver<'_> {
         let mut is_dropping_filters = self.drop_old_filters()?;
         self.hand_over_stored()?;
         while !self.is_done && !self.stop.load(Ordering::Relaxed) {
+            // Without a store, a message beyond the count would be acknowledged and then lost.
+            if let (Some(count), None) = (self.args.count, &self.history) {
+                self.client.take_at_most(count - self.printed);
+            }
             let polled = self.client.poll(TICK);
             // The next poll acknowledges these.
             self.take_deliveries()?;
@@ -220,9 +224,7 @@ impl Receiver<'_> {
             payload,
         } in self.client.take_deliveries()
         {
-            if let Some(kind) = self.catalog.by_id(id).filter(|_| topic.is_empty()) {
-                kind.topic.write(self.args.device.node(), &mut topic);
-            }
+            self.fill_topic(id, &mut topic);
             let filters = &self.args.filters;
             let is_pulled = self.args.pull.is_some()
                 && !topic.starts_with(NOTICE)
@@ -230,19 +232,25 @@ impl Receiver<'_> {
                     || filters.is_empty()
                     || filters.iter().any(|it| topic::matches(it, &topic)));
             let message = Received {
-                at_ms: now_ms(),
+                at_ms: wall_ms(),
                 topic,
                 id,
                 payload,
             };
             match &mut self.history {
                 Some(history) => history.add(&message, hash)?,
-                None if self.args.count == Some(self.printed) => {}
                 None => self.printed += u64::from(self.output.add(&message)?),
             }
             self.is_done |= is_pulled;
         }
         self.hand_over_stored()
+    }
+
+    /// A frame leaves out the topic that the message's template gives for this node.
+    fn fill_topic(&self, id: u16, topic: &mut String) {
+        if let Some(kind) = self.catalog.by_id(id).filter(|_| topic.is_empty()) {
+            kind.topic.write(self.args.device.node(), topic);
+        }
     }
 
     /// What was stored and not printed, as after a crash, comes first.
@@ -275,6 +283,22 @@ impl Receiver<'_> {
                 Notice::Subscribed(codes) => self.check_granted(&codes)?,
                 Notice::Gone { id } if self.args.pull == Some(id) => {
                     bail!("the gateway has no valid message {id}: it has expired, or never was")
+                }
+                Notice::Unreadable {
+                    id,
+                    mut topic,
+                    payload,
+                } => {
+                    self.fill_topic(id, &mut topic);
+                    if let Err(problem) =
+                        decode(self.catalog, id, &payload, &mut Reading::default())
+                    {
+                        eprintln!("{topic}: {problem}; the message was refused");
+                    }
+                    ensure!(
+                        self.args.pull.is_none(),
+                        "the pulled message cannot be read"
+                    );
                 }
                 Notice::Lost(cause) => eprintln!("connecting again: {cause}"),
                 Notice::MaySleep => may_sleep = true,

@@ -28,6 +28,15 @@ fn main() {
         let mut numbers = line.split_whitespace();
         let id: u16 = numbers.next().unwrap().parse().unwrap();
         let payload: Vec<u8> = numbers.map(|byte| byte.parse().unwrap()).collect();
-        println!("{:?}", include!("by_id.rs").ok());
+        let echoed = include!("by_id.rs");
+        let publish = device::Publish {
+            message: id,
+            qos: device::QoS::AtLeastOnce,
+            topic: "",
+            payload: &payload,
+        };
+        let settings = device::Settings::new(7, device::Transport::Datagram);
+        assert_eq!((settings.protocol.can_read)(publish), echoed.is_ok());
+        println!("{:?}", echoed.ok());
     }
 }

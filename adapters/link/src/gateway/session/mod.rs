@@ -81,6 +81,8 @@ pub(super) struct Session<P> {
     pub takes_long: bool,
     pub outgoing: Option<Box<Outgoing>>,
     pub sleeps: bool,
+    pub all_outcomes: bool,
+    pub publishes_only: bool,
     /// An answer to what an earlier session sent counts before that is sent again. Otherwise a
     /// device that answers each time at another gateway would never be rid of it.
     pub takes_earlier_answers: bool,
@@ -123,6 +125,8 @@ impl<P: Peer> Session<P> {
             takes_long: false,
             outgoing: None,
             sleeps: false,
+            all_outcomes: false,
+            publishes_only: false,
             takes_earlier_answers: false,
             is_asleep: false,
             pong_due: None,

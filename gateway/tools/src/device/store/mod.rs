@@ -114,10 +114,14 @@ impl Database {
 
     /// Returns once the changes so far would outlast a power cut.
     pub fn commit(&self) -> Result<()> {
-        if !self.connection.is_autocommit() {
+        if self.has_changes() {
             self.connection.execute_batch("COMMIT")?;
         }
         Ok(())
+    }
+
+    fn has_changes(&self) -> bool {
+        !self.connection.is_autocommit()
     }
 
     pub fn setting<T: FromSql>(&self, name: &str) -> Result<Option<T>> {
@@ -170,9 +174,14 @@ impl Database {
     }
 }
 
-/// Stored times are Unix milliseconds, since they must mean the same after a restart.
-pub(super) fn now_ms() -> i64 {
-    Timestamp::now().as_millisecond()
+/// When a message came or ended, for showing.
+pub(super) fn wall_ms() -> i64 {
+    pith_clock::wall_ms().cast_signed()
+}
+
+/// The clock of deadlines, which an [`Outbox`] carries across a restart.
+pub(super) fn steady_ms() -> i64 {
+    pith_clock::steady_ms().cast_signed()
 }
 
 pub(super) fn time(ms: i64) -> Timestamp {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::Path;
 
+use pith_clock::Checkpoint;
 use pith_wire::QoS;
 use rusqlite::Row;
 
-use super::{Access, Database, Kind, ROW_BYTES, Result, cost, now_ms};
+use super::{Access, Database, Kind, ROW_BYTES, Result, cost, steady_ms, wall_ms};
 
 /// What is large or short-lived has its own table, since a change rewrites a whole row.
 const KIND: Kind = Kind {
@@ -25,6 +26,8 @@ const KIND: Kind = Kind {
 };
 const OUTCOMES_KEPT: i64 = 100_000;
 const INPUTS_KEPT: i64 = 10_000;
+/// The setting that holds the checkpoint of the steady clock.
+const CLOCK: &str = "clock";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
@@ -39,10 +42,12 @@ pub enum State {
     Expired,
     Failed,
     Unknown,
+    Superseded,
+    Forwarded,
 }
 
 impl State {
-    const NAMES: [(Self, &str); 8] = [
+    const NAMES: [(Self, &str); 10] = [
         (Self::Waiting, "waiting"),
         (Self::Sending, "sending"),
         (Self::Accepted, "accepted"),
@@ -51,6 +56,8 @@ impl State {
         (Self::Expired, "expired"),
         (Self::Failed, "failed"),
         (Self::Unknown, "unknown"),
+        (Self::Superseded, "superseded"),
+        (Self::Forwarded, "forwarded"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -102,6 +109,11 @@ impl Outbox {
             Some(path) => Database::open(path, &KIND, access)?,
             None => Database::in_memory(&KIND)?,
         };
+        // A store without a checkpoint has its deadlines in wall time, where the steady clock starts.
+        let saved: Option<Vec<u8>> = database.setting(CLOCK)?;
+        if let Some(checkpoint) = saved.as_deref().and_then(Checkpoint::from_bytes) {
+            pith_clock::set_steady_ms(checkpoint.resumed_ms(&Checkpoint::now()));
+        }
         let sql = "SELECT count(*), coalesce(sum(octet_length(topic) + length(payload)), 0)
             FROM payloads JOIN messages USING (id)";
         let sums = database.row(sql, [], |row| row.try_into())?;
@@ -111,6 +123,14 @@ impl Outbox {
             open,
             bytes: bytes + open * ROW_BYTES,
         })
+    }
+
+    /// Commits the changes so far, with the time on the clock that their deadlines go by.
+    pub fn commit(&self) -> Result<()> {
+        if self.database.has_changes() {
+            self.database.set(CLOCK, Checkpoint::now().to_bytes())?;
+        }
+        self.database.commit()
     }
 
     /// Returns false, and stores nothing, if that would pass the limit.
@@ -129,7 +149,7 @@ impl Outbox {
         self.database.change(
             "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'waiting', NULL, NULL)",
             (
-                now_ms(),
+                wall_ms(),
                 line,
                 topic,
                 is_own_topic,
@@ -159,7 +179,7 @@ impl Outbox {
 
     pub fn first_overdue(&self) -> Result<Option<Entry>> {
         let sql = "SELECT * FROM messages WHERE ended_ms IS NULL AND deadline_ms <= ? LIMIT 1";
-        self.database.row(sql, [now_ms()], read)
+        self.database.row(sql, [steady_ms()], read)
     }
 
     /// Those that have left the state of waiting and have no outcome, oldest first.
@@ -214,7 +234,7 @@ impl Outbox {
         let (id, database) = (entry.id, &self.database);
         self.advance(id, entry.state)?;
         let sql = "UPDATE messages SET ended_ms = ?, cause = ? WHERE id = ?";
-        database.change(sql, (now_ms(), &entry.cause, id))?;
+        database.change(sql, (wall_ms(), &entry.cause, id))?;
         let sql = "DELETE FROM payloads WHERE id = ? RETURNING length(payload)";
         let bytes: Option<i64> = database.row(sql, [id], |row| row.get(0))?;
         self.bytes -= cost(&entry.letter.topic, &[]) + bytes.unwrap_or(0);

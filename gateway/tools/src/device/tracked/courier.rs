@@ -16,7 +16,7 @@ use super::Tracking;
 use super::intake::{Intake, SINGLE};
 use crate::device::publish::{GIVEN_UP, INCOMPLETE};
 use crate::device::rate::Rate;
-use crate::device::store::{Entry, Outbox, State, now_ms};
+use crate::device::store::{Entry, Outbox, State, steady_ms};
 use crate::device::{Client, Error, Notice};
 
 /// The setting that keeps the next run from using this one's numbers.
@@ -24,6 +24,13 @@ pub(super) const NEXT_SEQ: &str = "next_seq";
 /// Exit statuses.
 const STILL_WAITING: u8 = 4;
 const EXPIRED: u8 = 5;
+/// The outcomes in which a message has neither failed nor been delivered.
+const UNCONFIRMED: [State; 4] = [
+    State::Expired,
+    State::Unknown,
+    State::Superseded,
+    State::Forwarded,
+];
 /// How long the input, the rate and the deadlines may go unattended.
 const TICK: Duration = Duration::from_millis(20);
 /// How long the last releases of QoS 2 are waited for. They only free the gateway's records.
@@ -169,7 +176,7 @@ impl<'a> Courier<'a> {
         let has = |state| self.counts.contains_key(&state);
         match () {
             () if has(State::Failed) => INCOMPLETE.into(),
-            () if has(State::Expired) || has(State::Unknown) => EXPIRED.into(),
+            () if UNCONFIRMED.into_iter().any(has) => EXPIRED.into(),
             () if self.outbox.open > 0 => STILL_WAITING.into(),
             () => ExitCode::SUCCESS,
         }
@@ -207,7 +214,7 @@ impl<'a> Courier<'a> {
     }
 
     fn commit(&mut self) -> miette::Result<()> {
-        self.outbox.database.commit()?;
+        self.outbox.commit()?;
         for entry in std::mem::take(&mut self.untold) {
             if entry.letter.wish.deadline_ms.is_some() {
                 // The exit status still tells, if nobody reads this.
@@ -231,7 +238,7 @@ impl<'a> Courier<'a> {
                 State::Accepted if letter.wish.announces => {
                     (State::Expired, Some("no pull of it was served"))
                 }
-                State::Accepted => (State::Expired, Some("not all subscribers acknowledged it")),
+                State::Accepted => (State::Expired, Some("its addressee did not acknowledge it")),
                 _ => (
                     State::Expired,
                     Some("the gateway did not answer, but may have it"),
@@ -253,7 +260,7 @@ impl<'a> Courier<'a> {
             };
             let left_ms = wish
                 .deadline_ms
-                .map(|at| (at - now_ms()).max(1).cast_unsigned());
+                .map(|at| (at - steady_ms()).max(1).cast_unsigned());
             let terms = match left_ms.map(|ms| u32::try_from(ms.div_ceil(1000)).unwrap_or(u32::MAX))
             {
                 None => Terms::None,
@@ -334,6 +341,14 @@ impl<'a> Courier<'a> {
                         seq,
                         Some("it was refused or given up, or nobody subscribes".into()),
                     )?,
+                    Outcome::Superseded => {
+                        self.conclude(seq, State::Superseded, "a newer message took its place")?
+                    }
+                    Outcome::Forwarded => self.conclude(
+                        seq,
+                        State::Forwarded,
+                        "its subscribers take it at QoS 0, so none acknowledges it",
+                    )?,
                     // Its stored deadline is no later, and tells it.
                     Outcome::Expired => drop(self.flights.remove(&seq)),
                 },
@@ -399,6 +414,15 @@ impl<'a> Courier<'a> {
             }
         }
         Ok(())
+    }
+
+    fn conclude(&mut self, seq: u16, state: State, cause: &str) -> miette::Result<()> {
+        match self.flights.remove(&seq) {
+            Some(Flight::Message(id) | Flight::Accepted(id)) => {
+                self.end(id, state, Some(cause.into()))
+            }
+            Some(Flight::Body(_)) | None => Ok(()),
+        }
     }
 
     /// Only a message's first outcome counts.

@@ -10,7 +10,7 @@ use ring::digest::{Context, SHA256};
 
 use super::Tracking;
 use crate::device::input::{Input, Item};
-use crate::device::store::{Letter, Outbox, Wish, now_ms};
+use crate::device::store::{Letter, Outbox, Wish, steady_ms};
 
 /// The most that is read ahead, and stored in one transaction.
 const AT_ONCE: usize = 1024;
@@ -196,7 +196,7 @@ impl<'a> Intake<'a> {
             is_own_topic: own.is_some(),
             message,
             wish: Wish {
-                deadline_ms: lifetime_s.map(|seconds| now_ms() + 1000 * i64::from(seconds)),
+                deadline_ms: lifetime_s.map(|seconds| steady_ms() + 1000 * i64::from(seconds)),
                 ..self.wish
             },
         }

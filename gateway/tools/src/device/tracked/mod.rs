@@ -32,7 +32,7 @@ pub(super) struct Tracking {
     /// Give each message this long to reach the gateway, and print its outcome
     #[arg(long, value_name = "SECONDS", requires = "input", value_parser = clap::value_parser!(u32).range(1..))]
     deadline: Option<u32>,
-    /// Count a message as delivered only once its subscribers have it
+    /// Count a message as delivered only once its addressee has acknowledged it
     #[arg(long, requires = "deadline")]
     confirm: bool,
     /// Send only a notice of --file, and the file itself if it is pulled within this time
@@ -86,7 +86,8 @@ impl Tracking {
         ];
         let subscriptions: Vec<_> = subscriptions.into_iter().flatten().collect();
         let client = Client::start(Settings {
-            keeps_session: self.path().is_some(),
+            // Without a store, an outcome that an earlier run left could be taken for this run's.
+            keeps_session: self.path().is_some() || !self.confirm,
             first_seq: outbox.database.setting(courier::NEXT_SEQ)?,
             ..device.settings(sealing.as_ref(), &subscriptions)
         })?;

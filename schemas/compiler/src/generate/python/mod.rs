@@ -18,6 +18,7 @@ const RUNTIME: &[(&str, &str)] = &runtime![
     "backlog.py",
     "batch.py",
     "client.py",
+    "clock.py",
     "config.py",
     "connection.py",
     "counter.py",

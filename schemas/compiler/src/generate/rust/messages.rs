@@ -21,13 +21,19 @@ struct Member<'a> {
 
 pub(super) fn source(catalog: &Catalog) -> String {
     let mut types = Scope::new(Case::Type);
-    let names: Vec<_> = catalog.messages().map(|it| it.name.clone()).collect();
+    let names = struct_names(catalog, &mut types);
     let mut out = BANNER.to_owned();
-    for (message, name) in catalog.messages().zip(types.claim_all(&names)) {
+    for (message, name) in catalog.messages().zip(names) {
         let members = members(message, &mut types, &mut out);
         out += &structure(message, &name, &members);
     }
     out
+}
+
+/// In the catalog's order. The structs are the first to claim their names.
+pub(super) fn struct_names(catalog: &Catalog, types: &mut Scope) -> Vec<String> {
+    let names: Vec<_> = catalog.messages().map(|it| it.name.clone()).collect();
+    types.claim_all(&names)
 }
 
 /// Appends the enums that the members need to `out`.

@@ -4,8 +4,11 @@ mod manifest;
 mod messages;
 mod names;
 
-use pith_model::Catalog;
+use std::sync::Arc;
 
+use pith_model::{Catalog, MessageType};
+
+use self::names::{Case, Scope};
 use super::File;
 
 /// Paths under `adapters`, and their text. The build script finds them.
@@ -34,15 +37,42 @@ mod messages;
 // A set without messages has nothing to export.
 #[allow(unused_imports)]
 pub use messages::*;
-pub use pith_device as device;
+
+/// The library that carries the messages.
+pub mod device {
+    pub use pith_device::*;
+
+    /// With these, a device refuses a message that this crate cannot decode.
+    pub type Settings<'a> = SettingsFor<'a, Generated>;
+
+    /// The messages of this crate.
+    #[derive(Debug)]
+    pub struct Generated;
+
+    impl MessageSet for Generated {
+        #[allow(clippy::all)]
+        #[rustfmt::skip]
+        fn can_read(publish: Publish) -> bool {
+            match publish.message {
+{arms}                _ => false,
+            }
+        }
+    }
+}
 ";
 
 /// A crate that builds as it is, alone or as a path dependency.
 pub fn generate(catalog: &Catalog) -> Vec<File> {
+    let names = messages::struct_names(catalog, &mut Scope::new(Case::Type));
+    let arm = |(message, name): (&Arc<MessageType>, String)| {
+        let id = message.id;
+        format!("                {id} => crate::{name}::fits(publish.payload),\n")
+    };
+    let arms: String = catalog.messages().zip(names).map(arm).collect();
     let own = [
         ("Cargo.toml", MANIFEST),
         ("README.md", README),
-        ("src/lib.rs", LIB),
+        ("src/lib.rs", &LIB.replace("{arms}", &arms)),
         ("src/messages.rs", &messages::source(catalog)),
     ];
     let runtime = (RUNTIME.iter()).map(|&(path, text)| (format!("runtime/{path}"), text));
