@@ -12,8 +12,8 @@ use crate::{
     SessionKey,
     envelope::{self, TAG_BYTES},
     extras::Notes,
-    message::Message,
-    outcomes::Tracker,
+    message::{Message, ZERO_EXPIRY_MS},
+    outcomes::{self, Source, Tracker},
     publisher::{Batch, Now, Sequel},
     retained,
     route::Router,
@@ -281,7 +281,12 @@ impl<'a> Admission<'a> {
             ));
         }
         let mut message = as_sent(publish, topic, topic_node, self.now);
-        let notes = self.note_envelope(&mut message, pass)?;
+        let mut notes = self.note_envelope(&mut message, pass)?;
+        if let (Some(_), Some((kind, node))) = (notes.tracker, owner)
+            && !matches!(publish.envelope, Envelope::Relayed { ticket, .. } if ticket.is_reading)
+        {
+            notes.device = outcomes::commanded_device(self.catalog(), (kind, node), self.who);
+        }
         let kind = match (framed, owner) {
             _ if notes.announced_bytes.is_some() => None,
             (Some(kind), _) => {
@@ -325,7 +330,7 @@ impl<'a> Admission<'a> {
             matched: &mut scratch.matched,
         };
         match publish.envelope {
-            Envelope::None | Envelope::Confirm { .. } => {
+            Envelope::None | Envelope::Confirm { .. } | Envelope::Relayed { .. } => {
                 router.publish(&mut message, decoded, limits)?
             }
             Envelope::Retract => router.retract(&mut message, decoded),
@@ -338,8 +343,8 @@ impl<'a> Admission<'a> {
                 announced_at,
             });
         }
-        if let (Envelope::Confirm { tag }, Some(id)) = (publish.envelope, notes.tracker) {
-            batch.track(self.tracker(id, tag, &message, &scratch.matched));
+        if let Some(id) = notes.tracker {
+            batch.track(self.tracker(id, &message, &scratch.matched));
         }
         batch.published += 1;
         Ok(Admitted {
@@ -375,6 +380,11 @@ impl<'a> Admission<'a> {
                         .expect_body(id, message.origin, message.topic)?;
                 (notes.body_of, message.expires_ms) = (Some(offset), Some(expires_ms));
             }
+            // Its source has acknowledged it, so it must not be refused for want of a tracker.
+            Envelope::Relayed { .. } => {
+                let has_room = self.broker.outcomes.check_room().is_ok();
+                notes.tracker = has_room.then(|| fastrand::u64(..));
+            }
             _ if message.expires_ms.is_none() => {
                 return wrong("a confirmation or an announcement needs a deadline");
             }
@@ -402,7 +412,15 @@ impl<'a> Admission<'a> {
         Ok(notes)
     }
 
-    fn tracker(&self, id: u64, tag: &str, message: &Message<'_>, matched: &Matched) -> Tracker {
+    fn tracker(&self, id: u64, message: &Message<'_>, matched: &Matched) -> Tracker {
+        let (tag, source) = match self.publish.envelope {
+            Envelope::Confirm { tag } => (tag, None),
+            Envelope::Relayed { source, ticket } => {
+                let gateway = source.to_owned();
+                ("", Some(Source { gateway, ticket }))
+            }
+            _ => ("", None),
+        };
         Tracker {
             id,
             publisher: SessionKey::of(message.origin)
@@ -411,9 +429,9 @@ impl<'a> Admission<'a> {
             tag: tag.to_owned(),
             topic: message.topic.to_owned(),
             deadline_ms: message.expires_ms.unwrap_or(self.now.steady_ms),
-            awaited: self
-                .broker
-                .takers(&self.table.rules.policy, &matched.rows, message),
+            awaited: Vec::new(),
+            source,
+            takers: Some((self.broker).takers(&self.table.rules, &matched.rows, message)),
             gateway: self.broker.cluster().map(|cluster| cluster.id()),
         }
     }
@@ -531,10 +549,9 @@ fn as_sent<'a>(
         retain: publish.retain,
         priority: 0,
         received_ms: publish.received_ms.unwrap_or(now.wall_ms),
-        // An interval of 0 lasts just short of a second, so it reaches those who are waiting.
         expires_ms: publish
             .expiry_s
-            .map(|seconds| now.steady_ms + (u64::from(seconds) * 1000).max(999)),
+            .map(|seconds| now.steady_ms + (u64::from(seconds) * 1000).max(ZERO_EXPIRY_MS)),
         properties: publish.properties,
         is_kept: false,
         extras: &[],

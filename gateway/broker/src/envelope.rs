@@ -1,6 +1,6 @@
 //! What a publisher can ask for besides publishing, and how a topic spells that.
 
-use crate::{Publish, Reason, Refusal};
+use crate::{Publish, Reason, Refusal, Ticket};
 
 pub(crate) const TAG_BYTES: usize = 64;
 
@@ -8,8 +8,10 @@ pub(crate) const TAG_BYTES: usize = 64;
 pub enum Envelope<'a> {
     #[default]
     None,
-    /// By the message's expiry, say on `$outcome/TAG` whether its subscribers have it.
+    /// By the message's expiry, say on `$outcome/TAG` whether its addressees have it.
     Confirm { tag: &'a str },
+    /// The same for a message from the gateway named `source`, which is told under this ticket.
+    Relayed { source: &'a str, ticket: Ticket },
     /// The publisher keeps a body of this size until it is pulled. The payload is its own tag
     /// for it, which comes back on `$fetch/ID/TOPIC`.
     Announce { bytes: u64 },
@@ -65,7 +67,10 @@ pub(crate) fn open<'a>(publish: &Publish<'a>) -> Result<Option<Publish<'a>>, Ref
     };
     let (envelope, seconds, topic) = read(keyword, rest).ok_or_else(wrong)?;
     let expiry_s = seconds.into_iter().chain(publish.expiry_s).min();
+    // Nobody would acknowledge it at QoS 0.
+    let least_qos = u8::from(matches!(envelope, Envelope::Confirm { .. }));
     Ok(Some(Publish {
+        qos: publish.qos.max(least_qos),
         topic,
         envelope,
         expiry_s,

@@ -57,12 +57,15 @@ pub(crate) struct Notes {
     /// It is the body of the announcement at this offset.
     #[prost(uint64, optional, tag = "7")]
     pub body_of: Option<Offset>,
-    /// Its publisher waits to hear that the subscribers have it.
+    /// Its publisher waits to hear that the addressees have it.
     #[prost(fixed64, optional, tag = "8")]
     pub tracker: Option<u64>,
     /// In a cluster's log: whoever it matches is to get it empty.
     #[prost(bool, tag = "10")]
     pub is_retraction: bool,
+    /// The device that a tracked command is for. The upper 16 bits are its network.
+    #[prost(uint32, optional, tag = "13")]
+    pub device: Option<u32>,
 }
 
 /// In a cluster's log: whom a directed message is for.

@@ -59,6 +59,9 @@ const FROM_CLIENT: u8 = 1 << 5;
 const FROM_DEVICE: u8 = 1 << 6;
 const KEPT: u8 = 1 << 7;
 
+/// An expiry interval of 0 lasts this long, so that the message reaches those who are waiting.
+pub(crate) const ZERO_EXPIRY_MS: u64 = 900;
+
 const LENGTH_BYTES: usize = size_of::<u32>();
 const USUAL_HEAD_BYTES: usize = 48;
 

@@ -23,10 +23,14 @@ pub enum Dropped {
     Superseded,
     /// QoS 0, delivered but left out of history because the store is behind.
     History,
+    /// The subscriber answered with an error code.
+    Refused,
+    /// The rules or its visibility keep it from the subscriber, or it was withdrawn.
+    Denied,
 }
 
 impl Dropped {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 13] = [
         Self::QueueFull,
         Self::Offline,
         Self::Backlog,
@@ -38,6 +42,8 @@ impl Dropped {
         Self::Store,
         Self::Superseded,
         Self::History,
+        Self::Refused,
+        Self::Denied,
     ];
 
     fn counter(self) -> Counter {
@@ -53,6 +59,8 @@ impl Dropped {
             Self::Store => "store",
             Self::Superseded => "superseded",
             Self::History => "history",
+            Self::Refused => "refused",
+            Self::Denied => "denied",
         };
         counter!("pith_messages_dropped_total", "reason" => reason)
     }

@@ -88,7 +88,7 @@ impl Now {
 
 /// What is to happen once a batch is stored, before it is delivered.
 pub(crate) enum Sequel {
-    Track(Tracker),
+    Track(Box<Tracker>),
     Body { index: u32, announced_at: Offset },
 }
 
@@ -127,7 +127,7 @@ impl Batch {
 
     pub fn track(&mut self, tracker: Tracker) {
         self.changes.push(tracker.change());
-        self.sequels.push(Sequel::Track(tracker));
+        self.sequels.push(Sequel::Track(Box::new(tracker)));
     }
 
     /// Undoes, counts and reports a batch whose promises the store could not keep.
@@ -344,7 +344,7 @@ fn forward(
     };
     for sequel in mem::take(&mut batch.sequels) {
         match sequel {
-            Sequel::Track(tracker) => broker.track(tracker),
+            Sequel::Track(tracker) => broker.track(*tracker),
             Sequel::Body {
                 index,
                 announced_at,

@@ -235,12 +235,12 @@ impl Publisher {
             ..Notes::default()
         }
         .encode_to_vec();
-        let mut session = None;
+        let mut sessions = Vec::new();
         if self.broker.cluster().is_some() {
             let recipient = recipient.to_stored();
             extras.extend(Address { recipient }.encode_to_vec());
         } else {
-            session = self.broker.registry.find(recipient);
+            sessions = self.broker.registry.recipients(recipient);
         }
         let mut message = Message {
             qos: 1,
@@ -251,7 +251,7 @@ impl Publisher {
         };
         let (table, matched) = (&self.broker.table.read(), &mut Matched::default());
         table.start_matching(matched);
-        if let Some(session) = session {
+        for session in sessions {
             session.personal_rows(topic, matched);
         }
         Router {

@@ -212,7 +212,16 @@ impl Sink for Outlet<'_> {
             message: delivery.message_id,
             qos: QoS::new(delivery.qos).unwrap_or(QoS::ExactlyOnce),
             topic: if is_own_topic { "" } else { topic },
-            payload: delivery.payload,
+            payload: match delivery.payload {
+                // Like `expired`, neither says that the message has arrived or was refused.
+                b"superseded" | b"forwarded"
+                    if topic.starts_with("$outcome/")
+                        && !self.gateway.knows_all_outcomes(self.node) =>
+                {
+                    b"expired"
+                }
+                payload => payload,
+            },
         };
         let expires =
             (delivery.expiry_s).map(|it| self.now + 1000 * Millis::from(it) + EXPIRY_SLACK_MS);

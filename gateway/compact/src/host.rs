@@ -292,6 +292,7 @@ impl gateway::Host<Peer> for Host {
             user: connect.user.to_owned(),
             password: connect.password.to_owned(),
             clean_start: connect.clean_start,
+            publishes_only: connect.publishes_only,
             over_udp: matches!(peer, Peer::Udp(_)),
             slot: self.attached.get(&node).and_then(|old| old.slot.clone()),
         };
@@ -325,7 +326,8 @@ impl gateway::Host<Peer> for Host {
         };
         let answer = match progress {
             Progress::Acknowledged => Answer::Acknowledged,
-            Progress::Refused(_) | Progress::Expired | Progress::Cancelled => Answer::Refused,
+            Progress::Refused(_) => Answer::Refused,
+            Progress::Expired | Progress::Cancelled => Answer::GivenUp,
             Progress::Received => Answer::Received,
             Progress::Completed => Answer::Completed,
         };

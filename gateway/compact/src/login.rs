@@ -12,6 +12,9 @@ use pith_wire::Code;
 
 use crate::vouch;
 
+/// A session for publishing holds only outcomes and requests for bodies, for the same run.
+const PUBLISHER_EXPIRY_S: u32 = 24 * 3600;
+
 /// A login that the broker has granted.
 pub(crate) struct Opened {
     pub identity: Identity,
@@ -30,6 +33,7 @@ pub(crate) struct Claim {
     pub user: String,
     pub password: String,
     pub clean_start: bool,
+    pub publishes_only: bool,
     pub over_udp: bool,
     /// That of the session to be replaced, so that a node can reconnect at the limit.
     pub slot: Option<Arc<ConnectionSlot>>,
@@ -77,15 +81,17 @@ impl Claim {
             Some(slot) => Some(slot.clone()),
             None => Some(Arc::new(broker.connection("compact").map_err(pass_on)?)),
         };
-        // A device asks for a clean start only after a boot, and counts on its session until then.
+        let NodeId { network, node } = self.node;
+        let (key, expiry_s) = match self.publishes_only {
+            true => (SessionKey::Publisher { network, node }, PUBLISHER_EXPIRY_S),
+            // A device asks for a clean start only after a boot, and counts on its session until then.
+            false => (SessionKey::Node { network, node }, NEVER_EXPIRES),
+        };
         let open = Open {
-            key: SessionKey::Node {
-                network: self.node.network,
-                node: self.node.node,
-            },
+            key,
             identity: identity.clone(),
             clean_start: self.clean_start,
-            expiry_s: NEVER_EXPIRES,
+            expiry_s,
             will: None,
         };
         let (session, was_present) = broker.open(open).await.map_err(pass_on)?;

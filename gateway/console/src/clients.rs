@@ -17,7 +17,8 @@ const DISMISS: &str = "dismiss";
 
 #[derive(Serialize, Deserialize, ToSchema)]
 struct Client {
-    /// `mqtt:CLIENT-ID`, `node:NODE`, `node:NETWORK:NODE`, or `service:NAME` for a part of the gateway.
+    /// `mqtt:CLIENT-ID`, `node:NODE`, `node:NETWORK:NODE`, `publisher:NODE` for a device that only
+    /// publishes, or `service:NAME` for a part of the gateway.
     id: String,
     #[schema(required)]
     user: Option<String>,
@@ -87,6 +88,9 @@ fn id_of(key: &SessionKey) -> String {
     match key {
         SessionKey::Client(client) => format!("mqtt:{client}"),
         SessionKey::Node { network, node } => format!("node:{}", NodeId::new(*network, *node)),
+        SessionKey::Publisher { network, node } => {
+            format!("publisher:{}", NodeId::new(*network, *node))
+        }
         SessionKey::Service(name) => format!("service:{name}"),
     }
 }
@@ -97,6 +101,10 @@ fn key_of(id: &str) -> Result<SessionKey> {
         Some(("node", address)) => {
             let NodeId { network, node } = address.parse().map_err(|_| unknown())?;
             Ok(SessionKey::Node { network, node })
+        }
+        Some(("publisher", address)) => {
+            let NodeId { network, node } = address.parse().map_err(|_| unknown())?;
+            Ok(SessionKey::Publisher { network, node })
         }
         Some(("service", _)) => Err(Problem::conflict(
             "this session is a part of the gateway, and ends with what opened it",

@@ -1,5 +1,6 @@
 //! Several gateways that act as one, on real NATS servers.
 
+mod addressees;
 mod clocks;
 mod commands;
 mod devices;

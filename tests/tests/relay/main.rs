@@ -3,5 +3,6 @@
 mod bridge;
 mod bridge_faults;
 mod support;
+mod tier_outcomes;
 mod tiers;
 mod tiers_access;

@@ -21,8 +21,8 @@ fn a_device_learns_whether_the_subscribers_got_it() {
     absent.subscribe("absent", 1);
     absent.disconnect();
     for (topic, size, terms, told) in [
-        ("present", 5, Terms::Confirm { seconds: 60 }, "Delivered"),
-        ("present", 5000, Terms::Confirm { seconds: 60 }, "Delivered"),
+        ("present", 5, Terms::Confirm { seconds: 60 }, "Forwarded"),
+        ("present", 5000, Terms::Confirm { seconds: 60 }, "Forwarded"),
         ("nobody", 5, Terms::Confirm { seconds: 60 }, "Failed"),
         ("absent", 5, Terms::Confirm { seconds: 1 }, "Expired"),
         ("absent", 5, Terms::Deadline { seconds: 60 }, "Delivered"),

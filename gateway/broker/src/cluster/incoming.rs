@@ -137,7 +137,7 @@ impl Broker {
         &self,
         table: &Table,
         record: &Record,
-        recipients: Vec<Option<Arc<Shared>>>,
+        recipients: Vec<Vec<Arc<Shared>>>,
         reading: &mut Reading,
         matched: &mut Matched,
     ) -> Batch {
@@ -145,7 +145,7 @@ impl Broker {
         for (head, message) in messages_of(&record.bytes) {
             let mut logged = Logged::new(message, &table.rules, reading);
             table.match_logged(self, &logged, true, matched);
-            if let Some(session) = recipients.next().flatten() {
+            for session in recipients.next().unwrap_or_default() {
                 session.personal_rows(message.topic, matched);
                 self.announcements.note_fetch(&message);
             }
@@ -158,13 +158,16 @@ impl Broker {
         batch
     }
 
-    /// For each message of a directed run, its session if that is here. The registry's lock
+    /// For each message of a directed run, its sessions that are here. The registry's lock
     /// comes before the table's.
-    fn recipients(&self, record: &Record) -> Vec<Option<Arc<Shared>>> {
+    fn recipients(&self, record: &Record) -> Vec<Vec<Arc<Shared>>> {
         let messages = messages_of(&record.bytes).map(|(_, message)| message);
         let directed = messages.take_while(|message| message.notes().is_directed);
         directed
-            .map(|it| self.registry.find(&it.recipient()?))
+            .map(|it| {
+                it.recipient()
+                    .map_or_else(Vec::new, |key| self.registry.recipients(&key))
+            })
             .collect()
     }
 

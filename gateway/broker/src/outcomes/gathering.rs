@@ -8,17 +8,11 @@ use foldhash::HashMap;
 use pith_store::{Cluster, Space, StoreError};
 use prost::Message as _;
 
-use super::{Outcome, Tracker, UNKNOWN};
+use super::{Outcome, Role, Takers, Tracker, Tracking, UNKNOWN, Verdict};
 use crate::{Broker, message::messages_of, publisher::Sequel, session::SessionId};
 
 const TAKERS: &str = "takers";
 const CONFIRM: &str = "confirm";
-
-#[derive(prost::Message)]
-struct Takers {
-    #[prost(fixed64, repeated, tag = "1")]
-    sessions: Vec<SessionId>,
-}
 
 #[derive(prost::Message)]
 struct Confirmation {
@@ -26,8 +20,10 @@ struct Confirmation {
     tracker: u64,
     #[prost(fixed64, tag = "2")]
     session: SessionId,
-    #[prost(bool, tag = "3")]
-    has_it: bool,
+    #[prost(enumeration = "Verdict", tag = "3")]
+    verdict: i32,
+    #[prost(bool, tag = "4")]
+    is_link: bool,
 }
 
 impl Broker {
@@ -42,13 +38,23 @@ impl Broker {
         };
         answer(TAKERS, |broker, stored| {
             let rows = broker.rows_for(&stored);
-            let takers = |(_, message)| broker.takers(&broker.policy(), &rows, &message);
-            let sessions = messages_of(&stored).flat_map(takers).collect();
-            Takers { sessions }.encode_to_vec()
+            let find = |(_, message)| broker.takers(&broker.rules(), &rows, &message);
+            let mut takers = messages_of(&stored).next().map(find).unwrap_or_default();
+            broker.look_for_device(&mut takers);
+            takers.encode_to_vec()
         });
         answer(CONFIRM, |broker, said| {
             if let Ok(said) = Confirmation::decode(said) {
-                broker.confirm_here(said.tracker, said.session, said.has_it);
+                let role = if said.is_link {
+                    Role::Link
+                } else {
+                    Role::Addressee
+                };
+                let tracking = Tracking {
+                    tracker: said.tracker,
+                    role,
+                };
+                broker.confirm_here(tracking, said.session, said.verdict());
             }
             Vec::new()
         });
@@ -68,7 +74,8 @@ impl Broker {
             if let Sequel::Track(tracker) = sequel {
                 self.track(Tracker {
                     awaited: vec![UNKNOWN],
-                    ..tracker
+                    takers: None,
+                    ..*tracker
                 });
             }
         }
@@ -84,49 +91,56 @@ impl Broker {
         for (id, message) in tracked {
             if is_stored {
                 self.runtime.spawn(self.clone().gather(id, message));
-            } else if let Some(tracked) = self.outcomes.0.lock().remove(&id) {
+            } else if let Some(tracked) = self.outcomes.tracked.lock().remove(&id) {
                 tracked.timer.abort();
             }
         }
     }
 
     async fn gather(self: Arc<Self>, id: u64, message: Bytes) -> Option<()> {
-        let (cluster, mut awaited) = (self.cluster()?, Vec::new());
+        let (cluster, mut takers) = (self.cluster()?, Takers::default());
         let gateways = cluster.gateways().borrow().clone();
         for gateway in gateways {
             let answer = cluster.ask(gateway, TAKERS, message.clone()).await.ok()?;
-            awaited.extend(Takers::decode(answer).ok()?.sessions);
+            takers.merge(Takers::decode(answer).ok()?);
         }
-        let mut trackers = self.outcomes.0.lock();
+        let mut trackers = self.outcomes.tracked.lock();
         let tracked = trackers.get_mut(&id)?;
         let early = mem::take(&mut tracked.early);
-        awaited.extend(early.iter().map(|&(session, _)| session));
-        awaited.sort_unstable();
-        awaited.dedup();
+        // A session may have answered and left before its gateway was asked.
+        for &(session, role, _) in &early {
+            if !takers.sessions.contains(&session) {
+                let mut own = early.iter().filter(|said| said.0 == session);
+                takers.add(session, role, own.all(|said| said.2 == Verdict::SentAtQos0));
+            }
+        }
+        let if_none = Outcome::without_takers(takers.is_device_ours);
+        let (awaited, is_at_qos_0) = takers.into_awaited();
         if awaited.is_empty() {
             tracked.timer.abort();
-            self.conclude(trackers.remove(&id)?.tracker, Outcome::Failed);
+            self.conclude(trackers.remove(&id)?.tracker, if_none);
             return None;
         }
-        tracked.tracker.awaited = awaited;
+        (tracked.tracker.awaited, tracked.is_at_qos_0) = (awaited, is_at_qos_0);
         drop(trackers);
-        for (session, has_it) in early {
-            self.confirm_here(id, session, has_it);
+        for (session, role, verdict) in early {
+            self.confirm_here(Tracking { tracker: id, role }, session, verdict);
         }
         Some(())
     }
 
     pub(super) fn confirm_elsewhere(
         self: &Arc<Self>,
-        tracker: u64,
+        Tracking { tracker, role }: Tracking,
         session: SessionId,
-        has_it: bool,
+        verdict: Verdict,
     ) {
         let said = Bytes::from(
             Confirmation {
                 tracker,
                 session,
-                has_it,
+                verdict: verdict.into(),
+                is_link: role == Role::Link,
             }
             .encode_to_vec(),
         );
@@ -156,7 +170,7 @@ impl Broker {
             // A migrated one names no gateway, and knows its sessions.
             match tracker.gateway.replace(cluster.id()) {
                 Some(gateway) if gateways.contains(&gateway) => continue,
-                Some(_) => tracker.awaited = vec![UNKNOWN],
+                Some(_) => (tracker.awaited, tracker.takers) = (vec![UNKNOWN], None),
                 None => {}
             }
             self.write(vec![tracker.change()], false, || {}).await?;

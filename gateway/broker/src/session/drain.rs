@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pith_access::Identity;
+use pith_clock::{steady_ms, to_steady, wall_ms};
 use pith_filter::Format;
 use pith_model::Reading;
 
@@ -13,8 +14,14 @@ use super::{
     subscriptions::{Horizon, Route, Subscription},
 };
 use crate::{
-    Broker, Dropped, Origin, broker::Rules, entry::Entry, extras::Notes, message::Message, now_ms,
-    render, retained::Found,
+    Broker, Dropped, Origin, Ticket,
+    broker::Rules,
+    entry::Entry,
+    extras::Notes,
+    message::{Message, ZERO_EXPIRY_MS},
+    outcomes::{Tracking, Verdict},
+    render,
+    retained::Found,
 };
 
 /// How many steps of a search for retained messages one `drain` takes before it yields.
@@ -93,28 +100,26 @@ impl Cargo {
 /// A delivery that the sink took.
 struct Sent {
     id: u16,
-    tracker: Option<u64>,
+    tracking: Option<Tracking>,
 }
 
 impl<S: Sink> Drain<'_, S> {
     fn repeats(&mut self, state: &mut State) -> Result<(), Blocked> {
         while let Some(flight) = state.flights.to_repeat() {
-            let is_carried = match &flight.cargo {
+            let sent = match &flight.cargo {
                 Some(cargo) => {
                     let (parcel, carried) = (cargo.parcel(flight.qos), state.flights.carried);
                     self.present(&state.identity, parcel, flight.id, true, carried)?
-                        .is_some()
                 }
-                None => self
-                    .sink
-                    .release(flight.id)
-                    .then_some(true)
-                    .ok_or(Blocked)?,
+                None if self.sink.release(flight.id) => Some(Sent {
+                    id: flight.id,
+                    tracking: None,
+                }),
+                None => return Err(Blocked),
             };
-            if is_carried {
-                state.flights.carried += 1;
-            } else {
-                state.flights.remove(state.flights.carried);
+            match sent {
+                Some(sent) => state.flights.note_repeat(sent.tracking),
+                None => state.flights.remove(state.flights.carried),
             }
         }
         Ok(())
@@ -215,12 +220,22 @@ impl<S: Sink> Drain<'_, S> {
                 let latest = position
                     .filter(|_| route.latest)
                     .and_then(|at| Some((at, run.entry.message(hit.index)?)));
-                if latest
-                    .is_some_and(|(position, message)| newest.supersedes(position, message.topic))
-                {
-                    Dropped::Superseded.count(1);
-                } else {
-                    self.send(&state.identity, &mut state.flights, parcel)?;
+                match latest {
+                    Some((at, message)) if newest.supersedes(at, message.topic) => {
+                        Dropped::Superseded.count(1);
+                        // Its publisher has been told already, unless a restart came between.
+                        if run.routes.iter().all(|route| route.latest) {
+                            let tracking = self.tracking(&state.identity, message.notes());
+                            self.shared
+                                .confirm(self.broker, tracking, Verdict::Superseded);
+                        }
+                    }
+                    _ => {
+                        self.send(&state.identity, &mut state.flights, parcel)?;
+                        if let Some((at, message)) = latest {
+                            newest.forget(at, message.topic);
+                        }
+                    }
                 }
                 if let Some((offset, subscription)) = position {
                     *sent = (offset, subscription + 1);
@@ -252,7 +267,7 @@ impl<S: Sink> Drain<'_, S> {
         }
         let has_room = flights.bytes < self.broker.limits().queue_bytes;
         let free_id = flights.free_id().filter(|_| has_room).ok_or(Blocked)?;
-        if let Some(Sent { id, tracker }) =
+        if let Some(Sent { id, tracking }) =
             self.present(identity, parcel, free_id, false, flights.carried)?
         {
             let cargo = || Cargo {
@@ -265,7 +280,7 @@ impl<S: Sink> Drain<'_, S> {
                 id,
                 qos,
                 received: false,
-                tracker,
+                tracking,
                 cargo: self.shared.durable.then(cargo),
             });
         }
@@ -293,49 +308,69 @@ impl<S: Sink> Drain<'_, S> {
         } else {
             Notes::default()
         };
-        if !notes.is_directed && !self.broker.may_see(&self.rules.policy, identity, &message) {
+        let tracking = self.tracking(identity, notes);
+        let (shared, broker) = (self.shared, self.broker);
+        let confirm = |tracking, verdict| shared.confirm(broker, tracking, verdict);
+        if !notes.is_directed && !broker.may_see(&self.rules.policy, identity, &message) {
+            // A retained message is not owed to a subscriber that may not see it.
+            if !parcel.retained {
+                Dropped::Denied.count(1);
+            }
+            confirm(tracking, Verdict::Failed);
             return Ok(None);
         }
-        let taken = self.offer(parcel, &message, notes, (id, is_repeat, unanswered));
-        let confirm = |has_it| {
-            notes
-                .tracker
-                .inspect(|&tracker| self.broker.confirm(tracker, self.shared.id, has_it))
-        };
-        let reason = match taken {
-            Ok(Taken::Sent(id)) => {
+        let is_relayed = self.sink.relays_outcomes();
+        let ticket = tracking
+            .filter(|_| is_relayed && !parcel.retained)
+            .map(|tracking| Ticket {
+                tracker: tracking.tracker,
+                session: shared.id,
+                is_reading: message.node.is_some() && notes.device.is_none(),
+            });
+        let reason = match self.offer(
+            parcel,
+            &message,
+            (notes, ticket),
+            (id, is_repeat, unanswered),
+        ) {
+            Ok((Taken::Sent(id), is_notice)) => {
                 let is_new = !is_repeat && message.origin != Origin::Gateway;
                 if has_extras
                     && is_new
                     && let Some(publication) = message.extras().publication
                 {
-                    self.broker.publications.count_delivery(publication);
+                    broker.publications.count_delivery(publication);
                 }
+                // After a notice, the subscriber has the message only once it has pulled it.
+                let tracking = tracking.filter(|_| !is_notice && !is_relayed);
                 if parcel.qos == 0 {
-                    confirm(true);
+                    confirm(tracking, Verdict::SentAtQos0);
                 }
                 self.delivered += u64::from(is_new);
-                return Ok(Some(Sent {
-                    id,
-                    tracker: notes.tracker,
-                }));
+                return Ok(Some(Sent { id, tracking }));
             }
-            Ok(Taken::Later) => return Err(Blocked),
-            Ok(Taken::Declined) => {
-                confirm(true);
+            Ok((Taken::Later, _)) => return Err(Blocked),
+            Ok((Taken::Declined, _)) => {
+                confirm(tracking, Verdict::Declined);
                 return Ok(None);
             }
-            Ok(Taken::TooLarge) => Dropped::TooLarge,
+            Ok((Taken::TooLarge, _)) => Dropped::TooLarge,
             Err(reason) => reason,
         };
         if reason != Dropped::Expired {
-            confirm(false);
+            confirm(tracking, Verdict::Failed);
         }
         reason.count(1);
         Ok(None)
     }
 
-    /// Shows the sink the message in its subscriber's format, or a notice of it.
+    #[inline]
+    fn tracking(&self, identity: &Identity, notes: Notes) -> Option<Tracking> {
+        self.shared.tracking(&self.rules.catalog, identity, notes)
+    }
+
+    /// Shows the sink the message in its subscriber's format, or a notice of it. The flag is set
+    /// for a notice.
     #[inline]
     fn offer(
         &mut self,
@@ -347,9 +382,9 @@ impl<S: Sink> Drain<'_, S> {
             retained,
         }: Parcel<'_>,
         message: &Message<'_>,
-        notes: Notes,
+        (notes, ticket): (Notes, Option<Ticket>),
         (id, is_repeat, unanswered): (u16, bool, usize),
-    ) -> Result<Taken, Dropped> {
+    ) -> Result<(Taken, bool), Dropped> {
         // MQTT finishes a delivery that has begun; a device is never sent what has expired.
         let expiry_s = self.time_left_s(message, is_repeat && self.shared.key.node().is_none())?;
         let format = route.format.filter(|_| message.schema.is_some());
@@ -386,25 +421,27 @@ impl<S: Sink> Drain<'_, S> {
             received_ms: message.received_ms,
             priority: message.priority,
             offset: entry.offset(index),
+            ticket,
             schemas: &self.rules.schemas,
             message,
         };
         let size = notes.announced_bytes.unwrap_or(payload.len() as u64);
         let is_above = |above: u32| above == 0 || size > above.into();
         if notes.announced_bytes.is_none() && !route.notify_above.is_some_and(is_above) {
-            return Ok(self.sink.publish(&delivery));
+            return Ok((self.sink.publish(&delivery), false));
         }
-        let notice = Notice::new(message, delivery.offset, size, expiry_s, now_ms())
+        let notice = Notice::new(message, delivery.offset, size, expiry_s, wall_ms())
             .into_bytes(route.format);
         if route.format.is_none() {
             delivery.prefix = notice::DEVICE_PREFIX;
         }
-        Ok(self.sink.publish(&Delivery {
+        let taken = self.sink.publish(&Delivery {
             payload: &notice,
             message_id: 0,
             is_converted: true,
             ..delivery
-        }))
+        });
+        Ok((taken, true))
     }
 
     #[inline]
@@ -416,12 +453,19 @@ impl<S: Sink> Drain<'_, S> {
         let Some(expires_ms) = message.expires_ms else {
             return Ok(None);
         };
-        let now_ms = *self.now_ms.get_or_insert_with(now_ms);
+        let now_ms = *self.now_ms.get_or_insert_with(steady_ms);
         if message.has_expired(now_ms) && !outlasts_expiry {
             return Err(Dropped::Expired);
         }
-        let interval_s = expires_ms.saturating_sub(message.received_ms) / 1000;
-        let left_s = expires_ms.saturating_sub(now_ms).div_ceil(1000);
-        Ok(u32::try_from(left_s.min(interval_s)).ok())
+        let left_ms = expires_ms.saturating_sub(now_ms);
+        // The time of receipt is a wall time, which is good enough to tell 0 from 1 in the last second.
+        let had_interval_0 = left_ms <= ZERO_EXPIRY_MS
+            && expires_ms.abs_diff(to_steady(message.received_ms)) < ZERO_EXPIRY_MS.midpoint(1000);
+        let left_s = if had_interval_0 {
+            0
+        } else {
+            left_ms.div_ceil(1000)
+        };
+        Ok(u32::try_from(left_s).ok())
     }
 }

@@ -2,8 +2,12 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Session, subscriptions::Route};
-use crate::entry::Entry;
+use super::{Session, SessionKey, subscriptions::Route};
+use crate::{
+    Dropped,
+    entry::Entry,
+    outcomes::{Tracking, Verdict},
+};
 
 /// What a subscriber said of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +20,8 @@ pub enum Answer {
     Refused,
     /// PUBCOMP.
     Completed,
+    /// No answer: the front has given the delivery up, and counted the drop with its reason.
+    GivenUp,
 }
 
 pub(super) struct Flight {
@@ -25,8 +31,8 @@ pub(super) struct Flight {
     pub received: bool,
     /// What to repeat, for a session that can outlive its connection.
     pub cargo: Option<Cargo>,
-    /// Its publisher waits to hear of the answer.
-    pub tracker: Option<u64>,
+    /// Its publisher waits to hear of the answer. After a restart, the repeat sets this.
+    pub tracking: Option<Tracking>,
 }
 
 #[derive(Clone)]
@@ -73,6 +79,12 @@ impl Flights {
         self.list.get(self.carried)
     }
 
+    /// Notes that this connection has carried the flight that was to be repeated.
+    pub fn note_repeat(&mut self, tracking: Option<Tracking>) {
+        self.list[self.carried].tracking = tracking;
+        self.carried += 1;
+    }
+
     /// Numbers are given in turn, so only the oldest flight can be in the way.
     pub fn free_id(&self) -> Option<u16> {
         let id = self.last_id.checked_add(1).unwrap_or(1);
@@ -99,24 +111,24 @@ impl Flights {
         }
     }
 
-    /// `None` if the answer is not expected; else the tracker that waits for it, if any.
-    fn answer(&mut self, id: u16, answer: Answer) -> Option<Option<u64>> {
+    /// `None` if the answer is not expected; else the way to a publisher that waits for it.
+    fn answer(&mut self, id: u16, answer: Answer) -> Option<Option<Tracking>> {
         let place = self.list.iter().position(|flight| flight.id == id)?;
         let flight = &mut self.list[place];
-        let tracker = flight.tracker;
+        let tracking = flight.tracking;
         match (answer, flight.qos, flight.received) {
             (Answer::Received, 2, _) => {
                 self.bytes -= flight.bytes();
                 (flight.received, flight.cargo) = (true, None);
             }
             (Answer::Acknowledged, 1, _)
-            | (Answer::Refused, _, false)
+            | (Answer::Refused | Answer::GivenUp, _, false)
             | (Answer::Completed, 2, true) => {
                 self.remove(place);
             }
             _ => return None,
         }
-        Some(tracker)
+        Some(tracking)
     }
 }
 
@@ -125,16 +137,20 @@ impl Session {
     /// more afterwards, so a `drain` should follow.
     pub fn answer(&self, id: u16, answer: Answer) -> bool {
         let mut state = self.shared.state.lock();
-        let outcome = state.flights.answer(id, answer);
-        if let Some(Some(tracker)) = outcome {
-            self.broker
-                .confirm(tracker, self.shared.id, answer != Answer::Refused);
+        let Some(tracking) = state.flights.answer(id, answer) else {
+            return false;
+        };
+        let verdict = match answer {
+            Answer::Refused | Answer::GivenUp => Verdict::Failed,
+            Answer::Acknowledged | Answer::Received | Answer::Completed => Verdict::Acknowledged,
+        };
+        self.shared.confirm(&self.broker, tracking, verdict);
+        // A link keeps and counts what its far end refuses.
+        if answer == Answer::Refused && !matches!(self.shared.key, SessionKey::Service(_)) {
+            Dropped::Refused.count(1);
         }
-        let expected = outcome.is_some();
-        if expected {
-            self.shared
-                .note_progress(&self.broker, &mut state, answer == Answer::Received);
-        }
-        expected
+        self.shared
+            .note_progress(&self.broker, &mut state, answer == Answer::Received);
+        true
     }
 }

@@ -1,49 +1,80 @@
 //! `$latest/`: of the QoS 1 and 2 messages that wait on one topic, only the newest is sent.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use pith_store::Offset;
 
-use super::{queue::Run, subscriptions::SubscriptionId};
+use super::{
+    Shared,
+    queue::{Position, Run},
+    subscriptions::SubscriptionId,
+};
+use crate::{Broker, extras::Notes, outcomes::Verdict};
 
 /// For one session. The messages of any further topics are all sent.
 const MOST_TOPICS: usize = 10_000;
 
+/// For each subscription and topic, the newest message that waits.
 #[derive(Default)]
-pub(super) struct Newest(HashMap<(SubscriptionId, Box<str>), Offset>);
+pub(super) struct Newest(HashMap<(SubscriptionId, Box<str>), Waiting>);
+
+struct Waiting {
+    offset: Offset,
+    /// Only of a message whose publisher waits for its outcome.
+    notes: Option<Box<Notes>>,
+}
 
 impl Newest {
-    pub fn note(&mut self, run: &Run) {
+    /// Returns the notes of the tracked messages that those of this run replace.
+    pub fn note(&mut self, run: &Run) -> Vec<Notes> {
+        let mut replaced = Vec::new();
         if !run.routes.iter().any(|route| route.latest) {
-            return;
+            return replaced;
         }
-        for &hit in run
-            .hits
-            .iter()
-            .filter(|hit| run.routes[hit.route as usize].latest)
-        {
+        let is_latest = |route: u32| run.routes[route as usize].latest;
+        for &hit in run.hits.iter().filter(|hit| is_latest(hit.route)) {
             let Some(((offset, subscription), message)) =
                 run.position(hit).zip(run.entry.message(hit.index))
             else {
                 continue;
             };
             let key = (subscription, message.topic.into());
-            if self.0.len() < MOST_TOPICS || self.0.contains_key(&key) {
-                self.0.insert(key, offset);
+            if self.0.len() >= MOST_TOPICS && !self.0.contains_key(&key) {
+                continue;
             }
+            // A copy for another of the session's subscriptions is sent in any case.
+            let has_other_copy =
+                || (run.hits.iter()).any(|it| it.index == hit.index && !is_latest(it.route));
+            let notes = message.notes();
+            let notes = (notes.tracker.is_some() && !has_other_copy()).then(|| Box::new(notes));
+            let older = self.0.insert(key, Waiting { offset, notes });
+            let older = older.filter(|older| older.offset < offset);
+            replaced.extend(older.and_then(|older| older.notes).map(|notes| *notes));
         }
+        replaced
     }
 
-    /// Whether a newer message waits. Once the newest has its turn, the topic is forgotten.
-    pub fn supersedes(
-        &mut self,
-        (offset, subscription): (Offset, SubscriptionId),
-        topic: &str,
-    ) -> bool {
-        let key = (subscription, topic.into());
-        let is_superseded = self.0.get(&key).is_some_and(|&newest| newest > offset);
-        if !is_superseded {
-            self.0.remove(&key);
+    /// Whether a newer message waits.
+    pub fn supersedes(&self, (offset, subscription): Position, topic: &str) -> bool {
+        let newest = self.0.get(&(subscription, topic.into()));
+        newest.is_some_and(|newest| newest.offset > offset)
+    }
+
+    /// Once the newest message of a topic has been sent, a later one cannot replace it.
+    pub fn forget(&mut self, (_, subscription): Position, topic: &str) {
+        self.0.remove(&(subscription, topic.into()));
+    }
+}
+
+impl Shared {
+    /// A replaced message stays in the log until the subscriber is back, which may be after its
+    /// deadline. So its publisher is told at once. The session's lock must not be held.
+    pub(super) fn tell_superseded(&self, broker: &Arc<Broker>, replaced: Vec<Notes>) {
+        for notes in replaced {
+            let catalog = broker.catalog();
+            let tracking = self.tracking(&catalog, &self.state.lock().identity, notes);
+            self.confirm(broker, tracking, Verdict::Superseded);
         }
-        is_superseded
     }
 }

@@ -48,6 +48,17 @@ impl Registry {
         self.sessions.lock().get(key).cloned()
     }
 
+    /// The sessions that get what is addressed to this key. A device may have two.
+    pub fn recipients(&self, key: &SessionKey) -> Vec<Arc<Shared>> {
+        let publisher = match *key {
+            SessionKey::Node { network, node } => {
+                self.find(&SessionKey::Publisher { network, node })
+            }
+            _ => None,
+        };
+        self.find(key).into_iter().chain(publisher).collect()
+    }
+
     pub(super) fn all(&self) -> Vec<Arc<Shared>> {
         self.sessions.lock().values().cloned().collect()
     }

@@ -4,7 +4,7 @@
 //! the `queue`; what does not fit is read back from the log by `catch_up`. A front takes
 //! deliveries through `drain`, and they stay in `flights` until answered. `saved` and
 //! `restore` carry all that across a restart, and `roaming` to another gateway. `notice`, `pull`
-//! and `latest` serve the prefixes for weak links.
+//! and `latest` serve the prefixes for weak links, and `tracking` tells publishers' outcomes.
 
 mod catch_up;
 mod drain;
@@ -21,6 +21,7 @@ mod roster;
 mod saved;
 mod sink;
 mod subscriptions;
+mod tracking;
 mod unsaved;
 
 use std::{
@@ -64,6 +65,12 @@ pub enum SessionKey {
         network: u16,
         node: u16,
     },
+    /// A device's connection that only publishes. It is apart from the node's own session, so
+    /// that it cannot erase or take the commands that wait there.
+    Publisher {
+        network: u16,
+        node: u16,
+    },
     /// A part of the gateway itself, such as a bridge.
     Service(Arc<str>),
 }
@@ -78,9 +85,19 @@ impl SessionKey {
         }
     }
 
+    /// The key that outcomes and requests for bodies are addressed to, if this session gets them.
+    fn as_recipient(&self) -> Self {
+        match *self {
+            Self::Publisher { network, node } => Self::Node { network, node },
+            _ => self.clone(),
+        }
+    }
+
     fn node(&self) -> Option<NodeId> {
         match *self {
-            Self::Node { network, node } => Some(NodeId { network, node }),
+            Self::Node { network, node } | Self::Publisher { network, node } => {
+                Some(NodeId { network, node })
+            }
             _ => None,
         }
     }
@@ -91,6 +108,9 @@ impl fmt::Display for SessionKey {
         match self {
             Self::Client(name) | Self::Service(name) => f.write_str(name),
             &Self::Node { network, node } => write!(f, "node {}", NodeId { network, node }),
+            &Self::Publisher { network, node } => {
+                write!(f, "publisher {}", NodeId { network, node })
+            }
         }
     }
 }

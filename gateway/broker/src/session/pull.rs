@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use pith_clock::{steady_ms, wall_ms};
 use pith_filter::{Selector, topic};
 use pith_store::{Offset, StoreError};
 
@@ -13,9 +14,7 @@ use super::{
     notice::{id_of, offset_of},
     subscriptions::Route,
 };
-use crate::{
-    Broker, Dropped, Limit, Origin, Reason, Refusal, entry::Entry, message::Message, now_ms,
-};
+use crate::{Broker, Dropped, Limit, Origin, Reason, Refusal, entry::Entry, message::Message};
 
 /// For one session, besides the limit on its queue's bytes.
 const MOST_PULLED: usize = 1024;
@@ -223,10 +222,12 @@ impl Session {
                 });
                 Message {
                     extras,
-                    ..Message::own(&gone, &[], now_ms())
+                    ..Message::own(&gone, &[], wall_ms())
                 }
                 .write(&[], &mut record);
-                let _ = puller.hand_over(&broker, Arc::new(Entry::unlogged(record.into())));
+                if (puller.hand_over(&broker, Arc::new(Entry::unlogged(record.into())))).is_err() {
+                    Dropped::QueueFull.count(1);
+                }
             }
         });
         Ok(())
@@ -249,7 +250,7 @@ async fn fetch(
         // A cluster keeps all, and does not note who was given a notice.
         (message.is_kept || message.qos > 0 || broker.cluster().is_some())
             && !message.notes().is_directed
-            && !message.has_expired(now_ms())
+            && !message.has_expired(steady_ms())
             && topic::matches(&selector.topic_filter, message.topic)
             && broker.may_see(&policy, &identity, message)
     });
@@ -307,7 +308,7 @@ fn wait_for_body(
         return Ok(Wait::Stored(body));
     }
     announcement.waiting.insert(session, puller);
-    let now_ms = now_ms();
+    let now_ms = steady_ms();
     if now_ms < announcement.asked_ms + ASK_AGAIN_MS {
         return Ok(Wait::Asked);
     }

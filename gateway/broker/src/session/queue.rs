@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, mem, sync::Arc};
 
 use pith_access::Policy;
-use pith_store::{Offset, Record, RowId};
+use pith_store::{Offset, Record};
 use serde::Deserialize;
 
 use super::{
@@ -275,23 +275,6 @@ impl Shared {
             })
     }
 
-    /// Whether a message that matched `row` is one for this session.
-    pub(crate) fn will_get(
-        &self,
-        broker: &Broker,
-        policy: &Policy,
-        row: RowId,
-        message: &Message<'_>,
-    ) -> bool {
-        let state = self.state.lock();
-        let is_own = message.origin == Origin::Client(&state.identity.client);
-        state
-            .subscriptions
-            .of_row(row)
-            .any(|subscription| !(subscription.no_local && is_own))
-            && broker.may_see(policy, &state.identity, message)
-    }
-
     /// Takes a live entry. `matches` has a slice for each of the session's rows.
     pub(crate) fn offer<'a>(
         self: &Arc<Self>,
@@ -299,10 +282,11 @@ impl Shared {
         entry: &Arc<Entry>,
         matches: impl Iterator<Item = &'a [Match]>,
     ) {
-        let state = &mut *self.state.lock();
+        let mut locked = self.state.lock();
+        let state = &mut *locked;
         let mut run = self.select(broker, state, entry, matches);
         let queue = &mut state.queue;
-        queue.newest.note(&run);
+        let replaced = queue.newest.note(&run);
         let is_online = state.presence.is_online();
         let has_room = is_online && queue.bytes < broker.limits().queue_bytes;
         if let Some(offsets) = entry.offsets() {
@@ -329,6 +313,8 @@ impl Shared {
             Dropped::Offline.count(run.hits.len() as u64);
         }
         self.catch_up(broker, state);
+        drop(locked);
+        self.tell_superseded(broker, replaced);
     }
 
     /// As [`Self::select`], for a record that was read back from the log.
@@ -383,7 +369,9 @@ impl Shared {
             hits: hits.into(),
         };
         match self.key {
-            SessionKey::Node { .. } | SessionKey::Service(_) if overlaps => {
+            SessionKey::Node { .. } | SessionKey::Publisher { .. } | SessionKey::Service(_)
+                if overlaps =>
+            {
                 run.merge(|a, b| a.notify_above == b.notify_above)
             }
             SessionKey::Client(_) if overlaps && broker.settings.overlap == Overlap::Once => {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use pith_access::Identity;
+use pith_clock::steady_ms;
 use pith_filter::Filter;
 use pith_store::{Change, Cluster, Offset, RowId, Run, Space};
 use prost::Message;
@@ -18,7 +19,7 @@ use super::{
     saved::{SavedFlight, SavedProgress, SavedSession, SavedSubscription, part_key},
     subscriptions::{Horizon, RetainedSearch, Route, Subscription},
 };
-use crate::{Broker, Dropped, StartError, entry::Entry, now_ms, table::RowKey};
+use crate::{Broker, Dropped, StartError, entry::Entry, table::RowKey};
 
 const PAGE_BYTES: usize = 1 << 20;
 /// A client waits for these reads, and in a cluster each is a round trip or three.
@@ -120,7 +121,11 @@ impl Shared {
     fn resume(self: &Arc<Self>, broker: &Arc<Broker>, offline_since_ms: Option<u64>) {
         let mut state = self.state.lock();
         state.unsaved.session = offline_since_ms.is_none();
-        self.go_offline(broker, &mut state, offline_since_ms.unwrap_or_else(now_ms));
+        self.go_offline(
+            broker,
+            &mut state,
+            offline_since_ms.unwrap_or_else(steady_ms),
+        );
     }
 }
 
@@ -283,7 +288,7 @@ impl<'a> Restore<'a> {
             qos: saved.qos as u8,
             received: true,
             cargo: None,
-            tracker: None,
+            tracking: None,
         };
         let Some(route) = saved.route else {
             return Ok(Some(flight));
@@ -293,9 +298,6 @@ impl<'a> Restore<'a> {
             None => self.logged(saved.offset, last_read).await?,
         };
         flight.received = false;
-        flight.tracker = entry
-            .as_ref()
-            .and_then(|entry| entry.message(0)?.notes().tracker);
         flight.cargo = entry.map(|entry| Cargo {
             entry,
             index: 0,

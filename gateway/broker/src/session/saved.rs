@@ -41,6 +41,7 @@ pub(super) struct SavedSession {
     pub durable: bool,
     #[prost(uint32, tag = "4")]
     pub expiry_s: u32,
+    /// On the steady clock.
     #[prost(uint64, optional, tag = "5")]
     pub offline_since_ms: Option<u64>,
     #[prost(message, optional, tag = "6")]
@@ -227,6 +228,9 @@ impl SessionKey {
             Self::Node { network, node } => {
                 [&b"n"[..], &network.to_be_bytes(), &node.to_be_bytes()].concat()
             }
+            Self::Publisher { network, node } => {
+                [&b"p"[..], &network.to_be_bytes(), &node.to_be_bytes()].concat()
+            }
         }
     }
 
@@ -235,6 +239,10 @@ impl SessionKey {
             [b'c', ref client @ ..] => Some(Self::Client(str::from_utf8(client).ok()?.into())),
             [b's', ref name @ ..] => Some(Self::Service(str::from_utf8(name).ok()?.into())),
             [b'n', a, b, c, d] => Some(Self::Node {
+                network: u16::from_be_bytes([a, b]),
+                node: u16::from_be_bytes([c, d]),
+            }),
+            [b'p', a, b, c, d] => Some(Self::Publisher {
                 network: u16::from_be_bytes([a, b]),
                 node: u16::from_be_bytes([c, d]),
             }),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pith_model::MessageType;
 use pith_store::Offset;
 
-use crate::{Extras, Origin, message::Message, schemas::Schemas};
+use crate::{Extras, Origin, Ticket, message::Message, schemas::Schemas};
 
 /// One message for one subscriber.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +34,8 @@ pub struct Delivery<'a> {
     pub priority: u8,
     /// `None` for a retained message, and for QoS 0 that did not wait for the log.
     pub offset: Option<Offset>,
+    /// For a sink that [relays outcomes](Sink::relays_outcomes), if a publisher waits for this one.
+    pub ticket: Option<Ticket>,
     pub(super) message: &'a Message<'a>,
     pub(super) schemas: &'a Schemas,
 }
@@ -71,4 +73,9 @@ pub trait Sink {
 
     /// Repeats a PUBREL after a reconnect. False if there is no room now.
     fn release(&mut self, id: u16) -> bool;
+
+    /// Whether the far end sends a verdict of its own, so that its acknowledgement decides nothing.
+    fn relays_outcomes(&self) -> bool {
+        false
+    }
 }

@@ -393,7 +393,7 @@ impl Shared {
             // The log notes only durable rows; any other session looks through what it missed.
             noted: (self.durable).then(|| holds.iter().map(|hold| hold.id).collect()),
             rows: broker.cluster().map(|_| holds.iter().map(row).collect()),
-            session: Some(self.key.clone()),
+            session: Some(self.key.as_recipient()),
         }
     }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use pith_broker::{
-    Allowance, Extras, Origin, Publish, Publisher, Reason, Refusal, Reject, write_user_property,
+    Allowance, Envelope, Extras, Origin, Publish, Publisher, Reason, Refusal, Reject, Verdict,
+    write_user_property,
 };
 use pith_model::Reading;
 
@@ -65,7 +66,11 @@ impl Arrivals {
             }
             match admission.admit(way, message) {
                 Err(Reason::Store) => return false,
-                Err(_) => {}
+                Err(_) => {
+                    if let Some(ticket) = message.rare.ticket {
+                        (self.hub.router.lock()).return_verdict(&way[0], ticket, Verdict::Failed);
+                    }
+                }
                 Ok(()) => retained.extend(kept),
             }
         }
@@ -169,6 +174,10 @@ impl Admission<'_> {
             retain: message.retain,
             expiry_s: message.rare.expiry_s,
             properties: &properties,
+            envelope: (message.rare.ticket).map_or(Envelope::None, |ticket| Envelope::Relayed {
+                source: &way[0],
+                ticket,
+            }),
             extras: Some(&extras),
             received_ms: Some(message.received_ms),
             ..Publish::new(origin, &message.topic, payload)

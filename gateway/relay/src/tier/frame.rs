@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use pith_broker::{Ticket, Verdict};
 use pith_model::MessageType;
 use pith_wire::batch::Column;
 
@@ -73,6 +74,11 @@ pub enum Body {
     Stored,
     /// One has not.
     Gap,
+    /// What became of a message that carried a ticket. The packet's number is the ticket's tracker.
+    Verdict {
+        session: u64,
+        verdict: Verdict,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -101,6 +107,9 @@ pub struct Rare {
     /// The publishing device, unless the topic names it. The upper 16 bits are its network.
     #[prost(uint32, optional, tag = "4")]
     pub node: Option<u32>,
+    /// Its publisher waits for the outcome.
+    #[prost(message, optional, tag = "5")]
+    pub ticket: Option<Ticket>,
 }
 
 impl Hash for Rare {

@@ -8,7 +8,9 @@ use std::{
 use foldhash::HashMap;
 use metrics::counter;
 use pith_access::Identity;
-use pith_broker::{Answer, Broker, Delivery, Dropped, Reason, Refusal, Reject, Sink, Taken};
+use pith_broker::{
+    Answer, Broker, Delivery, Dropped, Reason, Refusal, Reject, Sink, Taken, Ticket, Verdict,
+};
 use pith_model::Catalog;
 use tokio::{sync::Notify, time::Instant};
 
@@ -136,6 +138,10 @@ impl Host for Gateway {
         }
     }
 
+    fn take_verdict(&mut self, ticket: Ticket, verdict: Verdict) {
+        self.broker.take_verdict(ticket, verdict);
+    }
+
     fn sift(&mut self, peer: &Name, crossing: Crossing, messages: &mut Vec<Arc<Message>>) {
         let Some(Linked {
             identity: Some(child),
@@ -259,6 +265,7 @@ impl Sink for Packer<'_> {
                 expiry_s: delivery.expiry_s,
                 properties: delivery.properties.into(),
                 visibility: extras.visibility,
+                ticket: delivery.ticket,
                 node: delivery
                     .node
                     .filter(|node| !is_named(node))
@@ -280,6 +287,10 @@ impl Sink for Packer<'_> {
 
     fn release(&mut self, id: u16) -> bool {
         self.finished.push(id);
+        true
+    }
+
+    fn relays_outcomes(&self) -> bool {
         true
     }
 }

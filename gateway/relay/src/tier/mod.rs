@@ -125,6 +125,13 @@ impl Duty for Plan {
             statuses,
             started: Instant::now(),
         });
+        let weak_hub = Arc::downgrade(&hub);
+        hub.broker
+            .return_verdicts_by(move |source, ticket, verdict| {
+                if let (Some(hub), Ok(source)) = (weak_hub.upgrade(), Name::new(source)) {
+                    hub.router.lock().return_verdict(&source, ticket, verdict);
+                }
+            });
         let arrivals = Arrivals {
             hub: hub.clone(),
             retained,

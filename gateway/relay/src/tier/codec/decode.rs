@@ -113,6 +113,10 @@ impl Decoder {
             PROBE => Body::Probe,
             STORED => Body::Stored,
             GAP => Body::Gap,
+            VERDICT => Body::Verdict {
+                session: reader.number()?,
+                verdict: i32::try_from(reader.number()?).ok()?.try_into().ok()?,
+            },
             _ => return None,
         };
         Some(Packet {

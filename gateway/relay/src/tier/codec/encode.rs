@@ -85,6 +85,7 @@ impl Encoder {
                     Body::Probe => PROBE,
                     Body::Stored => STORED,
                     Body::Gap => GAP,
+                    Body::Verdict { .. } => VERDICT,
                 },
         );
         self.way(&packet.way, out);
@@ -95,6 +96,10 @@ impl Encoder {
                 out.extend(store.to_be_bytes());
             }
             self.messages(messages, out);
+        }
+        if let Body::Verdict { session, verdict } = packet.body {
+            put_number(out, session);
+            put_number(out, verdict as u64);
         }
     }
 

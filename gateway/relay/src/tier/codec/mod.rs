@@ -31,6 +31,7 @@ const BATCH: u8 = 0x10;
 const PROBE: u8 = 0x14;
 const STORED: u8 = 0x18;
 const GAP: u8 = 0x1c;
+const VERDICT: u8 = 0x20;
 const LANE: u8 = 0b11;
 
 // A message's flags.

@@ -17,6 +17,8 @@ use std::{
     sync::Arc,
 };
 
+use pith_broker::{Ticket, Verdict};
+
 use self::{
     inflow::Inflow,
     outflow::{LeftOut, Outflow},
@@ -57,6 +59,8 @@ pub trait Host {
     /// Takes about `bytes` from a backlog. After an empty parcel, [`Router::news`] tells of more.
     fn take(&mut self, gateway: &Name, lane: u8, bytes: usize) -> Parcel;
     fn confirm(&mut self, gateway: &Name, lane: u8, tickets: &[u16]);
+    /// Another gateway says what became of a message that was sent to it with this ticket.
+    fn take_verdict(&mut self, ticket: Ticket, verdict: Verdict);
     /// Takes out what the rules do not allow from or to this peer.
     fn sift(&mut self, peer: &Name, crossing: Crossing, messages: &mut Vec<Arc<Message>>);
     /// [`Router::next_frame`] may have something for this peer.
@@ -200,6 +204,22 @@ impl<H: Host> Router<H> {
         self.review(gateway);
     }
 
+    /// Tells the source of a message what became of it here. With no way there, that is lost.
+    pub fn return_verdict(&mut self, source: &Name, ticket: Ticket, verdict: Verdict) {
+        let Some(way) = self.routes.way(source) else {
+            return self.host.count(Loss::Packet, 1);
+        };
+        let session = ticket.session;
+        let packet = Packet {
+            way: way.clone(),
+            lane: 0,
+            run: 0,
+            number: ticket.tracker,
+            body: Body::Verdict { session, verdict },
+        };
+        self.pass(&way[1], packet);
+    }
+
     pub fn begin_round(&mut self) -> Option<Round> {
         self.inflow.begin()
     }
@@ -249,6 +269,14 @@ impl<H: Host> Router<H> {
                 true => self.host.wake_store(),
                 false => self.host.count(Loss::Packet, 1),
             };
+        }
+        if let Body::Verdict { session, verdict } = packet.body {
+            let ticket = Ticket {
+                tracker: packet.number,
+                session,
+                ..Ticket::default()
+            };
+            return self.host.take_verdict(ticket, verdict);
         }
         let (gateway, lane) = (&packet.way[0], packet.lane);
         let flow = self

@@ -57,6 +57,10 @@ impl Host for Disk {
         }
     }
 
+    fn take_verdict(&mut self, ticket: pith_broker::Ticket, _: pith_broker::Verdict) {
+        panic!("no message here has a ticket, yet {ticket:?} came back");
+    }
+
     fn confirm(&mut self, gateway: &Name, lane: u8, tickets: &[u16]) {
         for &ticket in tickets {
             let backlog = self.backlogs.get_mut(&(gateway.clone(), lane)).unwrap();

@@ -33,7 +33,7 @@ impl Turns {
     /// False if there is no room.
     pub fn send(&mut self, packet: Packet) -> bool {
         let queue = match packet.body {
-            Body::Stored | Body::Gap => &mut self.queues[LANES],
+            Body::Stored | Body::Gap | Body::Verdict { .. } => &mut self.queues[LANES],
             Body::Batch { .. } | Body::Probe => &mut self.queues[usize::from(packet.lane)],
         };
         let has_room = queue.bytes < MAX_QUEUED_BYTES;
