@@ -132,6 +132,11 @@ fn over_tls_passwords_and_certificates_log_in() {
     );
     assert_eq!(name(&["--cert", &forged.0, "--key", &forged.1]), None);
     assert_eq!(name(&[]), None);
+    let subscribes = |(cert, key): &(String, String)| {
+        let options = ["--cert", cert, "--key", key, "--data", r#"{"topic": "n"}"#];
+        curl(&authority, address, "/v1/subscriptions", &options).is_some()
+    };
+    assert!(subscribes(&ann) && !subscribes(&bob), "bob is not listed");
     let post = ["--user", &login, "--data", ""];
     assert!(curl(&authority, address, "/v1/frames?encoding=raw&node=7", &post).is_some());
 

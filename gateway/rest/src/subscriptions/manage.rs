@@ -32,6 +32,13 @@ pub async fn create(
     new: NewSubscription,
 ) -> Result<Arc<Subscription>> {
     let (all, owner, who) = (&api.subscriptions, caller.name(), &caller.identity);
+    if api.owner(owner).is_none() {
+        // It would be taken for a removed user's, and ended at once.
+        return Err(Problem::forbidden(
+            "a subscription needs a listed user; ask an administrator to run `pith user add NAME \
+             --certificate`",
+        ));
+    }
     Keywords::check(&new.keywords)?;
     let now_ms = steady_ms();
     let (lifetime, expires_ms) = expiry::choose(api, who, new.lifetime_s, now_ms)?;
