@@ -18,6 +18,7 @@ mod misfit;
 mod node;
 mod proto;
 mod reading;
+pub mod spreadsheet;
 mod template;
 mod template_index;
 mod text;

@@ -1,5 +1,7 @@
 //! `GET /v1/messages` and its exports.
 
+mod formulas;
+
 use std::fs;
 
 use pith_tests::{

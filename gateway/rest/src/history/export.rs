@@ -12,7 +12,7 @@ use futures_util::stream;
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
-use pith_model::NodeId;
+use pith_model::{NodeId, spreadsheet};
 
 use super::{Criteria, Finding, Reading};
 use crate::{Api, Caller, Message, Problem, Query, Result, Routes};
@@ -40,7 +40,7 @@ async fn json_lines(
 /// Export history as CSV
 ///
 /// The fields of the messages that the topic filter reaches have a column each; any other
-/// payload is in `payload`. Text that a spreadsheet would run as a formula gets a leading `'`.
+/// payload is in `payload`. A `'` comes before text that a spreadsheet could run as a formula.
 #[utoipa::path(get, path = "/v1/messages.csv", tag = "history", params(Criteria),
     responses((status = 200, description = "A message in each row", content((String = "text/csv")))))]
 async fn csv(
@@ -166,7 +166,7 @@ impl Export {
         let mut cells = vec![
             offset.to_string(),
             cell(&serde_json::value::to_raw_value(received)?),
-            inert(topic.clone()),
+            spreadsheet::guard(topic),
             node.map(|node| NodeId::new(network.unwrap_or(0), node).to_string())
                 .unwrap_or_default(),
             message.clone().unwrap_or_default(),
@@ -205,19 +205,8 @@ impl Reading {
 /// Numbers keep every digit, and arrays and objects stay JSON.
 fn cell(json: &RawValue) -> String {
     match serde_json::from_str::<Option<String>>(json.get()) {
-        Ok(text) => inert(text.unwrap_or_default()),
-        Err(_) => json.get().to_owned(),
-    }
-}
-
-fn inert(text: String) -> String {
-    if text
-        .trim_start_matches(' ')
-        .starts_with(['=', '+', '-', '@', '\t', '\r', '\n'])
-    {
-        format!("'{text}")
-    } else {
-        text
+        Ok(text) => spreadsheet::guard(&text.unwrap_or_default()),
+        Err(_) => spreadsheet::guard_json(json.get()).into_owned(),
     }
 }
 

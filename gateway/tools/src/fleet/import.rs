@@ -11,7 +11,7 @@ use std::{
 use miette::{IntoDiagnostic, Result, bail, miette};
 use pith_access::Place;
 use pith_access::devices::{self, Device, DeviceKey, Devices};
-use pith_model::NodeId;
+use pith_model::{NodeId, spreadsheet};
 
 use super::hand_over;
 use crate::table::{self, Spelling, Supply, Table};
@@ -142,9 +142,9 @@ fn row(
     if let Some(column) = name
         && let Some(text) = table.text(column)?.filter(|text| !text.is_empty())
     {
-        let text = unguarded(text);
-        devices::check_name(text).map_err(|why| table.wrong_cell(column, why))?;
-        device.name = Some(text.to_owned());
+        let text = spreadsheet::unguard(text);
+        devices::check_name(&text).map_err(|why| table.wrong_cell(column, why))?;
+        device.name = Some(text);
     }
     if let Some(column) = key
         && let Some(text) = table.text(column)?.filter(|text| !text.is_empty())
@@ -176,29 +176,19 @@ fn whole(table: &mut Table, column: usize, what: &str, least: u16) -> Result<u16
     (number.ok().filter(fits).map(|it| it as u16)).ok_or_else(wrong)
 }
 
-/// What a spreadsheet takes for the start of a formula.
-const FORMULA: [char; 4] = ['=', '-', '+', '@'];
-
-fn unguarded(cell: &str) -> &str {
-    cell.strip_prefix('\'')
-        .filter(|rest| rest.starts_with(FORMULA))
-        .unwrap_or(cell)
-}
-
 fn export(fleet: &Fleet, out: impl Write) -> csv::Result<()> {
     let mut out = csv::Writer::from_writer(out);
     let columns = 3 + usize::from(fleet.keys().any(|id| id.network != 0));
     out.write_record(&["node", "name", "key", "network"][..columns])?;
     for (id, device) in fleet {
-        let name = device.name.as_deref().unwrap_or("");
-        let guard = if name.starts_with(FORMULA) { "'" } else { "" };
+        let name = spreadsheet::guard(device.name.as_deref().unwrap_or(""));
         let key = device
             .key
             .as_ref()
             .map(DeviceKey::to_hex)
             .unwrap_or_default();
         let (node, network) = (id.node.to_string(), id.network.to_string());
-        out.write_record(&[node, format!("{guard}{name}"), key, network][..columns])?;
+        out.write_record(&[node, name, key, network][..columns])?;
     }
     Ok(out.flush()?)
 }

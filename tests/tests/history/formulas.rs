@@ -1,0 +1,62 @@
+//! No cell of a CSV file starts a formula, whichever separator a spreadsheet splits it at.
+
+use pith_tests::Gateway;
+use serde_json::Value;
+
+use crate::{gateway_with, get};
+
+const TEXTS: [&str; 8] = [
+    "a;=1+1",
+    "＝1",
+    "＋1",
+    "－1",
+    "＠x",
+    "a; \"=1\"",
+    "b;-1;@x",
+    "\u{3000}=1",
+];
+
+#[track_caller]
+fn assert_no_formula(csv: &str) {
+    for cell in csv.split([',', ';', '\t', '\r', '\n']) {
+        let start = cell.trim_start_matches([' ', '"', '\u{3000}']);
+        let runs = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        assert!(!runs, "{cell:?} in:\n{csv}");
+    }
+}
+
+#[test]
+fn topics_and_payloads_in_an_export_stay_text() {
+    let json = "{\"note\":[\"a;=1+1\"],\"b\":\t\"=2\"}";
+    let mut messages = Vec::from(TEXTS.map(|text| ("t", text)));
+    messages.extend([("a;=1", "x\n=1\t=2"), ("＠t", "x"), ("t", json)]);
+    let csv = get(&gateway_with(&messages), "/v1/messages.csv", &[]).body;
+    assert_no_formula(&csv);
+    assert!(
+        csv.contains(",a;'=1+1\n") && csv.contains(",'＝1\n"),
+        "{csv}"
+    );
+    let cell = csv[csv.find("\"{").unwrap()..].trim().trim_matches('"');
+    let value = |json: &str| serde_json::from_str::<Value>(json).unwrap();
+    assert_eq!(value(&cell.replace("\"\"", "\"")), value(json));
+}
+
+#[test]
+fn names_in_a_file_of_keys_stay_text_and_are_imported_as_they_were() {
+    let gateway = Gateway::start("");
+    let device = |arguments: &[&str]| {
+        let output = gateway.run(&[&["device"], arguments, &["--data", "data"]].concat());
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    gateway.write("fleet.csv", "node,name\n1,\"a;=1\"\n2,＝2\n3,＠x\n");
+    let keys = device(&["import", "fleet.csv"]);
+    assert_no_formula(&keys);
+    gateway.write("keys.csv", &keys);
+    assert_eq!(device(&["import", "keys.csv"]), keys);
+    let listed = device(&["list"]);
+    assert!(
+        listed.contains("\ta;=1\n") && listed.contains("\t＝2\n"),
+        "{listed}"
+    );
+}
