@@ -208,6 +208,7 @@ impl<'a> Admission<'a> {
     }
 
     fn within_limits(&self, allowance: &mut Allowance) -> Result<(), Refusal> {
+        self.within_size()?;
         let rate = self.broker.limits().publish_rate;
         if !allowance.take(rate, self.now.steady_ms) {
             return Err(Limit::PublishRate.refuse(rate));
@@ -221,15 +222,11 @@ impl<'a> Admission<'a> {
                 },
             ));
         }
-        match self.table.seats {
-            None => Ok(()),
-            Some(_) => self.fits_cluster(),
-        }
+        Ok(())
     }
 
-    fn fits_cluster(&self) -> Result<(), Refusal> {
-        /// For the fixed parts of its stored form, and the seats that it names.
-        const SPARE_BYTES: usize = 4096;
+    /// This comes before the passing limits, so that a publisher is not told to try again in vain.
+    fn within_size(&self) -> Result<(), Refusal> {
         let Publish {
             topic,
             payload,
@@ -237,8 +234,15 @@ impl<'a> Admission<'a> {
             extras,
             ..
         } = self.publish;
-        let most = self.broker.cluster().map_or(0, |it| it.max_record_bytes());
-        let most = most.saturating_sub(SPARE_BYTES);
+        if let Some(most) = self.broker.limits().payload_bytes
+            && payload.len() > most as usize
+        {
+            let detail = format!("the payload is larger than `limits.payload_bytes` = {most}");
+            return Err(Refusal::new(Reason::TooLarge, detail));
+        }
+        let Some(most) = self.broker.cluster_message_bytes() else {
+            return Ok(());
+        };
         // A retained message is stored under its topic too.
         let bytes = 2 * topic.len()
             + payload.len()
@@ -251,7 +255,7 @@ impl<'a> Admission<'a> {
         let detail = format!(
             "the NATS server's `max_payload` leaves a message {most} bytes, and this has {bytes}"
         );
-        Err(Refusal::new(Reason::Limit, detail))
+        Err(Refusal::new(Reason::TooLarge, detail))
     }
 
     #[inline]

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use crate::{
     Broker, Extras, Origin,
     broker::Rules,
+    cluster::Pace,
     log::Sought,
     message::{Head, Message},
     render,
@@ -56,6 +57,8 @@ pub struct Watch {
     row: RowId,
     filter: Arc<Filter>,
     made: Checkpoint,
+    /// Only a cluster has this, for a filter with `changed` or `every`.
+    pace: Option<Arc<Pace>>,
     changed: Arc<Notify>,
 }
 
@@ -65,11 +68,26 @@ impl Watch {
         self.changed.notified()
     }
 
+    /// In a cluster, has `changed` and `every` start at `since`, so that every gateway's watch
+    /// picks the same messages.
+    pub fn starting_at(mut self, since: Offset) -> Self {
+        if self.pace.is_some() {
+            self.pace = Some(Pace::new(vec![since], None));
+        }
+        self
+    }
+
+    /// Whether another watch would have to read the log from the start of this one's filter.
+    pub fn is_costly_to_replace(&self) -> bool {
+        self.pace.is_some()
+    }
+
     fn reach(&self) -> Reach {
         Reach {
             row: self.row,
             filter: self.filter.clone(),
             since: self.since,
+            is_named_always: self.broker.cluster().is_some(),
             // After a step back, newer messages have times before the one that was noted.
             made_ms: (self.made.wall_ms).min(pith_clock::to_wall(self.made.steady_ms)),
         }
@@ -82,12 +100,14 @@ struct Reach {
     filter: Arc<Filter>,
     since: Offset,
     made_ms: u64,
+    /// A cluster matches a page as it is read, so even older messages name the row.
+    is_named_always: bool,
 }
 
 impl Reach {
     /// Whether the message was matched before the watch existed, and so cannot name its row.
     fn is_older(&self, stored: &Stored<'_>) -> bool {
-        stored.offset < self.since || stored.received_ms <= self.made_ms
+        !self.is_named_always && (stored.offset < self.since || stored.received_ms <= self.made_ms)
     }
 }
 
@@ -124,8 +144,14 @@ impl Broker {
                 holder: Holder::Watch,
             };
             let row = WATCH | id;
+            // A cluster applies `changed` and `every` as the log is read, so the row must wake
+            // the reader for every message on its topics.
+            let unpaced = (self.cluster().filter(|_| filter.is_paced()))
+                .and_then(|_| Filter::compile(&selector.topic_filter, None).ok());
+            let pace = unpaced.as_ref().map(|_| Pace::new(Vec::new(), None));
+            let own = unpaced.as_ref().map(|_| Arc::new(filter.clone()));
             let mut table = self.table.write();
-            let (key, filter) = table.watch(key, filter, row);
+            let (key, filter) = table.watch(key, unpaced.unwrap_or(filter), row);
             self.meters.rows.set(table.len() as f64);
             // Under the table's lock: whatever is queued behind this knows of the watch.
             end = self.store.write(Write::default());
@@ -135,7 +161,8 @@ impl Broker {
                 broker: self.clone(),
                 key,
                 row,
-                filter,
+                filter: own.unwrap_or(filter),
+                pace,
                 made: Checkpoint::now(),
                 changed,
             }
@@ -153,7 +180,12 @@ impl Broker {
     ) -> Result<LogPage, StoreError> {
         let sought = watch.map(|watch| Sought {
             noted: Some(vec![watch.row, UNSURE]),
-            rows: Some(vec![(watch.row, watch.key.clone(), watch.filter.clone())]),
+            rows: Some(vec![(
+                watch.row,
+                watch.key.clone(),
+                watch.filter.clone(),
+                watch.pace.clone(),
+            )]),
             session: None,
         });
         let page = self

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use pith_filter::Filter;
 use pith_store::{Offset, Page, RowId, StoreError};
 
-use crate::{Broker, SessionKey, entry::Entry, table::RowKey};
+use crate::{Broker, SessionKey, cluster::Pace, entry::Entry, table::RowKey};
 
-type SoughtRow = (RowId, Arc<RowKey>, Arc<Filter>);
+type SoughtRow = (RowId, Arc<RowKey>, Arc<Filter>, Option<Arc<Pace>>);
 
 /// What a reader of the log is after. The default is everything.
 #[derive(Default, Clone)]
 pub(crate) struct Sought {
     /// For a single gateway's log, which notes the rows.
     pub noted: Option<Vec<RowId>>,
-    /// For a cluster's, which is matched again. `changed` and `every` then let all through.
+    /// For a cluster's, which is matched again.
     pub rows: Option<Vec<SoughtRow>>,
     pub session: Option<SessionKey>,
 }

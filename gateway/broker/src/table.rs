@@ -11,14 +11,14 @@ use std::{
 
 use foldhash::HashMap;
 use pith_filter::{Filter, Format, Index, Matcher, Subject};
-use pith_store::{RowId, Store};
+use pith_store::{Offset, RowId, Store};
 use slab::Slab;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     Broker,
     broker::Rules,
-    cluster::Seats,
+    cluster::{Pace, RowPace, Seats},
     message::{Message, messages_of},
     session::{SessionId, Shared},
 };
@@ -79,12 +79,15 @@ pub(crate) struct Hold {
     pub durable: bool,
     /// The row may be older than the hold; what earlier generations matched is not for it.
     pub generation: u64,
+    /// Only a cluster has this, for a filter with `changed` or `every`.
+    pub pace: Option<Arc<Pace>>,
 }
 
 struct Row {
     key: Arc<RowKey>,
     filter: Arc<Filter>,
     holders: Holders,
+    pace: Option<Arc<RowPace>>,
 }
 
 enum Holders {
@@ -137,6 +140,8 @@ pub(crate) struct Table {
     pub rules: Arc<Rules>,
     /// Only a cluster has these.
     pub seats: Option<Seats>,
+    /// Held while the end of a cluster's log is moved, and by whoever needs it to stand still.
+    pub following: Arc<Mutex<()>>,
     /// A cluster is told which topics the rows need.
     store: Arc<dyn Store>,
     /// Counts the rows that have gone.
@@ -158,6 +163,7 @@ impl Table {
         Self {
             rules,
             seats: store.cluster().map(Seats::new),
+            following: Arc::default(),
             next_id: store.cluster().map_or(1, |_| LOCAL_ROWS),
             store,
             removed: 0,
@@ -191,7 +197,8 @@ impl Table {
         id
     }
 
-    /// Adds a hold. A subscription that was stored brings the id that the log knows it by.
+    /// Adds a hold. A subscription that was stored brings the id that the log knows it by, and
+    /// in a cluster the offsets at which its filter has started again.
     pub fn hold(
         &mut self,
         key: RowKey,
@@ -199,6 +206,7 @@ impl Table {
         session: &Arc<Shared>,
         durable: bool,
         stored_id: Option<RowId>,
+        restarts: Vec<Offset>,
     ) -> Hold {
         let new_id = self.id_for(&key, stored_id);
         let empty = match key.share {
@@ -214,7 +222,8 @@ impl Table {
         };
         self.generation += 1;
         let generation = self.generation;
-        let row = self.row(key, filter, empty);
+        let end = self.store.end();
+        let row = self.row(key, filter, empty, &restarts);
         let mut id = new_id;
         match &mut row.holders {
             Holders::All {
@@ -239,32 +248,46 @@ impl Table {
             id,
             durable,
             generation,
+            pace: (row.pace.clone()).map(|row| Pace::new(restarts, Some((row, end)))),
         }
     }
 
     pub fn watch(&mut self, key: RowKey, filter: Filter, id: RowId) -> (Arc<RowKey>, Arc<Filter>) {
         self.generation += 1;
         self.watched_from = self.generation;
-        let row = self.row(key, filter, Holders::Watches(Vec::new()));
+        let row = self.row(key, filter, Holders::Watches(Vec::new()), &[]);
         if let Holders::Watches(ids) = &mut row.holders {
             ids.push(id);
         }
         (row.key.clone(), row.filter.clone())
     }
 
-    fn row(&mut self, key: RowKey, filter: Filter, holders: Holders) -> &mut Row {
+    fn row(
+        &mut self,
+        key: RowKey,
+        filter: Filter,
+        holders: Holders,
+        restarts: &[Offset],
+    ) -> &mut Row {
+        let end = self.store.end();
         if let Some(&slot) = self.by_key.get(&key) {
+            let row = &mut self.rows[slot];
             // A newcomer needs a first value. A share group has had its own.
-            if key.share.is_none() {
-                self.rows[slot].filter.forget();
+            if key.share.is_none() && (row.pace.as_ref()).is_none_or(|it| it.join(end, restarts)) {
+                row.filter.forget();
             }
-            return &mut self.rows[slot];
+            return row;
         }
+        let is_paced = self.seats.is_some()
+            && filter.is_paced()
+            && key.share.is_none()
+            && !matches!(key.holder, Holder::Personal(_));
         let (key, filter) = (Arc::new(key), Arc::new(filter));
         let slot = self.rows.insert(Row {
             key: key.clone(),
             filter: filter.clone(),
             holders,
+            pace: is_paced.then(|| Arc::new(RowPace::new(end, restarts))),
         });
         self.note_change(&key);
         if let Some(cluster) = self.store.cluster() {
@@ -273,6 +296,21 @@ impl Table {
         self.by_key.insert(key, slot);
         self.index.insert(slot as u32, filter);
         &mut self.rows[slot]
+    }
+
+    /// Gives a row an equal filter that remembers other messages.
+    pub fn replace_filter(&mut self, key: &RowKey, filter: Filter) {
+        if let Some(&slot) = self.by_key.get(key) {
+            self.rows[slot].filter = Arc::new(filter);
+            self.index
+                .insert(slot as u32, self.rows[slot].filter.clone());
+        }
+    }
+
+    /// Notes a live message's offset at the rows whose `changed` or `every` let it through.
+    pub fn note_passed(&self, matched: &Matched, offset: Offset) {
+        let rows = matched.slots.iter().map(|&slot| &self.rows[slot as usize]);
+        (rows.filter_map(|row| row.pace.as_ref())).for_each(|pace| pace.note_passed(offset));
     }
 
     pub fn release(&mut self, hold: &Hold) {

@@ -96,7 +96,8 @@ impl Filter {
         }
     }
 
-    pub(crate) fn is_paced(&self) -> bool {
+    /// Whether it has `changed` or `every`, so that a match depends on earlier messages.
+    pub fn is_paced(&self) -> bool {
         matches!(self.condition, Condition::Paced(_))
     }
 }

@@ -9,6 +9,7 @@ mod files;
 mod messages;
 mod migrate;
 mod operation;
+mod pacing;
 mod pair;
 mod relay;
 mod rest;

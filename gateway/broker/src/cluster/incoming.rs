@@ -10,6 +10,7 @@ use pith_model::{MessageType, Reading};
 use pith_store::{Cluster, Offset, Page, Record, RowId, Space, Step, StoreError};
 use tokio::sync::mpsc;
 
+use super::arrival;
 use crate::{
     Broker,
     broker::Rules,
@@ -25,14 +26,14 @@ use crate::{
 };
 
 /// A message as its publisher's gateway logged it.
-struct Logged<'a> {
+pub(super) struct Logged<'a> {
     message: Message<'a>,
     notes: Notes,
     decoded: Option<(&'a MessageType, &'a Reading)>,
 }
 
 impl<'a> Logged<'a> {
-    fn new(message: Message<'a>, rules: &'a Rules, reading: &'a mut Reading) -> Self {
+    pub fn new(message: Message<'a>, rules: &'a Rules, reading: &'a mut Reading) -> Self {
         let kind = rules.schemas.decode(&message, reading);
         Self {
             message,
@@ -61,6 +62,15 @@ impl<'a> Logged<'a> {
         })
     }
 
+    /// As [`Self::subject`], for a filter that is to remember the message.
+    pub fn live_subject(&self) -> Option<Subject<'a>> {
+        let mut subject = self.subject()?;
+        if !self.is_announcement() && !self.notes.is_retraction {
+            subject.arrived_at(arrival::steady_ms(&self.message));
+        }
+        Some(subject)
+    }
+
     fn is_announcement(&self) -> bool {
         self.notes.announced_bytes.is_some()
     }
@@ -87,12 +97,13 @@ impl Table {
         is_live: bool,
         into: &mut Matched,
     ) {
-        let Some(mut subject) = logged.subject() else {
+        let subject = match is_live {
+            true => logged.live_subject(),
+            false => logged.subject(),
+        };
+        let Some(subject) = subject else {
             return self.start_matching(into);
         };
-        if is_live && !logged.is_announcement() && !logged.notes.is_retraction {
-            subject.arrived_at(logged.message.received_ms);
-        }
         self.matches(
             broker,
             &logged.message,
@@ -106,8 +117,10 @@ impl Table {
 impl Broker {
     pub(super) async fn follow(self: Arc<Self>, mut steps: mpsc::Receiver<Step>) {
         let (mut reading, mut matched) = (Reading::default(), Matched::default());
+        let following = self.table.read().following.clone();
         'steps: while let (Some(step), Some(cluster)) = (steps.recv().await, self.cluster()) {
             while self.learn_schemas(cluster, &step.records).await.is_err() {}
+            let _following = following.lock().await;
             for record in &step.records {
                 let room = self.engine.reserve_segment().await;
                 let recipients = self.recipients(record);
@@ -142,9 +155,10 @@ impl Broker {
         matched: &mut Matched,
     ) -> Batch {
         let (mut batch, mut recipients) = (Batch::default(), recipients.into_iter());
-        for (head, message) in messages_of(&record.bytes) {
+        for (offset, (head, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
             let mut logged = Logged::new(message, &table.rules, reading);
             table.match_logged(self, &logged, true, matched);
+            table.note_passed(matched, offset);
             for session in recipients.next().unwrap_or_default() {
                 session.personal_rows(message.topic, matched);
                 self.announcements.note_fetch(&message);
@@ -184,7 +198,7 @@ impl Broker {
     }
 
     /// A definition is stored before its first message, but the mirror may be behind.
-    async fn learn_schemas(
+    pub(super) async fn learn_schemas(
         &self,
         cluster: &dyn Cluster,
         records: &[Record],
@@ -221,28 +235,39 @@ impl Broker {
         let filters = match &sought.rows {
             Some(rows) => rows
                 .iter()
-                .map(|(_, key, _)| key.topic_filter.clone())
+                .map(|(_, key, ..)| key.topic_filter.clone())
                 .collect(),
             None => vec!["#".into()],
         };
         let mut page = cluster.read_topics(from, filters, max_bytes).await?;
         self.learn_schemas(cluster, &page.records).await?;
-        self.match_again(&mut page.records, sought);
+        let mut passed = Vec::new();
+        for (slot, (_, _, filter, pace)) in (0..).zip(sought.rows.iter().flatten()) {
+            if let Some(pace) = pace {
+                let span = from..page.next;
+                let offsets = self.paced_offsets(cluster, (pace, filter), &page.records, span);
+                passed.extend(offsets.await?.into_iter().map(|offset| (offset, slot)));
+            }
+        }
+        passed.sort_unstable();
+        self.match_again(&mut page.records, sought, &passed);
         Ok(page)
     }
 
-    fn match_again(&self, records: &mut [Record], sought: Sought) {
+    /// `passed` has, in order, each offset that a row with `changed` or `every` let through, and
+    /// that row's place among those that are sought.
+    fn match_again(&self, records: &mut [Record], sought: Sought, passed: &[(Offset, u32)]) {
         let (rows, rules) = (sought.rows.unwrap_or_default(), self.rules());
         let mut index = Index::default();
-        for (slot, (_, key, filter)) in (0..).zip(&rows) {
-            if key.share.is_none() {
+        for (slot, (_, key, filter, pace)) in (0..).zip(&rows) {
+            if key.share.is_none() && pace.is_none() {
                 index.insert(slot, filter.clone());
             }
         }
         let (mut reading, mut slots, mut named) = (Reading::default(), Vec::new(), Vec::new());
         for record in records {
             let mut rewritten = Vec::with_capacity(record.bytes.len());
-            for (head, message) in messages_of(&record.bytes) {
+            for (offset, (head, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
                 let mut logged = Logged::new(message, &rules, &mut reading);
                 let is_recipient = logged.notes.is_directed
                     && sought.session.is_some()
@@ -254,8 +279,11 @@ impl Broker {
                 } else if let Some(subject) = logged.subject() {
                     index.matches(&subject, &mut slots);
                 }
+                let here = &passed[passed.partition_point(|&(at, _)| at < offset)..];
+                let here = here.iter().take_while(|&&(at, _)| at == offset);
+                slots.extend(here.map(|&(_, slot)| slot));
                 let found = slots.iter().map(|&slot| &rows[slot as usize]);
-                let found = found.filter(|(_, key, _)| {
+                let found = found.filter(|(_, key, ..)| {
                     matches!(key.holder, Holder::Personal(_)) == is_recipient
                         && key.holder.takes(&message, logged.is_announcement())
                 });

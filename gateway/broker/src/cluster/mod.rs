@@ -2,11 +2,13 @@
 //!
 //! A gateway knows only its own subscriptions. So admission matches nothing but `seats`, the
 //! members of share groups, and `outgoing` sends every message to the log. Each gateway then
-//! takes the topics that it needs from there, and `incoming` matches them. `session::roaming`
-//! moves a session to the gateway that its client comes to.
+//! takes the topics that it needs from there, and `incoming` matches them, with `pacing` for
+//! `changed` and `every`. `session::roaming` moves a session to the gateway that its client comes to.
 
+mod arrival;
 mod incoming;
 mod outgoing;
+mod pacing;
 mod seats;
 
 use std::{
@@ -20,6 +22,7 @@ use pith_store::{Cluster, Space, StoreError};
 pub use self::outgoing::runs_of;
 pub(crate) use self::{
     outgoing::OUTGOING_BYTES,
+    pacing::{Pace, RowPace},
     seats::{Seat, Seats},
 };
 use crate::{Broker, broker::Rules};

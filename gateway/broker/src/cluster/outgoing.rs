@@ -7,6 +7,7 @@ use foldhash::fast::FixedState;
 use pith_store::{Append, Offset, Run, StoreError, Write};
 use tokio::sync::oneshot;
 
+use super::arrival;
 use crate::{
     Dropped, Origin, Publisher, Receipt,
     message::{Message, messages_of},
@@ -63,7 +64,7 @@ impl Publisher {
             .acquire_many_owned(cost.min(OUTGOING_BYTES) as u32)
             .await;
         let (broker, mut batch) = (self.broker.clone(), mem::take(&mut self.batch));
-        let record = Bytes::from(mem::take(&mut batch.record));
+        let record = Bytes::from(arrival::stamp(mem::take(&mut batch.record), batch.now()));
         let tracked = broker.begin_tracking(mem::take(&mut batch.sequels), &record);
         let is_awaited = batch.sync || !batch.changes.is_empty();
         let write = Write {

@@ -1,6 +1,6 @@
 //! Rebuilds the sessions from the store when the gateway starts, or one that comes to it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -16,7 +16,7 @@ use super::{
     flights::{Cargo, Flight},
     queue::Backlog,
     roaming::Tenancy,
-    saved::{SavedFlight, SavedProgress, SavedSession, SavedSubscription, part_key},
+    saved::{SavedFlight, SavedProgress, SavedRestarts, SavedSession, SavedSubscription, part_key},
     subscriptions::{Horizon, RetainedSearch, Route, Subscription},
 };
 use crate::{Broker, Dropped, StartError, entry::Entry, table::RowKey};
@@ -24,6 +24,7 @@ use crate::{Broker, Dropped, StartError, entry::Entry, table::RowKey};
 const PAGE_BYTES: usize = 1 << 20;
 /// A client waits for these reads, and in a cluster each is a round trip or three.
 const READ_AT_ONCE: usize = 64;
+const RESUMING_FILTERS: Duration = Duration::from_secs(5);
 const UNREADABLE: StartError = StartError::Unreadable("a session");
 
 pub(crate) async fn restore(broker: &Arc<Broker>) -> Result<(), StartError> {
@@ -35,7 +36,9 @@ pub(crate) async fn restore(broker: &Arc<Broker>) -> Result<(), StartError> {
         absences.push(restore.session(key, saved).ok_or(UNREADABLE)?);
     }
     for (shared, _, value) in restore.parts(Space::Subscriptions).await? {
-        restore.subscription(&shared, &value).ok_or(UNREADABLE)?;
+        restore
+            .subscription(&shared, &value, &[])
+            .ok_or(UNREADABLE)?;
     }
     for (shared, part, _) in restore.parts(Space::Unreleased).await? {
         let id = part.first_chunk().ok_or(UNREADABLE)?;
@@ -87,7 +90,10 @@ pub(super) async fn load(
 
     let (shared, since_ms) = restore.session(key.clone(), saved).ok_or(UNREADABLE)?;
     for (_, value) in subscriptions {
-        if restore.subscription(&shared, &value).is_none() {
+        if restore
+            .subscription(&shared, &value, &progress.restarts)
+            .is_none()
+        {
             tracing::error!(session = %key, "a stored subscription cannot be read");
         }
     }
@@ -108,6 +114,7 @@ pub(super) async fn load(
             (backlog.until, backlog.waiting) = (cluster.end(), backlog.waiting + waiting);
         }
     }
+    shared.resume_filters(broker, cluster).await;
     // At worst, `$latest` then brings older messages too.
     let _ = restore.newest(&shared).await;
     let sessions = broker.registry.sessions.lock().len();
@@ -118,6 +125,23 @@ pub(super) async fn load(
 }
 
 impl Shared {
+    /// Lets `changed` and `every` go on as at the session's last gateway. At worst they start again.
+    async fn resume_filters(&self, broker: &Broker, cluster: &dyn Cluster) {
+        let sought = self.sought(broker, self.state.lock().subscriptions.all());
+        let resume = async {
+            for (_, key, filter, pace) in sought.rows.iter().flatten() {
+                if let Some(pace) = pace {
+                    let _ = broker.resume_pace(cluster, key, (pace, filter)).await;
+                }
+            }
+        };
+        let _ = tokio::time::timeout(RESUMING_FILTERS, resume).await;
+        // What came meanwhile was matched without that memory, so it is read from the log too.
+        if let Some(backlog) = &mut self.state.lock().queue.backlog {
+            backlog.until = backlog.until.max(cluster.end());
+        }
+    }
+
     fn resume(self: &Arc<Self>, broker: &Arc<Broker>, offline_since_ms: Option<u64>) {
         let mut state = self.state.lock();
         state.unsaved.session = offline_since_ms.is_none();
@@ -185,7 +209,12 @@ impl<'a> Restore<'a> {
         Ok(parts)
     }
 
-    fn subscription(&self, shared: &Arc<Shared>, value: &[u8]) -> Option<()> {
+    fn subscription(
+        &self,
+        shared: &Arc<Shared>,
+        value: &[u8],
+        restarts: &[SavedRestarts],
+    ) -> Option<()> {
         let saved = SavedSubscription::decode(value).ok()?;
         let route = Route::from(saved.route);
         let SavedSubscription {
@@ -211,7 +240,9 @@ impl<'a> Restore<'a> {
             format: route.format,
             share,
         };
-        let hold = table.hold(key, filter, shared, qos > 0, Some(saved.row));
+        let restarts = restarts.iter().find(|it| it.subscription == route.id);
+        let restarts = restarts.map_or_else(|| vec![since], |it| it.offsets.clone());
+        let hold = table.hold(key, filter, shared, qos > 0, Some(saved.row), restarts);
         let subscription = Subscription {
             text: saved.text.into(),
             route: route.into(),

@@ -112,6 +112,17 @@ pub(super) struct SavedProgress {
     /// The size of the backlog, by which a start can tell what retention has taken from it.
     #[prost(uint64, tag = "6")]
     pub waiting: u64,
+    #[prost(message, repeated, tag = "7")]
+    pub restarts: Vec<SavedRestarts>,
+}
+
+/// In a cluster: the offsets at which a subscription's `changed` and `every` started again.
+#[derive(Message)]
+pub(super) struct SavedRestarts {
+    #[prost(uint64, tag = "1")]
+    pub subscription: SubscriptionId,
+    #[prost(uint64, repeated, tag = "2")]
+    pub offsets: Vec<u64>,
 }
 
 /// Names its message, by offset or as a topic's retained one: payloads are stored once.
@@ -275,7 +286,14 @@ pub(super) fn progress(state: &State) -> SavedProgress {
             subscription: search.subscription.1,
             after: search.after.as_deref().map(str::to_owned),
         });
+    let restarts = state.subscriptions.all().filter_map(|held| {
+        Some(SavedRestarts {
+            subscription: held.route.id,
+            offsets: held.hold.pace.as_ref()?.restarts_from(state.queue.sent.0),
+        })
+    });
     SavedProgress {
+        restarts: restarts.collect(),
         sent_offset: state.queue.sent.0,
         sent_subscription: state.queue.sent.1,
         last_id: state.flights.last_id.into(),

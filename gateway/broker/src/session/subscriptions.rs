@@ -300,6 +300,7 @@ impl Session {
         };
         let loses_backlog = old.is_some_and(|old| kept.is_none() || old.since != since);
         let generation = kept.map(|old| old.hold.generation);
+        let pace = kept.and_then(|old| old.hold.pace.clone());
         let kept = kept.map(Subscription::key);
         let id = kept.map_or(state.subscriptions.next_id, |(_, id)| id);
         let route = Route {
@@ -315,7 +316,15 @@ impl Session {
                 RetainHandling::Never => false,
             };
         let durable = shared.durable && request.qos > 0;
-        let mut hold = table.hold(key, filter, shared, durable, kept.map(|(row, _)| row));
+        let mut hold = table.hold(
+            key,
+            filter,
+            shared,
+            durable,
+            kept.map(|(row, _)| row),
+            Vec::new(),
+        );
+        hold.pace = pace.or(hold.pace);
         hold.generation = generation.unwrap_or(hold.generation);
         let (qos, no_local) = (request.qos, request.no_local);
         let subscription = Subscription {
@@ -388,7 +397,14 @@ impl Shared {
     ) -> Sought {
         let mut holds: Vec<_> = held.map(|held| &held.hold).collect();
         holds.dedup_by_key(|hold| hold.id);
-        let row = |hold: &&Hold| (hold.id, hold.key.clone(), hold.filter.clone());
+        let row = |hold: &&Hold| {
+            (
+                hold.id,
+                hold.key.clone(),
+                hold.filter.clone(),
+                hold.pace.clone(),
+            )
+        };
         Sought {
             // The log notes only durable rows; any other session looks through what it missed.
             noted: (self.durable).then(|| holds.iter().map(|hold| hold.id).collect()),

@@ -194,7 +194,7 @@ fn drop_idle_watch(subscription: &Subscription) {
     if let Some(plan) = plan.filter(|_| is_idle)
         && let Ok(mut watch) = plan.watch.try_lock()
     {
-        *watch = None;
+        watch.take_if(|watch| !watch.is_costly_to_replace());
     }
 }
 

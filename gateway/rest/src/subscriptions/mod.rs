@@ -121,7 +121,8 @@ impl Plan {
             return Ok(watch.clone());
         }
         let watch = broker.watch(manage::watch_id()?, &self.selector, self.filter.clone());
-        Ok(held.insert(Arc::new(watch.await?)).clone())
+        let watch = watch.await?.starting_at(self.record.selection.since);
+        Ok(held.insert(Arc::new(watch)).clone())
     }
 }
 
