@@ -91,7 +91,7 @@ impl Dialect {
         result
     }
 
-    fn open<'a>(&'a self, envelope: &Envelope<'a>) -> Result<Packet<'a>, Error> {
+    pub(crate) fn open<'a>(&'a self, envelope: &Envelope<'a>) -> Result<Packet<'a>, Error> {
         envelope.open(self.layouts.get(&envelope.header.id))
     }
 }

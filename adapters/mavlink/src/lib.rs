@@ -20,7 +20,11 @@ mod dialect;
 mod error;
 mod layout;
 mod packet;
+mod signing;
+mod stream;
 
 pub use dialect::{Dialect, Record};
 pub use error::Error;
 pub use packet::{Header, Packet};
+pub use signing::{SignatureError, SigningKey, Stamp, Timestamps};
+pub use stream::Stream;

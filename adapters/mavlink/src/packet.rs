@@ -21,7 +21,7 @@ static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_MCRF4XX);
 pub struct Header {
     /// 1 or 2.
     pub version: u8,
-    /// Whether a signature follows the packet. It is not verified.
+    /// Whether a signature follows the packet. [`SigningKey`](crate::SigningKey) verifies it.
     pub signed: bool,
     /// Each component counts its own packets.
     pub seq: u8,

@@ -3,6 +3,7 @@
 reference.py definitions     the folder of its XML files
 reference.py log FILE        each message of a tlog
 reference.py random          each message of ardupilotmega, with seeded random values
+reference.py pack SPECS      a packet for each item of a JSON list, as `pack` describes
 """
 
 import json
@@ -11,6 +12,8 @@ import os
 import random
 import struct
 import sys
+from typing import Any
+from xml.etree import ElementTree
 
 os.environ["MAVLINK20"] = "1"
 
@@ -21,6 +24,58 @@ FORMATS = {
     "uint8_t": "B", "int8_t": "b", "uint16_t": "H", "int16_t": "h", "uint32_t": "I",
     "int32_t": "i", "uint64_t": "Q", "int64_t": "q", "float": "f", "double": "d",
 }  # fmt: skip
+
+LIMITS = {
+    f"{sign}INT{bits}_MAX": (1 << (bits - (not sign))) - 1
+    for sign in ("", "U")
+    for bits in (8, 16, 32)
+} | {"UINT16_MIN": 0}
+
+
+def invalid_values(file: str) -> dict[tuple[str, str], str]:
+    """The `invalid` attributes of a dialect, which pymavlink's classes do not keep."""
+    root = ElementTree.parse(os.path.join(os.path.dirname(dialect.__file__), file))
+    found = {
+        (message.attrib["name"], field.attrib["name"]): field.attrib["invalid"]
+        for message in root.iter("message")
+        for field in message.findall("field[@invalid]")
+    }
+    for include in root.iter("include"):
+        found |= invalid_values(str(include.text))
+    return found
+
+
+INVALID = invalid_values("ardupilotmega.xml")
+
+
+def without_invalid(value: object, type_name: str, invalid: str) -> object:
+    """Puts None in the place of the value that stands for no reading."""
+    if isinstance(value, list):
+        is_quaternion = type_name == "float" and invalid.strip("[]") == "0"
+        if is_quaternion or ":" in invalid:
+            return value
+        return [without_invalid(each, type_name, invalid) for each in value]
+    text = invalid.strip("[]")
+    if text.lower().startswith("nan") or type_name == "char":
+        return value
+    if type_name in ("float", "double"):
+        return None if value == number(text) else value
+    span = 1 << 8 * struct.calcsize(FORMATS[type_name])
+    stated = int(number(text))
+    fits = -span // 2 <= stated < span
+    return (
+        None
+        if fits and isinstance(value, int) and (value - stated) % span == 0
+        else value
+    )
+
+
+def number(text: str) -> float:
+    if text in LIMITS:
+        return LIMITS[text]
+    if hasattr(dialect, text):
+        return int(getattr(dialect, text))
+    return float(text) if "." in text else int(text, 0)
 
 
 def plain(value, type_name, enum):
@@ -45,7 +100,10 @@ def show(message):
     fields = {}
     for name, type_name in zip(message.fieldnames, message.fieldtypes):
         enum = dialect.enums.get(message.fieldenums_by_name.get(name))
-        fields[name] = plain(getattr(message, name), type_name, enum)
+        value = getattr(message, name)
+        if invalid := INVALID.get((message.get_type(), name)):
+            value = without_invalid(value, type_name, invalid)
+        fields[name] = plain(value, type_name, enum)
     print(json.dumps({
         "packet": bytes(message.get_msgbuf()).hex(),
         "name": message.get_type(),
@@ -90,9 +148,28 @@ def random_messages():
             show(dialect.MAVLink(None).decode(bytearray(packet)))
 
 
+def pack(spec: dict[str, Any]) -> None:
+    """Takes a message's `name`, its `fields` that are not zero, and its `component`.
+
+    With a `key` in hexadecimal, the packet is signed at `timestamp`.
+    """
+    kind = getattr(dialect, f"MAVLink_{spec['name'].lower()}_message")
+    sender = dialect.MAVLink(None, srcSystem=1, srcComponent=spec.get("component", 1))
+    if "key" in spec:
+        sender.signing.secret_key = bytes.fromhex(spec["key"])
+        sender.signing.timestamp = spec["timestamp"]
+        sender.signing.sign_outgoing = True
+    counts = dict(zip(kind.ordered_fieldnames, kind.array_lengths))
+    zeros = {name: [0] * count if count else 0 for name, count in counts.items()}
+    print(json.dumps(kind(**zeros | spec.get("fields", {})).pack(sender).hex()))
+
+
 def main(command, path=None):
     if command == "definitions":
         print(json.dumps(os.path.dirname(dialect.__file__)))
+    elif command == "pack":
+        for spec in json.loads(path):
+            pack(spec)
     elif command == "random":
         random_messages()
     else:

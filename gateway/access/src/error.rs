@@ -11,7 +11,8 @@ pub enum AccessError {
     Rules(Vec<String>),
     #[error(
         "a listener is open beyond loopback, but there are no credentials: add a user with \
-         `pith user add NAME`, or set `anonymous = true` under [auth] to let anyone in"
+         `pith user add NAME`, or set `anonymous = true` under [auth] to let anyone in. \
+         For MAVLink alone, set it or `signing_key_file` under [mavlink]"
     )]
     Unprotected,
     #[error("`require_client_cert` needs `client_ca`, the authority that signs the clients")]

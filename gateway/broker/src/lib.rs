@@ -46,7 +46,7 @@ pub use message::Origin;
 pub use meters::Dropped;
 pub use node_states::NodeState;
 pub use outcomes::{Ticket, Verdict};
-pub use properties::{user_properties, write_user_property};
+pub use properties::{component, user_properties, write_user_property};
 pub use publisher::{Publisher, Receipt};
 pub use refusal::{Reason, Refusal, Reject, Reported};
 pub use session::{

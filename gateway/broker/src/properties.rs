@@ -22,7 +22,7 @@ pub fn user_properties(mut properties: &[u8]) -> impl Iterator<Item = (&str, &st
 
 /// The MAVLink component that sent a reading, which its properties name.
 #[inline]
-pub(crate) fn component(kind: &MessageType, properties: &[u8]) -> Option<u8> {
+pub fn component(kind: &MessageType, properties: &[u8]) -> Option<u8> {
     kind.mavlink?;
     let (_, id) = user_properties(properties).find(|&(name, _)| name == Mavlink::COMPONENT)?;
     id.parse().ok()

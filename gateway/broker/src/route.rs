@@ -179,7 +179,8 @@ pub(crate) fn subject<'a>(
     let content = decoded.map_or(Content::Bytes(message.payload), |(kind, reading)| {
         Content::Reading(kind, reading)
     });
-    Subject::new(message.topic, message.node, content)
+    let sender = decoded.and_then(|(kind, _)| crate::component(kind, message.properties));
+    Subject::new(message.topic, message.node, content).sent_by(sender)
 }
 
 impl Publisher {

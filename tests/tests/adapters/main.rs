@@ -3,6 +3,8 @@
 mod forms;
 mod limits;
 mod mavlink;
+mod mavlink_access;
+mod mavlink_streams;
 mod posts;
 mod serial;
 mod support;

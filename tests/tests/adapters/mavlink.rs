@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const CONFIG: &str = "[mavlink]\nlisten = '127.0.0.1:0'\n";
+pub const CONFIG: &str = "[mavlink]\nlisten = '127.0.0.1:0'\n";
 const RECORDED: usize = 1426;
 
-static ARDUPILOT: LazyLock<Vec<u8>> = LazyLock::new(|| import("ardupilotmega.xml"));
+pub static ARDUPILOT: LazyLock<Vec<u8>> = LazyLock::new(|| import("ardupilotmega.xml"));
 /// Each message in each version, with random values.
 static SAMPLES: LazyLock<Vec<Value>> = LazyLock::new(|| pymavlink(&["random"]));
 
-fn pymavlink(arguments: &[&str]) -> Vec<Value> {
+pub fn pymavlink(arguments: &[&str]) -> Vec<Value> {
     let mut python = Command::new(repository().join(".venv/bin/python"));
     python.arg(repository().join("adapters/mavlink/tests/reference.py"));
     let lines = succeed(python.args(arguments)).stdout;
@@ -37,7 +37,7 @@ fn import(dialect: &str) -> Vec<u8> {
     .stdout
 }
 
-fn start(config: &str, set: &[u8]) -> Gateway {
+pub fn start(config: &str, set: &[u8]) -> Gateway {
     let builder = Gateway::builder().config(&format!("{CONFIG}{config}"));
     builder
         .file("mavlink.toml", set)
@@ -60,7 +60,7 @@ fn sample(name: &str) -> &'static Value {
     SAMPLES.iter().find(|it| it["name"] == name).unwrap()
 }
 
-fn send(gateway: &Gateway, datagram: &[u8]) {
+pub fn send(gateway: &Gateway, datagram: &[u8]) {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket
         .send_to(datagram, gateway.address("mavlink"))

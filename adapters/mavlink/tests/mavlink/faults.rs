@@ -1,7 +1,7 @@
 //! Packets that are damaged, odd or newer than the set.
 
 use crc::{CRC_16_MCRF4XX, Crc};
-use pith_mavlink::{Dialect, Error, Packet};
+use pith_mavlink::{Dialect, Error, Packet, Stream};
 use pith_model::Reading;
 
 const SET: &str = r#"
@@ -71,6 +71,54 @@ fn a_fault_costs_only_its_own_packet() {
     assert_eq!(outcomes(&signed), [EMPTY]);
     for len in 1..signed.len() {
         assert_eq!(outcomes(&signed[..len]), ["length"]);
+    }
+}
+
+fn outcomes_of_stream<'a>(datagrams: impl IntoIterator<Item = &'a [u8]>) -> Vec<String> {
+    let (dialect, mut stream, mut whole) = (dialect(), Stream::default(), Vec::new());
+    let mut outcomes = Vec::new();
+    for datagram in datagrams {
+        outcomes.extend(
+            stream
+                .push(&dialect, datagram, &mut whole)
+                .map(Err)
+                .map(outcome),
+        );
+        outcomes.extend(dialect.packets(&whole).map(outcome));
+    }
+    outcomes.extend(stream.end().map(Err).map(outcome));
+    outcomes
+}
+
+#[test]
+fn packets_arrive_wherever_datagrams_end() {
+    let good = packet(7, 0, &[0]);
+    let signed = [packet(7, 1, &[0]), vec![0xFD; 13]].concat();
+    let bytes = [&good[..], &packet(8, 0, &[0xFE; 30]), &signed, &good].concat();
+    let after_noise = [b"boot\xfd\xfe", &good[..], &good].concat();
+    for size in 1..=bytes.len() {
+        assert_eq!(
+            outcomes_of_stream(bytes.chunks(size)),
+            [EMPTY, "unknown_message", EMPTY, EMPTY]
+        );
+    }
+    for size in 7..=after_noise.len() {
+        let mut outcomes = outcomes_of_stream(after_noise.chunks(size));
+        outcomes.retain(|outcome| outcome != "malformed");
+        assert_eq!(outcomes, [EMPTY, EMPTY], "{size}");
+    }
+}
+
+#[test]
+fn a_lost_datagram_costs_only_the_packet_that_it_ended() {
+    let good = packet(7, 0, &[0]);
+    for cut in [
+        packet(7, 0, &[1; 100]),
+        [packet(7, 1, &[0]), vec![1; 13]].concat(),
+    ] {
+        for len in 1..cut.len() {
+            assert_eq!(outcomes_of_stream([&cut[..len], &good]), ["length", EMPTY]);
+        }
     }
 }
 

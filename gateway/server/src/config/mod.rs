@@ -141,10 +141,11 @@ impl Config {
         open.any(|(address, _)| !address.ip().to_canonical().is_loopback())
     }
 
-    /// Every address that is listened on, in the order in which certificates are loaded.
+    /// Every address that `[auth]` guards, in the order in which certificates are loaded.
     pub fn listeners(&self) -> impl Iterator<Item = (SocketAddr, Option<&TlsConfig>)> {
         let main = [self.mqtt.listen, self.compact.listen];
-        let mavlink = self.mavlink.as_ref().map(|mavlink| mavlink.listen);
+        let mavlink = self.mavlink.as_ref().filter(|it| !it.has_own_access());
+        let mavlink = mavlink.map(|mavlink| mavlink.listen);
         let mqtt = self.mqtt.listener.iter();
         let compact = self.compact.listener.iter();
         (main.into_iter().chain(mavlink))
@@ -169,6 +170,11 @@ impl Config {
             .chain(&mut self.auth.users)
             .chain(self.bridge.iter_mut().flat_map(pith_relay::Bridge::paths))
             .chain(self.tier.paths())
+            .chain(
+                self.mavlink
+                    .iter_mut()
+                    .flat_map(|it| &mut it.signing_key_file),
+            )
             .chain(self.cluster.paths())
             .chain(self.compact.serial.iter_mut().map(|port| &mut port.path))
             .chain(tls)
@@ -199,6 +205,8 @@ mod tests {
         let tls = "[[compact.listener]]\ntls = { cert = 'c', key = 'k', require_client_cert =";
         for (table, is_open) in [
             ("[mavlink]", true),
+            ("[mavlink]\nanonymous = true", false),
+            ("[mavlink]\nsigning_key_file = 'k'", false),
             ("[tier]", true),
             ("[http]", true),
             ("[[mqtt.listener]]", true),

@@ -1,20 +1,29 @@
 //! MAVLink over UDP. It only listens: nothing is ever sent to a vehicle.
 
+mod intake;
+mod senders;
+mod signatures;
 mod vehicles;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use metrics::Counter;
 use miette::{Result, miette};
-use pith_access::Policy;
-use pith_broker::{Broker, Origin, Publish, Publisher, Reason, Refusal, Reject, now_ms};
+use pith_clock::steady_ms;
 use pith_compact::{Gate, Transport, frames_received};
-use pith_mavlink::{Dialect, Error, Packet};
-use pith_model::{Catalog, NodeId, Reading};
+use pith_mavlink::Dialect;
+use pith_model::Catalog;
 use serde::Deserialize;
-use tokio::{net::UdpSocket, time::MissedTickBehavior};
+use tokio::{
+    net::UdpSocket,
+    time::{MissedTickBehavior, sleep},
+};
 
-use self::vehicles::Vehicles;
+use self::{
+    intake::{Access, Intake},
+    senders::Senders,
+    signatures::Signatures,
+};
 use crate::listeners;
 
 /// Room for the datagrams that come while a batch is on its way. The system may grant less.
@@ -35,6 +44,19 @@ pub struct Config {
     /// The network whose nodes they are. [default: 0]
     #[serde(default)]
     pub network: u16,
+    /// Takes packets from anyone, on this listener alone. [default: false]
+    #[serde(default)]
+    pub anonymous: bool,
+    /// A file with the key of MAVLink 2 signing, as 64 hexadecimal digits. Only packets that are
+    /// signed with it are taken, and they need no anonymous access.
+    pub signing_key_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// Whether the table itself says who may send, so that `[auth]` need not.
+    pub fn has_own_access(&self) -> bool {
+        self.anonymous || self.signing_key_file.is_some()
+    }
 }
 
 /// The other listeners work meanwhile, and a reload can bring the set.
@@ -50,12 +72,18 @@ pub fn warn_without_set(catalog: &Catalog) {
 
 pub struct Listener {
     socket: UdpSocket,
-    network: u16,
+    access: Access,
     frames: Counter,
 }
 
 impl Listener {
-    pub async fn bind(Config { listen, network }: &Config) -> Result<Self> {
+    pub async fn bind(config: &Config) -> Result<Self> {
+        let (listen, key_file) = (config.listen, config.signing_key_file.as_deref());
+        let access = Access {
+            network: config.network,
+            is_open: config.has_own_access(),
+            signatures: key_file.map(Signatures::load).transpose()?,
+        };
         let bound = async {
             let socket = UdpSocket::bind(listen).await?;
             listeners::announce("mavlink", socket.local_addr()?);
@@ -73,7 +101,7 @@ impl Listener {
         let frames = frames_received("mavlink");
         Ok(Self {
             socket,
-            network: *network,
+            access,
             frames,
         })
     }
@@ -81,16 +109,22 @@ impl Listener {
 
 impl Transport for Listener {
     async fn serve(self, gate: Gate) {
-        let mut intake = Intake::new(gate.broker().clone(), self.network);
+        let mut intake = Intake::new(gate.broker().clone(), self.access);
         let mut catalog = gate.broker().catalog();
         let mut dialect = Dialect::new(&catalog);
-        let mut datagram = vec![0; MAX_DATAGRAM];
+        let (mut datagram, mut whole) = (vec![0; MAX_DATAGRAM], Vec::new());
+        let mut senders = Senders::default();
         let mut tick = tokio::time::interval(ANNOUNCE_EVERY);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let save_in = (intake.access.signatures.as_ref()).and_then(Signatures::save_in);
             tokio::select! {
-                () = gate.stopped() => return,
-                _ = tick.tick() => intake.vehicles.announce(self.network, now_ms(), &mut intake.publisher),
+                () = gate.stopped() => return intake.stop().await,
+                _ = tick.tick() => {
+                    intake.announce(steady_ms());
+                    senders.expire(steady_ms()).for_each(|error| intake.reject(&error));
+                }
+                () = sleep(save_in.unwrap_or_default()), if save_in.is_some() => {}
                 _ = self.socket.readable() => {}
             }
             let current = gate.broker().catalog();
@@ -98,117 +132,21 @@ impl Transport for Listener {
                 dialect = Dialect::new(&current);
                 catalog = current;
             }
-            intake.start_batch();
-            let mut taken = 0;
+            let (now_ms, mut taken) = (steady_ms(), 0);
+            intake.start_batch(now_ms);
             while taken < BATCH_BYTES
-                && let Ok(len) = self.socket.try_recv(&mut datagram)
+                && let Ok((len, from)) = self.socket.try_recv_from(&mut datagram)
             {
                 taken += DATAGRAM_COST + len;
-                for packet in dialect.packets(&datagram[..len]) {
+                let lost = senders.push(&dialect, (from, &datagram[..len]), now_ms, &mut whole);
+                for packet in lost.map(Err).into_iter().chain(dialect.packets(&whole)) {
                     self.frames.increment(1);
-                    if let Err(error) = packet.and_then(|packet| intake.admit(packet)) {
-                        intake.reject(&error);
-                    }
+                    intake.take(packet).await;
                 }
             }
-            // MAVLink has no acknowledgement that would wait for the receipt.
-            drop(intake.publisher.flush().await);
+            intake.finish_batch().await;
             // A flood of datagrams is always ready, and must not keep the thread to itself.
             tokio::task::coop::consume_budget().await;
         }
-    }
-}
-
-/// From packets to the broker's batch.
-struct Intake {
-    broker: Arc<Broker>,
-    publisher: Publisher,
-    policy: Arc<Policy>,
-    network: u16,
-    now_ms: u64,
-    vehicles: Vehicles,
-    reading: Reading,
-    payload: Vec<u8>,
-}
-
-impl Intake {
-    fn new(broker: Arc<Broker>, network: u16) -> Self {
-        Self {
-            publisher: broker.publisher(),
-            policy: broker.policy(),
-            broker,
-            network,
-            now_ms: 0,
-            vehicles: Vehicles::default(),
-            reading: Reading::default(),
-            payload: Vec::new(),
-        }
-    }
-
-    fn start_batch(&mut self) {
-        self.now_ms = now_ms();
-        let policy = self.broker.policy();
-        if !Arc::ptr_eq(&policy, &self.policy) {
-            self.policy = policy;
-            self.vehicles.forget_identities();
-        }
-    }
-
-    fn admit(&mut self, packet: Packet) -> Result<(), Error> {
-        let (node, message) = (NodeId::new(self.network, packet.node()), packet.message());
-        let vehicle = self.vehicles.hear(packet.header, self.now_ms);
-        packet
-            .read(&mut self.reading)
-            .inspect_err(|_| vehicle.rejects += 1)?;
-        if vehicle.identity.is_none() {
-            vehicle.identity = self.policy.anonymous(&node.to_string(), Some(node));
-        }
-        let Some(identity) = &vehicle.identity else {
-            vehicle.rejects += 1;
-            let detail = "MAVLink has no login, so it needs `anonymous = true` in [auth], \
-                          and a node that has neither a user nor a key";
-            let about = Reject {
-                node: Some(node),
-                message: Some(&message.name),
-                ..Reject::default()
-            };
-            self.broker
-                .reject(&Refusal::new(Reason::Auth, detail), about);
-            return Ok(());
-        };
-        self.payload.clear();
-        message.encode(&self.reading, &mut self.payload);
-        let origin = Origin::Device {
-            network: node.network,
-            node: node.node,
-            seq: packet.header.seq.into(),
-        };
-        let publish = Publish {
-            message_id: message.id,
-            frame: Some(packet.bytes),
-            ..Publish::new(origin, "", &self.payload)
-        };
-        let admitted = self
-            .publisher
-            .admit(identity, &mut vehicle.allowance, &publish);
-        vehicle.rejects += u64::from(admitted.is_err());
-        Ok(())
-    }
-
-    fn reject(&self, error: &Error) {
-        let reason = match error {
-            Error::Noise(_) | Error::Flags { .. } => Reason::Malformed,
-            Error::Cut { .. } | Error::Short { .. } => Reason::Length,
-            Error::Unknown { .. } => Reason::UnknownMessage,
-            Error::Crc { .. } => Reason::Crc,
-            Error::Misfit { .. } => Reason::Schema,
-        };
-        let about = Reject {
-            node: error
-                .header()
-                .map(|header| NodeId::new(self.network, header.node())),
-            ..Reject::default()
-        };
-        self.broker.reject(&Refusal::new(reason, error), about);
     }
 }

@@ -20,6 +20,7 @@ pub struct Vehicle {
     gaps: u64,
     /// The last number of each component, since each counts for itself.
     numbers: BTreeMap<u8, u8>,
+    /// On the steady clock.
     last_seen_ms: u64,
     /// `frames` and being online, as last announced.
     announced: (u64, bool),
@@ -64,7 +65,7 @@ impl Vehicles {
             vehicle.announced = (frames, online);
             let state = NodeState {
                 online,
-                last_seen_ms: vehicle.last_seen_ms,
+                last_seen_ms: pith_clock::to_wall(vehicle.last_seen_ms),
                 frames,
                 gaps,
                 duplicates: 0,
