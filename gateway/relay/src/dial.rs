@@ -33,6 +33,8 @@ pub struct ClientTls {
     pub key: Option<PathBuf>,
     /// The name in the other end's certificate, if it is not the address's host.
     pub server_name: Option<String>,
+    /// The protocols to offer by ALPN, such as `["mqtt"]`. Brokers on port 443 often need one.
+    pub alpn: Vec<String>,
 }
 
 impl ClientTls {
@@ -57,7 +59,7 @@ impl ClientTls {
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
             .with_root_certificates(roots);
-        let config = match (&self.cert, &self.key) {
+        let mut config = match (&self.cert, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (Some(cert), Some(path)) => {
                 let key = PrivateKeyDer::from_pem_file(path).map_err(|error| about(path, error))?;
@@ -66,6 +68,10 @@ impl ClientTls {
             }
             _ => return Err("`tls.cert` and `tls.key` go together; give both or neither".into()),
         };
+        if (self.alpn.iter()).any(|protocol| !(1..=255).contains(&protocol.len())) {
+            return Err("each protocol in `tls.alpn` is 1 to 255 bytes".into());
+        }
+        config.alpn_protocols = self.alpn.iter().cloned().map(Vec::from).collect();
         Ok(Arc::new(config).into())
     }
 }
@@ -151,6 +157,11 @@ impl Dialer {
                 Box::new(connector.connect(name.clone(), socket).await?)
             }
         })
+    }
+
+    /// Makes the next pause the shortest.
+    pub fn hurry(&mut self) {
+        self.retry = FIRST_RETRY;
     }
 
     /// The pause after a connection that was up for `lasted`. It is spread out, so that a fleet

@@ -8,18 +8,78 @@ use std::{
 };
 
 use pith_access::Identity;
-use pith_broker::{Broker, Open, Refusal, RetainHandling, Session, SessionKey, Subscribe};
+use pith_broker::{
+    Broker, NEVER_EXPIRES, Open, Refusal, RetainHandling, Session, SessionInfo, SessionKey,
+    Subscribe,
+};
 
 pub const LANES: usize = pith_broker::PRIORITIES as usize;
 
 pub struct Lanes {
     /// By priority: the last goes first.
     pub sessions: Vec<Session>,
+    /// When they were opened, they held messages for filters that are no longer wanted.
+    pub had_other_filters: bool,
 }
 
 /// Whose lane a session is.
-pub fn owner(key: &str) -> Option<&str> {
-    key.rsplit_once('/').map(|(owner, _lane)| owner)
+fn owner_of(key: &SessionKey) -> Option<&str> {
+    match key {
+        SessionKey::Service(key) => key.rsplit_once('/').map(|(owner, _lane)| owner),
+        _ => None,
+    }
+}
+
+/// The owners that have lanes at this gateway, among those that start with `prefix`.
+pub fn owners(broker: &Broker, prefix: &str) -> BTreeSet<String> {
+    let sessions = broker.sessions();
+    let owners = sessions.iter().filter_map(|session| owner_of(&session.key));
+    (owners
+        .filter(|owner| owner.starts_with(prefix))
+        .map(String::from))
+    .collect()
+}
+
+fn describe(broker: &Broker, owner: &str) -> Vec<SessionInfo> {
+    let mut sessions = broker.sessions();
+    sessions.retain(|session| owner_of(&session.key) == Some(owner));
+    sessions
+}
+
+/// The messages in an owner's lanes that are not sent, or not answered.
+pub fn unfinished(broker: &Broker, owner: &str) -> u64 {
+    let sessions = describe(broker, owner);
+    sessions.iter().map(|it| it.waiting + it.unanswered).sum()
+}
+
+/// Deals with the lanes of a link that has left the configuration. If they hold messages, or the
+/// link has some `set_aside`, they are kept for `lapse_s` in case it returns; otherwise they end.
+/// Returns whether they are kept.
+pub async fn park(
+    broker: &Arc<Broker>,
+    owner: &str,
+    name: &str,
+    set_aside: u64,
+    lapse_s: u32,
+) -> Result<bool, Refusal> {
+    let (sessions, messages) = (
+        describe(broker, owner),
+        unfinished(broker, owner) + set_aside,
+    );
+    if sessions.is_empty() || messages == 0 {
+        end(broker, owner);
+        return Ok(false);
+    }
+    if sessions.iter().any(|it| it.expiry_s == NEVER_EXPIRES) {
+        Lanes::open_unused(broker, owner, lapse_s).await?;
+    }
+    tracing::warn!(
+        name,
+        messages,
+        kept_for_s = lapse_s,
+        "a link that is no longer configured has a backlog; configure it again to send that"
+    );
+    Ok(true)
 }
 
 /// Ends an owner's lanes with all that waits in them.
@@ -67,7 +127,19 @@ impl Lanes {
             };
             sessions.push(broker.open(open).await?.0);
         }
-        Ok(Self { sessions })
+        Ok(Self {
+            sessions,
+            had_other_filters: false,
+        })
+    }
+
+    /// Opens the lanes of a link that does not run. They end `lapse_s` after they are dropped.
+    pub async fn open_unused(
+        broker: &Arc<Broker>,
+        owner: &str,
+        lapse_s: u32,
+    ) -> Result<Self, Refusal> {
+        Self::open(broker, owner, &Identity::service(owner), lapse_s).await
     }
 
     pub fn subscribe(&self, filter: &str, qos: u8, compact: bool) -> Result<(), Refusal> {
@@ -93,6 +165,24 @@ impl Lanes {
                 }
             }
         }
+    }
+
+    /// Like [`Self::keep_only`], but a lane keeps its other filters while messages wait in it,
+    /// since giving a filter up drops its messages. Returns whether any lane still has one.
+    pub fn retire_all_but(&self, wanted: &BTreeSet<String>) -> bool {
+        let mut has_others = false;
+        for session in &self.sessions {
+            for filter in session.filters() {
+                if wanted.contains(&*filter) {
+                } else if session.waiting() > 0 {
+                    has_others = true;
+                } else {
+                    session.unsubscribe(&filter);
+                    drop(session.save());
+                }
+            }
+        }
+        has_others
     }
 
     /// Drops the oldest of the lowest priority until `limit` holds. Returns what then waits,

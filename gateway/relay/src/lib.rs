@@ -2,15 +2,18 @@
 //! joins Pith gateways into one network.
 //!
 //! What waits for a link lies in the log, behind four `lanes`. A `wire` holds the rate cap, and
-//! a `window` keeps so little in flight that an alarm need not queue. In a cluster, each link
-//! is one gateway's `duty`.
+//! a `window` keeps so little in flight that an alarm need not queue. What a receiver refuses
+//! is set `aside`. In a cluster, each link is one gateway's `duty`.
 
+mod aside;
+mod backoff;
 mod bridge;
 mod dial;
 mod duty;
 mod lanes;
 mod name;
 mod status;
+mod stored;
 mod tier;
 mod window;
 mod wire;
@@ -21,7 +24,7 @@ pub use bridge::config::Bridge;
 use bytes::Bytes;
 pub use dial::ClientTls;
 pub use name::Name;
-use pith_broker::{Broker, Interest, NEVER_EXPIRES, Refusal, SessionKey};
+use pith_broker::{Broker, Interest, NEVER_EXPIRES, Refusal};
 use pith_store::{Key, Store, StoreError};
 pub use status::{Kind, State, Status, Statuses};
 pub use tier::{Listener, config::Tier};
@@ -73,23 +76,26 @@ pub async fn start(
         broker: broker.clone(),
         for_bridges: Arc::new([]),
     };
+    let lapse_s = setup.max_age_s.clamp(DAY_S, (NEVER_EXPIRES - 1).into()) as u32;
+    let backlogs = bridge::Backlogs::find(broker, setup.bridges, lapse_s).await?;
     if !setup.bridges.is_empty() || setup.tier.is_used() {
-        // One gateway of a cluster cannot tell that a link has left every configuration.
-        let lapse_s = u32::try_from(setup.max_age_s.max(DAY_S)).ok();
         let site = Site {
             broker: broker.clone(),
             name: Name::settle(broker, setup.name).await?,
             statuses: statuses.clone(),
-            expiry_s: lapse_s.filter(|_| is_clustered).unwrap_or(NEVER_EXPIRES),
+            // One gateway of a cluster cannot tell that a link has left every configuration.
+            expiry_s: if is_clustered { lapse_s } else { NEVER_EXPIRES },
         };
         let mut bridges = Vec::new();
         for (place, config) in setup.bridges.iter().enumerate() {
-            bridges.push(bridge::Plan::new(&site, config, &setup.bridges[..place])?);
+            let (backlog, earlier) = (&backlogs.taken[place], &setup.bridges[..place]);
+            bridges.push(bridge::Plan::new(&site, config, backlog, earlier)?);
         }
         local.for_bridges = bridges.iter().flat_map(|it| it.interests.clone()).collect();
         let tier = (setup.tier.is_used())
             .then(|| tier::Plan::new(&site, setup.tier, setup.listener, local.clone()))
             .transpose()?;
+        backlogs.save(broker).await;
         for bridge in bridges {
             duty::assume(broker, bridge, tasks).await?;
         }
@@ -101,7 +107,12 @@ pub async fn start(
     local.offer(tasks);
     // Last, so that a configuration that is refused costs no backlog.
     if !is_clustered {
-        end_left_over(broker, setup.bridges, setup.tier);
+        backlogs.park_the_rest(broker, lapse_s).await?;
+        if !setup.tier.is_used() {
+            for owner in lanes::owners(broker, tier::OWNER) {
+                lanes::park(broker, &owner, &owner[tier::OWNER.len()..], 0, lapse_s).await?;
+            }
+        }
     }
     Ok(statuses)
 }
@@ -115,20 +126,4 @@ pub async fn carry_over(
     let mut keys = tier::carry_over(source, interests).await?;
     keys.extend(name.map(|name| (Name::key(), name.to_string().into())));
     Ok(keys)
-}
-
-/// Ends the backlogs of links that have left the configuration.
-fn end_left_over(broker: &Arc<Broker>, bridges: &[Bridge], tier: &Tier) {
-    let is_left_over = |owner: &str| {
-        owner.starts_with(tier::OWNER) && !tier.is_used()
-            || owner.starts_with(bridge::OWNER)
-                && bridges.iter().all(|bridge| bridge.owner() != owner)
-    };
-    for session in broker.sessions() {
-        if let SessionKey::Service(key) = &session.key
-            && lanes::owner(key).is_some_and(is_left_over)
-        {
-            broker.end_session(&session.key);
-        }
-    }
 }

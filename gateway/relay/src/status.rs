@@ -8,7 +8,7 @@ use std::{
 
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
-use pith_broker::now_ms;
+use pith_clock::wall_ms;
 use serde::{Deserialize, Serialize};
 
 const EXPORT: Duration = Duration::from_millis(250);
@@ -65,7 +65,7 @@ pub struct Status {
 impl Status {
     pub(crate) fn set_state(&mut self, state: State) {
         if (self.state == State::Down) != (state == State::Down) {
-            self.since_ms = now_ms();
+            self.since_ms = wall_ms();
         }
         self.state = state;
     }
@@ -193,7 +193,7 @@ impl Statuses {
                 name: name.into(),
                 kind,
                 state: State::Down,
-                since_ms: now_ms(),
+                since_ms: wall_ms(),
                 backlog: 0,
                 shed: 0,
                 bytes_sent: 0,

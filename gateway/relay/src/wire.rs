@@ -12,7 +12,7 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::{Instant, Sleep, sleep},
 };
 
@@ -77,6 +77,15 @@ impl Wire {
             _ => Poll::Ready(Ok(())),
         })
         .await
+    }
+
+    /// Waits until all of `output` has been written. What is read meanwhile is discarded.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while !self.output.is_empty() {
+            self.input.clear();
+            self.turn().await?;
+        }
+        self.stream.flush().await
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

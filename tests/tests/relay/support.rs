@@ -3,8 +3,9 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::process::Stdio;
 
-use pith_tests::Gateway;
 use pith_tests::mqtt::{Ack, Client, Connect, Packet, Property, Publish, Version};
+use pith_tests::{Gateway, Mosquitto};
+use tempfile::NamedTempFile;
 
 pub const PRIORITIES: &str = "
 [[priority]]
@@ -127,4 +128,17 @@ pub fn tier(name: &str, parents: &[SocketAddr], parent_keys: &str) -> String {
 pub fn wait_for_filters(gateway: &Gateway, remote: u64, local: u64) {
     const LANES: u64 = 4;
     gateway.wait_for_metric("pith_subscriptions", &[], remote * LANES + local);
+}
+
+#[track_caller]
+pub fn wait_for_set_aside(gateway: &Gateway, messages: u64) {
+    gateway.wait_for_metric("pith_link_set_aside", &[], messages);
+}
+
+/// The file must outlive the broker.
+pub fn mosquitto_with_acl(acl: &str) -> (Mosquitto, NamedTempFile) {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{acl}\n")).unwrap();
+    let config = format!("acl_file {}", file.path().display());
+    (Mosquitto::start(&config), file)
 }

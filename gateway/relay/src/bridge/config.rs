@@ -16,11 +16,14 @@ pub struct Bridge {
     pub name: Name,
     /// Its `HOST:PORT`.
     pub address: String,
+    /// The bridge whose backlog this one takes over, if both its name and its address have changed.
+    /// Empty for none.
+    pub renamed_from: Option<String>,
     pub tls: Option<ClientTls>,
     /// The version of MQTT. [default: "5"]
     #[serde(default)]
     pub protocol: Protocol,
-    /// Unset, the gateway's name and the bridge's, as in `ship-7.shore`.
+    /// Unset, the gateway's name and the bridge's first, as in `ship-7.shore`.
     pub client_id: Option<String>,
     /// The login at the other broker.
     pub user: Option<String>,
@@ -31,7 +34,7 @@ pub struct Bridge {
     /// MQTT's keep-alive. [default: 60]
     pub keep_alive_s: Option<NonZeroU16>,
     /// The most that wait, over all priorities. `limits.backlog_messages` is the default, and still
-    /// holds for each priority.
+    /// holds for each priority. As many again may be set aside in each direction.
     pub backlog_messages: Option<u64>,
     /// Caps all that the bridge writes, counted before TLS and TCP.
     pub max_bytes_per_s: Option<NonZeroU32>,
@@ -82,9 +85,5 @@ pub enum Direction {
 impl Bridge {
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         (self.tls.iter_mut().flat_map(ClientTls::paths)).chain(&mut self.password_file)
-    }
-
-    pub(crate) fn owner(&self) -> String {
-        format!("{}{}", super::OWNER, self.name)
     }
 }

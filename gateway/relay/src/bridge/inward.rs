@@ -1,57 +1,86 @@
 //! From the other broker into the log. Nothing is acknowledged before its sync.
+//!
+//! A message that a limit here refuses stays unacknowledged, and so with the other broker. MQTT
+//! acknowledges in order, though, so once it would hold up others it is set aside in the inbox.
 
-use std::{collections::VecDeque, io, mem};
+use std::{io, mem, sync::Arc, time::Duration};
 
-use pith_broker::{Allowance, Origin, Publisher, Reason, Session};
-use pith_filter::{Content, Subject};
+use pith_broker::{Allowance, Broker, Dropped, Limit, Origin, Publisher, Reason, Session};
 use pith_model::Reading;
-use pith_store::{Change, Space};
+use prost::Message as _;
 use rumqttc::v5::mqttbytes::{QoS, v5::*};
-
-use super::{
-    Setup,
-    config::Protocol,
-    outward::CONTROL_ID,
-    packets,
-    rules::{self, Rule},
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
 };
-use crate::wire::Wire;
 
-/// What the other broker has been asked for: a topic filter, its expression and its QoS.
-type Asked = (String, Option<String>, u8);
+use super::{Setup, packets, rules};
+use crate::{
+    aside::{Aside, Cause, Inbox, Record},
+    duty,
+    wire::Wire,
+};
+
+/// Fewer than the unanswered messages at which the usual brokers stop sending.
+const MAX_HELD: usize = 15;
+/// A broker that stops sooner is held up for no longer than this.
+const HOLD: Duration = Duration::from_secs(30);
+
+/// A packet that waits for [`Inward::settle`].
+pub enum Arrival {
+    Publish(Box<Publish>),
+    /// A PUBLISH that is too large even to be read.
+    Oversize(u16, QoS),
+    Release(u16),
+}
+
+/// A message that this gateway has refused, and may take later.
+struct Refused {
+    id: u16,
+    qos: QoS,
+    record: Record,
+    retain: bool,
+    cause: Cause,
+}
 
 pub struct Inward<'a> {
     setup: &'a Setup,
     /// It holds the numbers of the QoS 2 publishes that are not yet released.
     session: &'a Session,
     publisher: Publisher,
+    pub arrivals: Vec<Arrival>,
     answers: Vec<Packet>,
     /// QoS 2 publishes that must count as new again if their write does not happen.
     unstored: Vec<u16>,
-    /// They go one at a time, and the first is awaiting its answer.
-    requests: VecDeque<Packet>,
-    asked: Vec<Asked>,
+    /// Refused and unacknowledged, each with the time at which it came.
+    held: Vec<(Refused, Instant)>,
     reading: Reading,
 }
 
+/// Admits what was set aside as soon as it fits, whether or not the link is up.
+pub async fn retry(broker: Arc<Broker>, inbox: Arc<Mutex<Inbox>>) {
+    loop {
+        duty::until_ready(&broker).await;
+        let check = |record: &Record| match is_too_large(&broker, record) {
+            true => Err(Cause::Content),
+            false => Ok(()),
+        };
+        let has_more = inbox.lock().await.retry(check).await;
+        if has_more != Ok(true) {
+            sleep(Inbox::TICK).await;
+        }
+    }
+}
+
+fn is_too_large(broker: &Broker, record: &Record) -> bool {
+    record.topic.len() + record.properties.len() + record.payload.len()
+        > broker.limits().packet_bytes as usize
+}
+
 impl<'a> Inward<'a> {
-    /// Brings the other broker's subscriptions into line with the configuration.
-    pub async fn start(
-        setup: &'a Setup,
-        session: &'a Session,
-        was_present: bool,
-    ) -> io::Result<Self> {
+    pub fn new(setup: &'a Setup, session: &'a Session, was_present: bool) -> Self {
         let mut publisher = setup.broker.publisher();
-        let mut before = Vec::<Asked>::new();
-        if was_present {
-            let stored = setup
-                .broker
-                .store()
-                .get(Space::Relay.key(setup.owner.clone()))
-                .await;
-            let stored = stored.map_err(io::Error::other)?.unwrap_or_default();
-            before = serde_json::from_slice(&stored).unwrap_or_default();
-        } else {
+        if !was_present {
             // The broker has forgotten these numbers, and will use them for new messages.
             for id in (1..=u16::MAX).filter(|&id| session.is_unreleased(id)) {
                 if let (_, Some(change)) = session.release(id) {
@@ -59,162 +88,189 @@ impl<'a> Inward<'a> {
                 }
             }
         }
-        let describe = |rule: &Rule| {
-            (
-                rule.filter.topic_filter().to_owned(),
-                rule.expression.clone(),
-                rule.qos,
-            )
-        };
-        let asked: Vec<Asked> = setup.rules.inward.iter().map(describe).collect();
-        let stale = before
-            .iter()
-            .filter(|old| asked.iter().all(|new| new.0 != old.0));
-        // Before MQTT 5, subscribing again would bring the retained messages again.
-        let new = (asked.iter())
-            .filter(|new| setup.codec.protocol == Protocol::V5 || !before.contains(new));
-        let requests: VecDeque<_> = stale.map(unsubscribe).chain(new.map(subscribe)).collect();
-        let answers = requests.front().cloned().into_iter().collect();
-        Ok(Self {
+        Self {
             setup,
             session,
             publisher,
-            answers,
+            arrivals: Vec::new(),
+            answers: Vec::new(),
             unstored: Vec::new(),
-            requests,
-            asked,
+            held: Vec::new(),
             reading: Reading::default(),
-        })
-    }
-
-    /// The first request has been answered, with `refusal` unless all is well.
-    pub fn answered(&mut self, refusal: Option<SubscribeReasonCode>) {
-        if let (Some(Packet::Subscribe(request)), Some(code)) = (self.requests.pop_front(), refusal)
-        {
-            let filter = &request.filters[0].path;
-            self.setup.report.complain(format!(
-                "the broker refused the subscription to {filter:?}: {code:?}"
-            ));
-            self.asked.retain(|asked| asked.0 != *filter);
-        }
-        match self.requests.front() {
-            Some(request) => self.answers.push(request.clone()),
-            None => {
-                let asked = serde_json::to_vec(&self.asked).unwrap_or_default();
-                self.publisher.record_behind(Change::Put(
-                    Space::Relay.key(self.setup.owner.clone()),
-                    asked.into(),
-                ));
-            }
         }
     }
 
-    pub fn is_subscribed(&self) -> bool {
-        self.requests.is_empty()
+    /// Stores what one read brought, and then answers it. After an error, the other broker keeps
+    /// all that is unanswered, and sends it again on the next connection.
+    pub async fn settle(&mut self, wire: &mut Wire) -> io::Result<()> {
+        let is_overdue = self.held.first().is_some_and(|it| it.1.elapsed() >= HOLD);
+        if self.arrivals.is_empty() && !is_overdue {
+            return self.publisher.flush().await.await.map_err(io::Error::other);
+        }
+        let setup = self.setup;
+        let aside = &mut setup.inbox.lock().await.aside;
+        aside.recover().await.map_err(io::Error::other)?;
+        let mut arrivals = mem::take(&mut self.arrivals).into_iter();
+        let mut outcome = arrivals.try_for_each(|arrival| self.take(arrival, aside));
+        if is_overdue {
+            outcome = outcome.and_then(|()| self.set_held_aside(aside));
+        }
+        (aside.commit(&mut self.publisher).await).map_err(io::Error::other)?;
+        self.unstored.clear();
+        for packet in self.answers.drain(..) {
+            setup.codec.write(packet, &mut wire.output)?;
+        }
+        outcome
     }
 
-    pub fn publish(&mut self, publish: Publish) -> io::Result<()> {
-        let (id, qos) = (publish.pkid, publish.qos);
-        let is_new = qos != QoS::ExactlyOnce || !self.session.is_unreleased(id);
-        if is_new {
-            self.admit(publish)?;
-        }
-        match qos {
-            QoS::AtMostOnce => {}
-            QoS::AtLeastOnce => self.answers.push(Packet::PubAck(PubAck::new(id, None))),
-            QoS::ExactlyOnce => {
-                if let Some(change) = self.session.hold(id) {
+    fn take(&mut self, arrival: Arrival, aside: &mut Aside) -> io::Result<()> {
+        let (id, qos) = match &arrival {
+            Arrival::Publish(publish) => (publish.pkid, publish.qos),
+            &Arrival::Oversize(id, qos) => (id, qos),
+            &Arrival::Release(id) => {
+                if let (_, Some(change)) = self.session.release(id) {
                     self.publisher.record(change);
                 }
-                self.answers.push(Packet::PubRec(PubRec::new(id, None)));
-                if is_new {
-                    self.unstored.push(id);
-                }
+                self.answers.push(Packet::PubComp(PubComp::new(id, None)));
+                return Ok(());
+            }
+        };
+        if qos != QoS::AtMostOnce && self.held.iter().any(|(held, _)| held.id == id) {
+            return Ok(());
+        }
+        let refused = match arrival {
+            _ if qos == QoS::ExactlyOnce && self.session.is_unreleased(id) => None,
+            Arrival::Publish(publish) => self.admit(*publish, aside)?,
+            _ => {
+                self.setup.report.skip("too_large");
+                Dropped::TooLarge.count(1);
+                None
+            }
+        };
+        match refused {
+            _ if qos == QoS::AtMostOnce => {}
+            Some(refused) if self.may_hold(&refused, aside) => {
+                self.held.push((refused, Instant::now()));
+            }
+            Some(refused) => {
+                self.held.push((refused, Instant::now()));
+                self.set_held_aside(aside)?;
+            }
+            None => {
+                self.set_held_aside(aside)?;
+                self.acknowledge(id, qos);
             }
         }
         Ok(())
     }
 
-    pub fn release(&mut self, id: u16) {
-        if let (_, Some(change)) = self.session.release(id) {
+    /// Only a message that is sure of its room in the inbox is held.
+    fn may_hold(&self, refused: &Refused, aside: &Aside) -> bool {
+        let all = self.held.iter().map(|(held, _)| held).chain([refused]);
+        let bytes = all.map(|it| it.record.encoded_len()).sum();
+        refused.cause == Cause::Quota
+            && self.held.len() < MAX_HELD
+            && aside.is_empty()
+            && aside.has_room(self.held.len() + 1, bytes)
+    }
+
+    fn set_held_aside(&mut self, aside: &mut Aside) -> io::Result<()> {
+        for (held, _) in mem::take(&mut self.held) {
+            (aside.add(&held.record, held.retain, held.cause)).map_err(io::Error::other)?;
+            self.acknowledge(held.id, held.qos);
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, id: u16, qos: QoS) {
+        if qos == QoS::AtLeastOnce {
+            return self.answers.push(Packet::PubAck(PubAck::new(id, None)));
+        }
+        if !self.session.is_unreleased(id) {
+            self.unstored.push(id);
+        }
+        if let Some(change) = self.session.hold(id) {
             self.publisher.record(change);
         }
-        self.answers.push(Packet::PubComp(PubComp::new(id, None)));
+        self.answers.push(Packet::PubRec(PubRec::new(id, None)));
     }
 
-    /// Fails only if the store does; the broker then keeps the message, and sends it again.
-    fn admit(&mut self, publish: Publish) -> io::Result<()> {
-        let Setup {
-            rules,
-            report,
-            identity,
-            ..
-        } = self.setup;
-        let remote = str::from_utf8(&publish.topic).map_err(io::Error::other)?;
+    /// Returns a message that may be taken later. Fails only if the store does.
+    fn admit(&mut self, publish: Publish, aside: &mut Aside) -> io::Result<Option<Refused>> {
+        let (id, qos, retain) = (publish.pkid, publish.qos, publish.retain);
+        let Setup { broker, report, .. } = self.setup;
+        let expiry_s = (publish.properties.as_ref()).and_then(|it| it.message_expiry_interval);
+        let Ok(mut record) = self.record(publish).map_err(|reason| report.skip(reason)) else {
+            return Ok(None);
+        };
+        let cause = if is_too_large(broker, &record) {
+            let refusal = Limit::PacketBytes.refuse(broker.limits().packet_bytes);
+            report.complain(format!("a message from the broker is too large: {refusal}"));
+            report.skip("too_large");
+            Some(Cause::Content)
+        } else {
+            let identity = &self.setup.identity;
+            let origin = Origin::Client(&identity.client);
+            let publish = pith_broker::Publish {
+                qos: qos as u8,
+                retain,
+                expiry_s,
+                properties: &record.properties,
+                ..pith_broker::Publish::new(origin, &record.topic, &record.payload)
+            };
+            match (self.publisher).admit(identity, &mut Allowance::default(), &publish) {
+                Err(refusal) if refusal.reason == Reason::Store => {
+                    return Err(io::Error::other(refusal));
+                }
+                Err(refusal) => {
+                    report.skip("rejected");
+                    Cause::of(refusal.reason)
+                }
+                Ok(_) if retain => {
+                    aside.supersede(&record.topic);
+                    for (held, _) in &mut self.held {
+                        held.retain &= held.record.topic != record.topic;
+                    }
+                    None
+                }
+                Ok(_) => None,
+            }
+        };
+        Ok(cause.map(|cause| {
+            record.expires_ms = Record::deadline(expiry_s);
+            record.received_ms = pith_clock::wall_ms();
+            Refused {
+                id,
+                qos,
+                record,
+                retain,
+                cause,
+            }
+        }))
+    }
+
+    /// The message under its topic here. The error is why it does not cross.
+    fn record(&mut self, publish: Publish) -> Result<Record, &'static str> {
+        let Setup { broker, rules, .. } = self.setup;
+        let remote = str::from_utf8(&publish.topic).map_err(|_| "no_rule")?;
+        let (rule, topic) = rules::map(&rules.inward, remote).ok_or("no_rule")?;
         let mut properties = publish.properties.unwrap_or_default();
-        let topic = match rules::map(&rules.inward, remote) {
-            None => Err("no_rule"),
-            Some((rule, topic)) if !self.fits(rule, remote, &topic, &publish.payload) => {
-                Err("filtered")
-            }
-            Some(_) if !rules.mark_inward(&mut properties.user_properties) => Err("loop"),
-            Some((_, topic)) => Ok(topic),
-        };
-        let Ok(topic) = topic.map_err(|reason| report.skip(reason)) else {
-            return Ok(());
-        };
-        let expiry_s = properties.message_expiry_interval;
-        let properties = packets::write_properties(properties);
-        let publish = pith_broker::Publish {
-            qos: publish.qos as u8,
-            retain: publish.retain,
-            expiry_s,
-            properties: &properties,
-            ..pith_broker::Publish::new(Origin::Client(&identity.client), &topic, &publish.payload)
-        };
-        match self
-            .publisher
-            .admit(identity, &mut Allowance::default(), &publish)
-        {
-            Err(refusal) if refusal.reason == Reason::Store => {
-                return Err(io::Error::other(refusal));
-            }
-            Err(_) => report.skip("rejected"),
-            Ok(_) => {}
+        if !rules.mark_inward(&mut properties.user_properties) {
+            return Err("loop");
         }
-        Ok(())
-    }
-
-    /// Only Pith filters at the source, so it is done here too.
-    fn fits(&mut self, rule: &Rule, remote: &str, local: &str, payload: &[u8]) -> bool {
-        if rule.expression.is_none() {
-            return true;
+        let (payload, properties) = (publish.payload, packets::write_properties(properties));
+        // Only Pith filters at the source, so it is done here too.
+        let (catalog, topics) = (broker.catalog(), [remote, &topic]);
+        if !rule.fits(&catalog, topics, &payload, &properties, &mut self.reading) {
+            return Err("filtered");
         }
-        let catalog = self.setup.broker.catalog();
-        let owner = catalog.owner_of(local);
-        let content = match owner {
-            Some((kind, _)) if kind.parse_json(payload, &mut self.reading).is_ok() => {
-                Content::Reading(kind, &self.reading)
-            }
-            _ => Content::Bytes(payload),
-        };
-        rule.filter.matches(&Subject::new(
-            remote,
-            owner.and_then(|(_, node)| node),
-            content,
-        ))
-    }
-
-    /// Stores what one read brought, and then answers it.
-    pub async fn settle(&mut self, wire: &mut Wire) -> io::Result<()> {
-        self.publisher
-            .flush()
-            .await
-            .await
-            .map_err(io::Error::other)?;
-        self.unstored.clear();
-        (mem::take(&mut self.answers).into_iter())
-            .try_for_each(|packet| self.setup.codec.write(packet, &mut wire.output))
+        Ok(Record {
+            topic,
+            payload,
+            qos: publish.qos as u32,
+            properties,
+            ..Record::default()
+        })
     }
 }
 
@@ -224,28 +280,4 @@ impl Drop for Inward<'_> {
             self.session.release(id);
         }
     }
-}
-
-fn subscribe((path, expression, qos): &Asked) -> Packet {
-    let filter = Filter {
-        nolocal: true,
-        preserve_retain: true,
-        retain_forward_rule: RetainForwardRule::OnNewSubscribe,
-        ..Filter::new(path, packets::qos(*qos))
-    };
-    let properties = expression.clone().map(|expression| SubscribeProperties {
-        id: None,
-        user_properties: vec![("where".into(), expression)],
-    });
-    Packet::Subscribe(Subscribe {
-        pkid: CONTROL_ID,
-        ..Subscribe::new(filter, properties)
-    })
-}
-
-fn unsubscribe((path, ..): &Asked) -> Packet {
-    Packet::Unsubscribe(Unsubscribe {
-        pkid: CONTROL_ID,
-        ..Unsubscribe::new(path, None)
-    })
 }

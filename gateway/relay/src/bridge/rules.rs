@@ -1,9 +1,10 @@
 //! Which messages cross a bridge, under which topics, and how they are kept from going round.
 
-use pith_filter::{Filter, topic};
+use pith_filter::{Content, Filter, Subject, topic};
+use pith_model::{Catalog, Reading};
 
 use super::config::{Bridge, Direction, Protocol, Topic};
-use crate::Name;
+use crate::{Name, lanes};
 
 /// The user property that names, once for each, the brokers that a message has passed.
 const VIA: &str = "pith-via";
@@ -47,6 +48,35 @@ impl Rule {
             from_prefix: from.into(),
             to_prefix: to.into(),
         })
+    }
+
+    /// The text that subscribes a lane to the rule.
+    pub fn selector(&self) -> String {
+        lanes::selector(self.filter.topic_filter(), self.expression.as_deref())
+    }
+
+    /// Whether a message passes the rule's `where`, given its topics at its sender and here.
+    pub fn fits(
+        &self,
+        catalog: &Catalog,
+        [sent, local]: [&str; 2],
+        payload: &[u8],
+        properties: &[u8],
+        reading: &mut Reading,
+    ) -> bool {
+        if self.expression.is_none() {
+            return true;
+        }
+        let (kind, node) = catalog.owner_of(local).unzip();
+        let component = kind.and_then(|kind| pith_broker::component(kind, properties));
+        let content = match kind {
+            Some(kind) if kind.parse_json(payload, reading).is_ok() => {
+                Content::Reading(kind, reading)
+            }
+            _ => Content::Bytes(payload),
+        };
+        let subject = Subject::new(sent, node.flatten(), content).sent_by(component);
+        self.filter.matches(&subject)
     }
 
     /// The topic on the side that receives.

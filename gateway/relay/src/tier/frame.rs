@@ -93,6 +93,8 @@ pub struct Message {
     pub qos: u8,
     pub retain: bool,
     pub rare: Rare,
+    /// Set by its recipient, and never sent: the rules do not let the child publish it.
+    pub is_denied: bool,
 }
 
 /// What most messages lack.
@@ -110,6 +112,10 @@ pub struct Rare {
     /// Its publisher waits for the outcome.
     #[prost(message, optional, tag = "5")]
     pub ticket: Option<Ticket>,
+    /// Random for each start of the source. It is on the first message of each flow that was
+    /// published since, which is thus no copy even if a restored log has used its offset before.
+    #[prost(fixed32, optional, tag = "6")]
+    pub epoch: Option<u32>,
 }
 
 impl Hash for Rare {

@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 use metrics::counter;
-use pith_access::Identity;
+use pith_access::{Identity, Policy};
 use pith_broker::{
     Answer, Broker, Delivery, Dropped, Reason, Refusal, Reject, Sink, Taken, Ticket, Verdict,
 };
@@ -18,7 +18,11 @@ use super::{
     core::{Crossing, Host, Loss, Parcel},
     frame::{Definition, MAX_BATCH, MAX_MESSAGE_BYTES, Message, Rare, Wants, Way},
 };
-use crate::{Kind, Name, State, Statuses, lanes::Lanes, status::Report};
+use crate::{
+    Kind, Name, State, Statuses,
+    lanes::{LANES, Lanes},
+    status::Report,
+};
 
 /// A connection, as long as it is the one to its peer.
 pub struct Linked {
@@ -28,6 +32,13 @@ pub struct Linked {
     pub report: Arc<Report>,
 }
 
+/// This start of the gateway. No message from `first_offset` on was sent before it.
+#[derive(Clone, Copy)]
+pub struct Epoch {
+    pub id: u32,
+    pub first_offset: u64,
+}
+
 /// Another gateway, and what waits here for it.
 pub struct Remote {
     /// Opened when it first wants something.
@@ -35,6 +46,8 @@ pub struct Remote {
     pub wants: Option<Arc<Wants>>,
     /// The peer that its way starts with, or else since when it has had none.
     pub via: Result<Name, Instant>,
+    /// For each lane, the epoch until a message has named it.
+    untold: [Option<Epoch>; LANES],
     pub report: Arc<Report>,
 }
 
@@ -48,10 +61,11 @@ pub struct Gateway {
     pub wake_keeper: Arc<Notify>,
     pub wake_store: Arc<Notify>,
     definitions: HashMap<u16, Arc<Definition>>,
+    epoch: Epoch,
 }
 
 impl Gateway {
-    pub fn new(broker: Arc<Broker>, statuses: Statuses) -> Self {
+    pub fn new(broker: Arc<Broker>, statuses: Statuses, epoch: Epoch) -> Self {
         Self {
             broker,
             statuses,
@@ -61,7 +75,16 @@ impl Gateway {
             wake_keeper: Arc::default(),
             wake_store: Arc::default(),
             definitions: HashMap::default(),
+            epoch,
         }
+    }
+
+    /// False also while the child is not linked.
+    pub fn may_publish(&self, child: &str, topic: &str) -> bool {
+        let identity = self.links.get(child).and_then(|it| it.identity.as_ref());
+        identity.is_some_and(|child| {
+            allows(&self.broker.policy(), &self.broker.catalog(), child, topic)
+        })
     }
 
     pub fn remote(&mut self, gateway: &Name) -> &mut Remote {
@@ -71,6 +94,7 @@ impl Gateway {
                 lanes: None,
                 wants: None,
                 via: Err(Instant::now()),
+                untold: [Some(self.epoch); LANES],
                 report: self.statuses.add(Kind::Gateway, gateway),
             })
     }
@@ -101,8 +125,9 @@ impl Host for Gateway {
         let Some(Remote {
             lanes: Some(lanes),
             report,
+            untold,
             ..
-        }) = self.remotes.get(gateway)
+        }) = self.remotes.get_mut(gateway)
         else {
             return Parcel::default();
         };
@@ -111,6 +136,7 @@ impl Host for Gateway {
             definitions: &mut self.definitions,
             report,
             room: bytes,
+            untold: &mut untold[usize::from(lane)],
             parcel: Parcel::default(),
             finished: Vec::new(),
         };
@@ -152,20 +178,16 @@ impl Host for Gateway {
             return;
         };
         let (policy, catalog) = (self.broker.policy(), self.broker.catalog());
-        messages.retain(|message| {
+        messages.retain_mut(|message| {
             let topic = &*message.topic;
             let is_allowed = match crossing {
                 Crossing::To => policy.may_receive(child, topic),
-                Crossing::From => policy.may_publish(
-                    child,
-                    topic,
-                    catalog.owner_of(topic).and_then(|(_, node)| node),
-                ),
+                Crossing::From | Crossing::Arriving => allows(&policy, &catalog, child, topic),
             };
             if !is_allowed {
                 report.skip("rule");
             }
-            if !is_allowed && crossing == Crossing::From {
+            if !is_allowed && crossing != Crossing::To {
                 let refusal = Refusal::new(
                     Reason::Auth,
                     format!("no rule allows a publish on {topic:?}"),
@@ -179,7 +201,10 @@ impl Host for Gateway {
                     },
                 );
             }
-            is_allowed
+            if !is_allowed && crossing == Crossing::Arriving {
+                Arc::make_mut(message).is_denied = true;
+            }
+            is_allowed || crossing == Crossing::Arriving
         });
     }
 
@@ -202,11 +227,18 @@ impl Host for Gateway {
     }
 }
 
+/// Whether the rules let a child publish on the topic.
+fn allows(policy: &Policy, catalog: &Catalog, child: &Identity, topic: &str) -> bool {
+    let node = catalog.owner_of(topic).and_then(|(_, node)| node);
+    policy.may_publish(child, topic, node)
+}
+
 struct Packer<'a> {
     catalog: &'a Catalog,
     definitions: &'a mut HashMap<u16, Arc<Definition>>,
     report: &'a Report,
     room: usize,
+    untold: &'a mut Option<Epoch>,
     parcel: Parcel,
     /// Confirmed just before a restart.
     finished: Vec<u16>,
@@ -253,8 +285,10 @@ impl Sink for Packer<'_> {
         } else {
             delivery.topic.len()
         };
-        let message = Message {
-            offset: delivery.offset.filter(|_| delivery.qos > 0),
+        let offset = delivery.offset.filter(|_| delivery.qos > 0);
+        let mut message = Message {
+            offset,
+            is_denied: false,
             received_ms: delivery.received_ms,
             topic: same_topic.unwrap_or_else(|| delivery.topic.into()),
             definition,
@@ -266,6 +300,7 @@ impl Sink for Packer<'_> {
                 properties: delivery.properties.into(),
                 visibility: extras.visibility,
                 ticket: delivery.ticket,
+                epoch: None,
                 node: delivery
                     .node
                     .filter(|node| !is_named(node))
@@ -275,6 +310,8 @@ impl Sink for Packer<'_> {
         if message.size() > MAX_MESSAGE_BYTES {
             return Taken::TooLarge;
         }
+        let is_in = |epoch: &mut Epoch| offset >= Some(epoch.first_offset);
+        message.rare.epoch = self.untold.take_if(is_in).map(|epoch| epoch.id);
         self.room = self
             .room
             .saturating_sub(topic_bytes + delivery.payload.len() + delivery.properties.len());

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use pith_broker::{Refusal, SessionKey};
+use pith_broker::Refusal;
 use pith_filter::{Filter, Selector, Views};
 use tokio::sync::mpsc;
 
@@ -51,15 +51,8 @@ impl Keeper {
         hub: Arc<Hub>,
         mut versions: BTreeMap<Name, Version>,
     ) -> Result<Self, Refusal> {
-        let owner = |key: &SessionKey| match key {
-            SessionKey::Service(key) => Name::new(lanes::owner(key)?.strip_prefix(OWNER)?).ok(),
-            _ => None,
-        };
-        let mut gateways: BTreeSet<_> = hub
-            .broker
-            .sessions()
-            .iter()
-            .filter_map(|it| owner(&it.key))
+        let mut gateways: BTreeSet<_> = (lanes::owners(&hub.broker, OWNER).iter())
+            .filter_map(|owner| Name::new(&owner[OWNER.len()..]).ok())
             .collect();
         if hub.broker.cluster().is_some() {
             // Their sessions may be at any of its gateways.
@@ -261,11 +254,13 @@ impl Keeper {
                 remote.report.complain(refusal.detail);
             }
         } else {
+            let owner = format!("{OWNER}{gateway}");
             tracing::warn!(
                 name = &**gateway,
+                dropped = lanes::unfinished(&self.hub.broker, &owner),
                 "a gateway that has been out of reach is forgotten"
             );
-            lanes::end(&self.hub.broker, &format!("{OWNER}{gateway}"));
+            lanes::end(&self.hub.broker, &owner);
         }
         self.note_version(gateway, None).await;
     }

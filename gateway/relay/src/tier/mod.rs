@@ -4,6 +4,7 @@
 //! router takes from the backlogs of the `keeper` through its `host`, and hands what has come to
 //! `arrivals`. Its lock is taken before any of the broker's.
 
+mod admission;
 mod arrivals;
 mod codec;
 pub mod config;
@@ -27,11 +28,19 @@ use pith_broker::Broker;
 use tokio::time::Instant;
 
 use self::{
-    arrivals::Arrivals, config::Tier, core::Router, frame::Wants, greet::Uplink, host::Gateway,
-    keeper::Keeper, port::Port, saved::Saved,
+    arrivals::Arrivals,
+    config::Tier,
+    core::Router,
+    frame::Wants,
+    greet::Uplink,
+    host::{Epoch, Gateway},
+    keeper::Keeper,
+    port::Port,
+    saved::Saved,
 };
 use crate::{
-    Error, Name, Site, Statuses,
+    Error, Kind, Name, Site, Statuses,
+    aside::{Inbox, Owner},
     duty::{Duty, Work},
 };
 
@@ -113,7 +122,20 @@ impl Duty for Plan {
             filters: interests::at_first(&self.local, &interests),
             ..own
         };
-        let host = Gateway::new(broker.clone(), statuses.clone());
+        let epoch = Epoch {
+            id: fastrand::u32(1..),
+            first_offset: broker.store().settle().await?,
+        };
+        let owner = Owner {
+            broker: broker.clone(),
+            name: OWNER.into(),
+            kind: Kind::Gateway,
+            link: "all".into(),
+            max_messages: (self.config.backlog_messages)
+                .unwrap_or(broker.limits().backlog_messages),
+        };
+        let inbox = Inbox::open(owner, Identity::service(OWNER)).await?;
+        let host = Gateway::new(broker.clone(), statuses.clone(), epoch);
         let router = Router::new(host, name.clone(), wants, marks, fastrand::u64(..));
         let hub = Arc::new(Hub {
             router: Mutex::new(router),
@@ -135,6 +157,7 @@ impl Duty for Plan {
         let arrivals = Arrivals {
             hub: hub.clone(),
             retained,
+            inbox,
         };
         let keeper = Keeper::new(hub.clone(), versions).await?;
         let announce = interests::announce(hub.clone(), self.local.clone(), interests);

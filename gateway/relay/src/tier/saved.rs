@@ -8,7 +8,8 @@ use std::{
 use bytes::{Buf, BufMut};
 use crc::{CRC_64_XZ, Crc};
 use foldhash::HashMap;
-use pith_broker::{Broker, now_ms};
+use pith_broker::Broker;
+use pith_clock::{steady_ms, wall_ms};
 use pith_store::{Change, Key, Space, Store, StoreError};
 
 use super::{
@@ -22,6 +23,8 @@ const MARK: &[u8] = b"$mark/";
 const VERSION: &[u8] = b"$wants/";
 const RETAINED: &[u8] = b"$retained/";
 const INTEREST: &[u8] = b"$interest/";
+/// A clock that is set past the year 2100 must leave the count of starts room to rise.
+const LAST_CLOCK_S: u64 = 4_102_444_800;
 pub static DIGEST: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
 
 /// A store, and the version of what its gateway wants.
@@ -46,8 +49,9 @@ impl Saved {
         for (key, value) in broker.store().scan(Space::Relay).await? {
             saved.read(&key, &value);
         }
-        // The clock puts a restored backup ahead, and the count a gateway that has no clock.
-        saved.own.version = ((saved.own.version >> 32) + 1).max(now_ms() / 1000) << 32;
+        // The count rises whatever the clocks do. They only put a restored backup ahead.
+        let now_s = (wall_ms().max(steady_ms()) / 1000).min(LAST_CLOCK_S);
+        saved.own.version = ((saved.own.version >> 32) + 1).max(now_s) << 32;
         let mut publisher = broker.publisher();
         publisher.record(put_version(
             key(OWN, &[]),
@@ -78,6 +82,7 @@ impl Saved {
                 store,
                 offset: number,
                 latest_ms: value.try_get_u64().ok()?,
+                epoch: value.try_get_u32().unwrap_or(0),
             };
             self.marks.insert((name(source)?, *lane), mark);
         } else {
@@ -119,6 +124,7 @@ pub fn mark((source, lane): &Flow, mark: &Mark) -> Change {
     value.put_u32(mark.store);
     value.put_u64(mark.offset);
     value.put_u64(mark.latest_ms);
+    value.put_u32(mark.epoch);
     Change::Put(
         key(MARK, &[&[*lane], source.as_bytes()].concat()),
         value.into(),

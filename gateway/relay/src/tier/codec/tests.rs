@@ -35,6 +35,7 @@ fn random_frames(seed: u64, count: usize, topic_bytes: usize) -> Vec<Frame> {
             payload: vec![random.u8(126..130); random.usize(..9)],
             qos: random.u8(..3),
             retain: random.bool(),
+            is_denied: false,
             rare: Rare {
                 expiry_s: random.bool().then_some(5),
                 ..Rare::default()

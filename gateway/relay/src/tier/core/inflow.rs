@@ -28,6 +28,8 @@ pub struct Mark {
     pub offset: u64,
     /// A source that was restored from a backup uses offsets again, but at later times.
     pub latest_ms: u64,
+    /// The last that the source has named, or 0. It tells what the time cannot if a clock is wrong.
+    pub epoch: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -127,8 +129,10 @@ impl Inflow {
             .filter(|mark| mark.store == run.store);
         for message in messages {
             if let Some(offset) = message.offset {
+                let known = mark.map_or(0, |mark| mark.epoch);
+                let epoch = message.rare.epoch.unwrap_or(known);
                 if mark.is_some_and(|mark| {
-                    offset <= mark.offset && message.received_ms <= mark.latest_ms
+                    epoch == known && offset <= mark.offset && message.received_ms <= mark.latest_ms
                 }) {
                     round.copies += 1;
                     continue;
@@ -142,6 +146,7 @@ impl Inflow {
                         store: run.store,
                         offset,
                         latest_ms,
+                        epoch,
                     }),
                 );
             }

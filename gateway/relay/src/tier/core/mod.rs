@@ -39,7 +39,10 @@ const BATCH_BYTES: std::ops::RangeInclusive<usize> = 512..=4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Crossing {
+    /// From the peer, on its way to another gateway.
     From,
+    /// From the peer, for this gateway.
+    Arriving,
     To,
 }
 
@@ -61,7 +64,8 @@ pub trait Host {
     fn confirm(&mut self, gateway: &Name, lane: u8, tickets: &[u16]);
     /// Another gateway says what became of a message that was sent to it with this ticket.
     fn take_verdict(&mut self, ticket: Ticket, verdict: Verdict);
-    /// Takes out what the rules do not allow from or to this peer.
+    /// Takes out what the rules do not allow from or to this peer. What is arriving is only
+    /// marked as denied.
     fn sift(&mut self, peer: &Name, crossing: Crossing, messages: &mut Vec<Arc<Message>>);
     /// [`Router::next_frame`] may have something for this peer.
     fn wake_link(&mut self, peer: &Name);
@@ -141,10 +145,12 @@ impl<H: Host> Router<H> {
                 let mut steps = packet.way.windows(2);
                 let before = steps.position(|step| step[0] == *peer && step[1] == self.own);
                 let before = before.ok_or("it sent a packet off its way")?;
+                let next = packet.way.get(before + 2).cloned();
                 if let Body::Batch { messages, .. } = &mut packet.body {
-                    self.host.sift(peer, Crossing::From, messages);
+                    let crossing = next.as_ref().map_or(Crossing::Arriving, |_| Crossing::From);
+                    self.host.sift(peer, crossing, messages);
                 }
-                match packet.way.get(before + 2).cloned() {
+                match next {
                     Some(next) => self.pass(&next, packet),
                     None => self.arrive(packet, now_ms),
                 }
