@@ -41,7 +41,7 @@ impl JetStream {
     pub async fn join(config: &ClusterConfig, retention: Retention) -> Result<Self, JoinError> {
         let connection = Connection::open(config, retention, Role::Gateway).await?;
         let for_new = StoreConfig::default().max_age_s;
-        let store = Self::enter(connection, config, retention.max_age_s, for_new).await?;
+        let store = Self::enter(connection, config, retention, for_new).await?;
         let member = &store.0;
         member.log.stream.clear_max_age().await;
         member.join_clock().await;
@@ -54,7 +54,7 @@ impl JetStream {
     /// process keeps its own clock.
     pub async fn visit(config: &ClusterConfig, store: &StoreConfig) -> Result<Self, JoinError> {
         let connection = Connection::open(config, store.into(), Role::Command).await?;
-        Self::enter(connection, config, None, store.max_age_s).await
+        Self::enter(connection, config, Retention::default(), store.max_age_s).await
     }
 
     /// How long the cluster's log kept a message when this gateway joined.
@@ -65,7 +65,7 @@ impl JetStream {
     async fn enter(
         connection: Connection,
         config: &ClusterConfig,
-        stated_age_s: Option<u64>,
+        stated: Retention,
         age_for_new_s: u64,
     ) -> Result<Self, JoinError> {
         register_meters();
@@ -73,7 +73,9 @@ impl JetStream {
         let Connection { client, log, state } = connection;
         let state = State { stream: state };
         let numbering = numbering(&state).await?;
-        let max_age_s = settle_max_age(&state, &log, stated_age_s, age_for_new_s).await;
+        let max_age_s = settle_max_age(&state, &log, stated.max_age_s, age_for_new_s).await;
+        let mut limits = StoreConfig::default();
+        limits.max_bytes = stated.max_bytes.unwrap_or(limits.max_bytes);
         let takes_several = client.is_server_compatible(2, 10, 0);
         let most_subjects = if takes_several { MOST_SUBJECTS } else { 1 };
         let (id, peers) = (fastrand::u64(1..), Peers::new(&config.name));
@@ -85,6 +87,7 @@ impl JetStream {
             client,
             max_record_bytes,
             max_age_s,
+            most_search_bytes: limits.most_search_bytes(),
             log: Log::new(log, numbering, most_subjects),
             state,
             lease: Lease::new(),
@@ -159,6 +162,10 @@ impl Store for JetStream {
     fn submit(&self, write: Write, done: Done) {
         // Once the gateway has left, dropping `done` tells the submitter.
         drop(self.0.jobs.send(Job(write, done)));
+    }
+
+    fn most_search_bytes(&self) -> u64 {
+        self.0.most_search_bytes
     }
 
     fn end(&self) -> Offset {

@@ -13,7 +13,9 @@ use crate::{
     tokens,
 };
 
-const PAGE_BYTES: usize = 512 << 10;
+const PAGE_BYTES: u64 = 512 << 10;
+/// A page is at most this share of the index's limit, since its index may be five times its size.
+const PAGE_SHARE: u64 = 64;
 /// A query reads this many messages for one that it finds, at worst.
 const RUN_MESSAGES: u64 = 256;
 const FOLLOW: Duration = Duration::from_secs(10);
@@ -28,19 +30,19 @@ impl Search {
     /// Follows the log with the parts that queries have needed, for as long as it is awaited.
     pub async fn run(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(FOLLOW).await;
             for part in [Part::Runs, Part::Words] {
                 if let Err(error) = self.follow(part).await {
                     tracing::warn!(%error, "history cannot be indexed");
                 }
             }
+            tokio::time::sleep(FOLLOW).await;
         }
     }
 
     async fn follow(self: &Arc<Self>, part: Part) -> Result<(), Error> {
-        if !self.file.exists()
+        if !self.file.path.exists()
             || self
-                .with_index(move |index| index.progress(part))
+                .with_index(move |index| Ok(index.progress(part)))
                 .await?
                 .is_none()
         {
@@ -50,13 +52,13 @@ impl Search {
         let end = store.settle().await?;
         let checked = self.filling[part as usize].lock().await;
         self.fill(part, end, checked).await?;
-        let oldest = store.read(0, None, 0).await?;
-        let start = oldest
-            .records
-            .first()
-            .map_or(oldest.next, |record| record.offset);
-        self.with_index(move |index| index.forget(part, start))
-            .await
+        let start = self.log_start().await?;
+        self.with_index(move |index| index.trim(start)).await
+    }
+
+    pub(crate) async fn log_start(&self) -> Result<Offset, Error> {
+        let oldest = self.broker.store().read(0, None, 0).await?;
+        Ok((oldest.records.first()).map_or(oldest.next, |record| record.offset))
     }
 
     pub(crate) async fn catch_up(self: &Arc<Self>, part: Part, end: Offset) -> Result<(), Error> {
@@ -79,28 +81,29 @@ impl Search {
         mut checked: MutexGuard<'_, Checked>,
     ) -> Result<(), Error> {
         let mut progress = self
-            .with_index(move |index| index.progress(part))
+            .with_index(move |index| Ok(index.progress(part)))
             .await?
             .unwrap_or_default();
         if !checked.0 && !self.is_of_this_log(progress).await? {
             progress = Progress::default();
-            let clear = move |index: &mut Index| {
-                index
-                    .forget(part, Offset::MAX)
-                    .and_then(|()| index.add(part, &[], &[], progress))
-            };
-            self.with_index(clear).await?;
+            self.with_index(move |index| index.clear(part)).await?;
         }
         checked.0 = true;
+        let page_bytes = (self.file.most_bytes / PAGE_SHARE).clamp(4096, PAGE_BYTES) as usize;
         while progress.next < end {
             let page = self
                 .broker
-                .read_log(progress.next, None, PAGE_BYTES)
+                .read_log(progress.next, None, page_bytes)
                 .await?;
             let add = move |index: &mut Index| {
                 let found = Found::in_page(&page, part, progress);
                 index
-                    .add(part, &found.runs, &found.texts, found.progress)
+                    .add(
+                        part,
+                        progress.next,
+                        (&found.runs, &found.texts),
+                        found.progress,
+                    )
                     .map(|()| found.progress)
             };
             progress = self.with_index(add).await?;

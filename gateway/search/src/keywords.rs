@@ -25,6 +25,18 @@ struct Keyword {
 pub(crate) struct Rank {
     pub expression: String,
     pub matched: Vec<String>,
+    /// Words in lower case that a text in ASCII must contain to be of this rank.
+    pub needed_in_ascii: Vec<String>,
+}
+
+impl Rank {
+    /// A quick test that spares most texts the exact one.
+    pub fn may_have(&self, text: &str) -> bool {
+        // Only tokens::BREAK is neither ASCII nor a letter that could stand for an ASCII one.
+        let is_plain = text.chars().all(|it| it.is_ascii() || it == '\u{e000}');
+        let text = text.to_ascii_lowercase();
+        !is_plain || self.needed_in_ascii.iter().all(|word| text.contains(word))
+    }
 }
 
 impl Keywords {
@@ -66,11 +78,12 @@ impl Keywords {
             Reverse(present.iter().map(|word| word.weight).collect::<Vec<_>>())
         });
         let rank = |(present, absent): (Vec<&Keyword>, Vec<&Keyword>)| {
-            let needed: Vec<_> = present
-                .iter()
-                .copied()
-                .chain(&self.required)
-                .map(Keyword::phrase)
+            let keywords = || present.iter().copied().chain(&self.required);
+            let needed: Vec<_> = keywords().map(Keyword::phrase).collect();
+            let needed_in_ascii = keywords()
+                .filter(|keyword| keyword.text.is_ascii())
+                .flat_map(|keyword| keyword.text.split(|it: char| !it.is_ascii_alphanumeric()))
+                .map(str::to_ascii_lowercase)
                 .collect();
             let excluded: String = absent
                 .iter()
@@ -79,6 +92,7 @@ impl Keywords {
             Rank {
                 expression: format!("({}){excluded}", needed.join(" AND ")),
                 matched: present.iter().map(|word| word.text.clone()).collect(),
+                needed_in_ascii,
             }
         };
         combinations.into_iter().map(rank).collect()

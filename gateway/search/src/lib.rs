@@ -7,13 +7,16 @@ mod index;
 mod indexer;
 mod keywords;
 mod query;
+mod shard;
 mod tokens;
 
 use std::{path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
 use pith_broker::Broker;
+use rusqlite::ErrorCode;
 
+use crate::index::Index;
 pub use crate::{
     keywords::Keywords,
     query::{Cursor, Query},
@@ -31,35 +34,66 @@ pub enum Error {
     Behind,
 }
 
+/// It holds nothing that cannot be made again from the log.
+struct IndexFile {
+    path: PathBuf,
+    /// Past this, the index gives up the oldest messages, and queries read those from the log.
+    most_bytes: u64,
+}
+
 pub struct Search {
     broker: Arc<Broker>,
-    file: PathBuf,
+    file: IndexFile,
     /// Opened by the first query, so that a gateway which nobody searches pays nothing.
-    index: Mutex<Option<index::Index>>,
+    index: Mutex<Option<Index>>,
     /// Held while a part of the index is being filled.
     filling: [tokio::sync::Mutex<indexer::Checked>; 2],
 }
 
 impl Search {
-    /// `file` holds nothing that cannot be made again from the log.
-    pub fn new(broker: Arc<Broker>, file: PathBuf) -> Arc<Self> {
+    pub fn new(broker: Arc<Broker>, path: PathBuf) -> Arc<Self> {
+        let most_bytes = broker.store().most_search_bytes();
         Arc::new(Self {
             broker,
-            file,
+            file: IndexFile { path, most_bytes },
             index: Mutex::default(),
             filling: Default::default(),
         })
     }
 
+    /// If the index turns out damaged, `work` is done once more on an empty one.
     async fn with_index<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&mut index::Index) -> rusqlite::Result<T> + Send + 'static,
+        work: impl Fn(&mut Index) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let search = self.clone();
-        let work = move || match &mut *search.index.lock() {
-            Some(index) => work(index),
-            closed => work(closed.insert(index::Index::open(&search.file)?)),
+        let work = move || {
+            let mut slot = search.index.lock();
+            match search.attempt(&mut slot, &work) {
+                Err(_) if slot.is_none() => search.attempt(&mut slot, &work),
+                outcome => outcome,
+            }
         };
         Ok(tokio::task::spawn_blocking(work).await??)
+    }
+
+    fn attempt<T>(
+        &self,
+        slot: &mut Option<Index>,
+        work: impl Fn(&mut Index) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
+        let index = match slot {
+            Some(index) => index,
+            None => slot.insert(Index::open(&self.file.path, self.file.most_bytes)?),
+        };
+        let outcome = work(index);
+        // SQLite's general error is about the query, and says nothing of the file.
+        if let Err(error) = &outcome
+            && (index.is_changing || error.sqlite_error_code() != Some(ErrorCode::Unknown))
+        {
+            *slot = None;
+            Index::discard(&self.file.path, error);
+        }
+        outcome
     }
 }

@@ -13,7 +13,7 @@ use pith_store::Offset;
 
 use crate::{
     Error, Keywords, Search,
-    index::{Index, Part},
+    index::{self, Lookup, Part},
     keywords::Rank,
     tokens,
 };
@@ -85,8 +85,9 @@ impl Search {
         }
         if query.times != ALL_TIMES {
             let times = query.times.clone();
+            let all = self.log_start().await?..within.end;
             within = self
-                .with_index(move |index| index.offsets_of(&times))
+                .with_index(move |index| index.offsets_of(&times, all.clone()))
                 .await?;
         }
         let ranks = if by_words {
@@ -95,6 +96,7 @@ impl Search {
             vec![Rank {
                 expression: topics,
                 matched: Vec::new(),
+                needed_in_ascii: Vec::new(),
             }]
         };
         let mut reader = Reader {
@@ -109,45 +111,86 @@ impl Search {
                 .max(if place == from.rank { from.offset } else { 0 })
                 ..within.end;
             while !left.is_empty() {
-                let places = self.places(by_words, rank, left.clone()).await?;
+                if reader.looked_at >= MOST_LOOKED_AT {
+                    let (rank, offset) = (place, left.start);
+                    return Ok(Some(Cursor { rank, offset }));
+                }
+                let (places, reached) = reader.places(rank, left.clone()).await?;
                 if let Some(offset) = reader.read(&places, &rank.matched).await? {
                     return Ok(Some(Cursor {
                         rank: place,
                         offset,
                     }));
                 }
-                left.start = places
-                    .get(PLACES as usize - 1)
-                    .map_or(left.end, |last| last.end);
+                left.start = reached;
             }
         }
         Ok(None)
     }
-
-    async fn places(
-        self: &Arc<Self>,
-        by_words: bool,
-        rank: &Rank,
-        within: Range<Offset>,
-    ) -> Result<Vec<Range<Offset>>, Error> {
-        let wanted = rank.expression.clone();
-        if wanted.is_empty() {
-            return Ok(vec![within]);
-        }
-        let look_up = if by_words { Index::words } else { Index::runs };
-        self.with_index(move |index| look_up(index, &wanted, &within, PLACES))
-            .await
-    }
 }
 
 struct Reader<'a, V> {
-    search: &'a Search,
+    search: &'a Arc<Search>,
     query: &'a Query,
     visit: V,
     looked_at: u64,
 }
 
 impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
+    /// The first places to read in `within`, and the offset up to which there are no others.
+    async fn places(
+        &mut self,
+        rank: &Rank,
+        within: Range<Offset>,
+    ) -> Result<(Vec<Range<Offset>>, Offset), Error> {
+        let (wanted, times) = (rank.expression.clone(), self.query.times.clone());
+        let by_words = !self.query.keywords.is_empty();
+        let part = if by_words { Part::Words } else { Part::Runs };
+        let lookup = match wanted.is_empty() && times == ALL_TIMES {
+            true => Lookup::Unindexed(within),
+            false => {
+                let search = self.search;
+                let look_up = move |index: &mut index::Index| {
+                    index.look_up((part, &wanted), &times, &within, PLACES)
+                };
+                search.with_index(look_up).await?
+            }
+        };
+        match lookup {
+            Lookup::Found(places, reached) => Ok((places, reached)),
+            Lookup::Unindexed(offsets) if by_words => self.scan_words(rank, offsets).await,
+            Lookup::Unindexed(offsets) => Ok((vec![offsets.clone()], offsets.end)),
+        }
+    }
+
+    /// As [`Self::places`], for one page of the log whose words the index had no room for.
+    async fn scan_words(
+        &mut self,
+        rank: &Rank,
+        within: Range<Offset>,
+    ) -> Result<(Vec<Range<Offset>>, Offset), Error> {
+        let broker = &self.search.broker;
+        let page = broker
+            .read_log(within.start, None, READ_BYTES as usize)
+            .await?;
+        let mut texts = Vec::new();
+        page.for_each(|stored| {
+            if stored.offset < within.end && self.query.times.contains(&stored.received_ms) {
+                let text = tokens::of_message(stored).filter(|text| rank.may_have(text));
+                texts.extend(text.map(|text| (stored.offset, text)));
+            }
+        });
+        self.looked_at += READ_COST + page.messages();
+        let reached = if page.next > within.start {
+            page.next
+        } else {
+            within.end
+        };
+        let expression = rank.expression.clone();
+        let places = tokio::task::spawn_blocking(move || index::matching(&expression, &texts));
+        Ok((places.await??, reached.min(within.end)))
+    }
+
     /// Gives the offset to go on from, if the page ends among these places.
     async fn read(
         &mut self,

@@ -11,6 +11,7 @@ use pith_tools::fleet::DeviceCommand;
 use crate::{
     config::{Config, Flags, Location},
     shared::{self, command::Way},
+    site,
 };
 
 /// Whose users or devices a command is about.
@@ -36,7 +37,11 @@ impl Owner {
             return way.run(command);
         }
         let has_changed = command(&Places::files(&config.auth, config.data()))?;
-        if has_changed { reload(&config) } else { Ok(()) }
+        if !has_changed {
+            return Ok(());
+        }
+        site::loaded::remember_edit(&config);
+        reload(&config)
     }
 }
 
@@ -103,7 +108,8 @@ impl BackupArgs {
     pub fn run(self) -> Result<()> {
         let config = self.location.load()?;
         refuse_cluster(&config, "use `nats stream backup`")?;
-        let bytes = pith_store::backup(config.data(), &self.file).into_diagnostic()?;
+        let outside = site::backup::outside_files(&config, self.location.config.as_deref())?;
+        let bytes = pith_store::backup(config.data(), &self.file, &outside).into_diagnostic()?;
         eprintln!("Wrote {bytes} bytes to {}.", self.file.display());
         Ok(())
     }
@@ -115,7 +121,7 @@ pub struct RestoreArgs {
     location: Location,
     /// What `pith backup` wrote
     file: PathBuf,
-    /// Discard what the data directory holds; a gateway that runs there restarts
+    /// Discard the messages and state in the data directory; a gateway that runs there restarts
     #[arg(long)]
     replace: bool,
 }
@@ -127,13 +133,18 @@ impl RestoreArgs {
                       bring that into a new cluster with `pith migrate`";
         refuse_cluster(&config, advice)?;
         let data = config.data().display();
-        match pith_store::restore(config.data(), &self.file, self.replace).into_diagnostic()? {
+        let mut notes = Vec::new();
+        let revise =
+            |contents: &mut _| site::backup::revise(&config, contents).map(|it| notes = it);
+        let restored = pith_store::restore(config.data(), &self.file, self.replace, revise);
+        match restored.into_diagnostic()? {
             Restored::InPlace => eprintln!("Restored {data}."),
             Restored::Restarted => eprintln!("Restored {data}, and restarted its gateway."),
             Restored::AtNextStart => {
                 eprintln!("{data} is in use; its gateway takes the backup at its next start.")
             }
         }
+        notes.iter().for_each(|note| eprintln!("{note}"));
         Ok(())
     }
 }

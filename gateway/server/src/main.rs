@@ -20,6 +20,7 @@ mod panics;
 mod reload;
 mod serve;
 mod shared;
+mod site;
 mod status;
 mod transports;
 
@@ -76,6 +77,8 @@ enum Command {
     Backup(admin::BackupArgs),
     /// Fill a data directory from a backup
     Restore(admin::RestoreArgs),
+    /// Check every file of a stopped gateway, and save what can be saved from damage
+    Repair(site::repair::RepairArgs),
     /// Copy a stopped gateway's data into a new cluster
     Migrate(migrate::MigrateArgs),
     /// Write the man pages
@@ -110,6 +113,7 @@ fn main() -> miette::Result<ExitCode> {
         Command::Import(command) => command.run().map(done),
         Command::Backup(args) => args.run().map(done),
         Command::Restore(args) => args.run().map(done),
+        Command::Repair(args) => args.run().map(done),
         Command::Migrate(args) => args.run().map(done),
         Command::Man(args) => args.run(Cli::command()).map(done),
         Command::Completions(args) => args.run(Cli::command()).map(done),

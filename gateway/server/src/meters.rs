@@ -58,11 +58,19 @@ const HELP: &[(&str, &str)] = &[
     ("pith_serial_ports_open", "Serial ports that are open"),
     (
         "pith_store_bytes",
-        "The size of the log, as store.max_bytes counts it; 0 in a cluster",
+        "The size of the log and its indexes, as store.max_bytes counts it; 0 in a cluster",
+    ),
+    (
+        "pith_store_damaged",
+        "1 while a file of the store is known to be damaged, or `damaged/` holds a repair's report",
     ),
     (
         "pith_store_errors_total",
         "Writes refused, and other failures of the disk",
+    ),
+    (
+        "pith_store_lost_messages",
+        "Messages within the log's retention that damage on the disk has taken",
     ),
     (
         "pith_store_writable",

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     config::{Config, Flags, Written},
     gateway::{Addresses, Gateway},
-    log, panics,
+    log, panics, site,
 };
 
 pub enum Ending {
@@ -63,6 +63,9 @@ async fn start_and_serve(
     let mut interrupt = listen(SignalKind::interrupt())?;
     // In a cluster the start waits for NATS.
     let is_clustered = config.cluster.url.is_some();
+    // A cluster's users and devices are in no files.
+    let single = (!is_clustered).then(|| config.clone());
+    single.iter().try_for_each(site::loaded::compare)?;
     let started = tokio::select! {
         started = Gateway::start(config, written, flags.accept_breaking) => started?,
         _ = terminate.recv(), if is_clustered => return Ok(Ending::Stop),
@@ -71,6 +74,16 @@ async fn start_and_serve(
     let Some(mut gateway) = started else {
         return Ok(Ending::Restart);
     };
+    single
+        .iter()
+        .for_each(|config| site::loaded::remember(config, config.data()));
+    let reload = async |gateway: &mut Gateway, accepts_breaking| {
+        let outcome = gateway.reload(flags, accepts_breaking).await;
+        if let (Ok(_), Some(running), Ok(config)) = (&outcome, &single, flags.load()) {
+            site::loaded::remember(&config, running.data());
+        }
+        outcome
+    };
     let mut ousted = std::pin::pin!(gateway.ousted());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     ready(gateway.addresses);
@@ -78,10 +91,10 @@ async fn start_and_serve(
         tokio::select! {
             _ = terminate.recv() => break Ending::Stop,
             _ = interrupt.recv() => break Ending::Stop,
-            _ = hangup.recv() => drop(gateway.reload(flags, false).await),
+            _ = hangup.recv() => drop(reload(&mut gateway, false).await),
             Some(request) = gateway.requests.recv() => match request {
                 Request::Reload { accepts_breaking, reply } => {
-                    drop(reply.send(gateway.reload(flags, accepts_breaking).await));
+                    drop(reply.send(reload(&mut gateway, accepts_breaking).await));
                 }
                 Request::Converse(conversation) => gateway.converse(conversation),
                 Request::Restart => break Ending::Restart,

@@ -9,7 +9,7 @@ pub struct StoreConfig {
     pub sync: SyncMode,
     /// How long the log keeps a message.
     pub max_age_s: u64,
-    /// Bounds the log with its index. Keyed state has limits of its own.
+    /// Bounds the log with its indexes, that of history included. Keyed state has limits of its own.
     pub max_bytes: u64,
 }
 
@@ -20,6 +20,16 @@ pub enum SyncMode {
     Always,
     /// Writes reach the system, which flushes them when it likes.
     Never,
+}
+
+/// The file in the data directory that holds the index of history.
+pub const SEARCH_INDEX: &str = "search.sqlite";
+
+impl StoreConfig {
+    /// The share of `max_bytes` that [`SEARCH_INDEX`] may take from the log.
+    pub fn most_search_bytes(&self) -> u64 {
+        self.max_bytes / 8
+    }
 }
 
 impl Default for StoreConfig {

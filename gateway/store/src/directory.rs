@@ -3,13 +3,13 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
-use crate::{OpenError, embedded::tables::Tables, error::at};
+use crate::{BackupError, OpenError, damage::files, embedded::tables::Tables, error::at};
 
 /// Format 1 measured ages and deadlines on the wall clock, and 2 on the steady clock.
 pub const FORMAT: u32 = 2;
@@ -18,7 +18,7 @@ pub const TABLES: &str = "store";
 /// A whole, synced restore. Its appearing by a rename is the moment the restore is decided.
 pub const RESTORE: &str = "restore";
 pub const SOCKET: &str = "control.sock";
-const FORMAT_FILE: &str = "format";
+pub const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 
 /// A process that was just killed may take a moment to let go.
@@ -38,13 +38,15 @@ impl Directory {
             _lock: lock(path)?,
             path: path.to_owned(),
         };
-        if !has_format(path)? {
-            directory.write_format().map_err(at(path))?;
-        }
+        let is_new = !has_format(path)?;
         // With the lock held, a socket that is there is a dead gateway's.
         fs::remove_file(path.join(SOCKET)).ok();
         directory.finish_restore().map_err(at(path))?;
-        directory.create_tables().map_err(at(path))?;
+        // In a directory that has a format, missing tables are damage.
+        if is_new {
+            directory.create_tables().map_err(at(path))?;
+            directory.write_format().map_err(at(path))?;
+        }
         Ok(directory)
     }
 
@@ -84,12 +86,15 @@ impl Directory {
             return Ok(());
         }
         let _editing = lock_for_editing(&self.path)?;
-        if staged.join(TABLES).try_exists()? {
-            remove_tree(&self.path.join(TABLES))?;
-        }
+        // The backup may be of a later format than the directory.
+        self.write_format()?;
         for entry in fs::read_dir(&staged)? {
             let entry = entry?;
-            rename(&entry.path(), &self.path.join(entry.file_name()))?;
+            let target = self.path.join(entry.file_name());
+            if entry.path().is_dir() {
+                remove_tree(&target)?;
+            }
+            rename(&entry.path(), &target)?;
         }
         fs::remove_dir(&staged)?;
         sync_folder(&self.path)?;
@@ -124,17 +129,26 @@ pub fn lock_for_editing(dir: &Path) -> io::Result<File> {
 /// Whether the directory records a format. One that this release cannot read is an error.
 pub fn has_format(dir: &Path) -> Result<bool, OpenError> {
     let path = dir.join(FORMAT_FILE);
-    let text = match fs::read_to_string(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        text => text.map_err(at(&path))?,
+    let Some(bytes) = files::read_if_present(&path).map_err(at(&path))? else {
+        return Ok(false);
     };
-    match text.trim().parse() {
+    match String::from_utf8_lossy(&bytes).trim().parse() {
         Ok(1..=FORMAT) => Ok(true),
         Ok(found) if found > FORMAT => Err(OpenError::NewerFormat {
             path: dir.to_owned(),
             found,
         }),
-        _ => Err(at(&path)(io::Error::other("it holds no format version"))),
+        _ => Err(OpenError::Damaged(vec![path])),
+    }
+}
+
+/// Files that another account made, as under sudo, would lock the gateway out of its own data.
+pub fn check_owner(dir: &Path) -> Result<(), BackupError> {
+    match fs::metadata(dir.join(TABLES)) {
+        Ok(tables) if tables.uid() != rustix::process::geteuid().as_raw() => {
+            Err(BackupError::OtherOwner(dir.to_owned()))
+        }
+        _ => Ok(()),
     }
 }
 

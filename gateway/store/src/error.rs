@@ -8,15 +8,22 @@ use crate::directory::FORMAT;
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(
-        "the data directory {0} is in use by another gateway, backup or restore; stop that, or \
+        "the data directory {0} is in use by another gateway, backup, restore or repair; stop that, or \
          give this gateway a directory of its own with --data"
     )]
     Locked(PathBuf),
     #[error(
         "{path} has format version {found}, which is newer than this release's version {FORMAT}; \
-         use the release that wrote it, or a later one"
+         use the release that wrote it, or a later one. If no such release has, its `format` is \
+         damaged; run `pith repair`"
     )]
     NewerFormat { path: PathBuf, found: u32 },
+    #[error(
+        "{} is damaged or missing, and nothing has been changed; run `pith repair`, which keeps \
+         the damaged files, saves what can be saved and says what is gone",
+        Vec::from_iter(.0.iter().map(|file| file.display().to_string())).join(" or ")
+    )]
+    Damaged(Vec<PathBuf>),
     #[error("`{0}` under [store] cannot be 0; for no practical limit, give it a large value")]
     ZeroLimit(&'static str),
     #[error("cannot use {path}: {error}")]
@@ -37,6 +44,8 @@ pub enum BackupError {
     NotABackup(PathBuf),
     #[error("the backup {0} is damaged or cut short; use another copy")]
     Damaged(PathBuf),
+    #[error("{0}")]
+    Refused(String),
     #[error("the gateway could not finish the backup; its log says why")]
     Interrupted,
     #[error("{0} belongs to another account; run this as the account that runs the gateway")]

@@ -5,7 +5,7 @@ use std::{future::Future, pin::Pin};
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use crate::Cluster;
+use crate::{Cluster, StoreConfig};
 
 /// A message's place in the log. Offsets only grow, across restarts too.
 pub type Offset = u64;
@@ -57,13 +57,19 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
+    /// The share of `store.max_bytes` that this gateway's index of history may take.
+    fn most_search_bytes(&self) -> u64 {
+        StoreConfig::default().most_search_bytes()
+    }
+
     /// False from a failed write until the store has recovered.
     fn is_writable(&self) -> bool;
 
     /// Finished records in order, starting with the one that holds `from`: at least one if
     /// there is any, and no more once they pass `max_bytes`. With `rows`, only the records
     /// noted under one of them, at a cost that does not depend on the rest of the log.
-    /// A cluster notes no rows: it takes every record to be under all of them.
+    /// A cluster notes no rows: it takes every record to be under all of them. So does a single
+    /// gateway where its index is damaged. Damaged records are counted, logged and passed over.
     fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page>;
 
     /// The sum of what the records that reach `from` or beyond noted under these rows.

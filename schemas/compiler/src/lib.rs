@@ -10,6 +10,6 @@ mod print;
 mod read;
 
 pub use errors::{Error, Errors};
-pub use load::{MAX_FILE_BYTES, load, load_str};
+pub use load::{MAX_FILE_BYTES, files_at, load, load_str};
 pub use print::{print_message, print_set};
 pub use read::is_name;

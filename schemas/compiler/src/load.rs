@@ -53,7 +53,8 @@ fn finish(sets: Sets, errors: Vec<Error>) -> Result<Catalog, Errors> {
     }
 }
 
-fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
+/// The files of sets that a path names: itself, or those in it if it is a folder.
+pub fn files_at(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }

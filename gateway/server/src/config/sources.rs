@@ -11,7 +11,7 @@ use config::{File, FileFormat, Value};
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 
 use super::{Config, Written};
-use crate::log;
+use crate::{log, site};
 
 pub const PROJECT_FILE: &str = "pith.toml";
 
@@ -131,6 +131,7 @@ impl Flags {
             config.paths().for_each(|path| *path = folder.join(&path));
         }
         self.apply(&mut config);
+        fill_from_restore(&mut config, file.is_some())?;
         for (key, is_overridden) in [
             ("mqtt.listen", self.mqtt.is_some()),
             ("compact.listen", self.compact.is_some()),
@@ -160,6 +161,19 @@ impl Flags {
         config.log.level = self.log_level.unwrap_or(config.log.level);
         config.log.format = self.log_format.unwrap_or(config.log.format);
     }
+}
+
+/// A restored directory serves as its gateway did, unless it is told otherwise.
+fn fill_from_restore(config: &mut Config, has_file: bool) -> Result<()> {
+    let [schemas, file] = [site::SCHEMAS, site::CONFIG].map(|it| config.data().join(it));
+    if config.schemas.is_empty() && schemas.is_dir() {
+        config.schemas.push(schemas);
+    }
+    if !has_file && file.is_file() {
+        let restored: Config = toml::from_str(&read(&file)?).into_diagnostic()?;
+        config.auth.rule = restored.auth.rule;
+    }
+    Ok(())
 }
 
 /// Checks the file by itself first, as only then does an error come with its line.

@@ -1,17 +1,19 @@
 //! The backup file: a header, entries, a zero byte, and a CRC-64 of all that came before.
 //!
 //! An entry is its kind, the lengths of its key and value, and then those. Kinds 1 to 3 are the
-//! tables; kind 4 is a file, whose key is its name. Numbers are big-endian.
+//! tables; kind 4 is a file, whose key is its name, and which replaces an earlier one of that
+//! name. Numbers are big-endian.
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
     path::Path,
 };
 
 use crc::{CRC_64_XZ, Crc, Digest};
 use fjall::{Readable, Snapshot};
 
+use super::Files;
 use crate::{
     BackupError, OpenError,
     directory::FORMAT,
@@ -25,6 +27,8 @@ use crate::{
 const MAGIC: &[u8; 12] = b"pith backup\n";
 const END: u8 = 0;
 const FILE: u8 = 4;
+/// The zero byte and the checksum.
+const END_BYTES: u64 = 9;
 
 static CRC: Crc<u64, crc::Table<16>> = Crc::<u64, crc::Table<16>>::new(&CRC_64_XZ);
 
@@ -54,17 +58,18 @@ pub fn write(dir: &Path, tables: &Tables, snapshot: &Snapshot, out: impl Write) 
             out.put_entry(FILE, name.as_bytes(), &fs::read(entry.path())?)?;
         }
     }
-    let head = match snapshot.prefix(&tables.state, SEGMENTS).next() {
+    let oldest = match snapshot.prefix(&tables.state, SEGMENTS).next() {
         Some(first) => {
             let (key, value) = first.into_inner().map_err(plain)?;
-            Segment::parse(&key, &value)?.start
+            Segment::parse(&key, &value)?
         }
-        None => 0,
+        None => Segment::empty(0),
     };
     for table in Table::ALL {
         // Trimmed records may linger in the files.
         let from = match table {
-            Table::Log | Table::Index => &head.to_be_bytes()[..],
+            Table::Log => &oldest.start.to_be_bytes()[..],
+            Table::Index => &oldest.filed_under.to_be_bytes(),
             Table::State => &SEGMENTS,
         };
         for row in snapshot.range(tables.table(table), from..) {
@@ -72,9 +77,26 @@ pub fn write(dir: &Path, tables: &Tables, snapshot: &Snapshot, out: impl Write) 
             out.put_entry(table as u8, &key, &value)?;
         }
     }
-    out.put(&[END])?;
-    out.stream.write_all(&out.sum.finalize().to_be_bytes())?;
-    out.stream.flush()
+    out.finish()
+}
+
+/// Adds files to a backup that has been read back and found whole.
+pub fn add_files(mut backup: &File, files: &Files) -> io::Result<()> {
+    backup.set_len(backup.metadata()?.len().saturating_sub(END_BYTES))?;
+    backup.rewind()?;
+    let (mut sum, mut buffer) = (CRC.digest(), vec![0; 64 << 10]);
+    while let length @ 1.. = backup.read(&mut buffer)? {
+        sum.update(&buffer[..length]);
+    }
+    let stream = BufWriter::new(backup);
+    let mut out = Summed { stream, sum };
+    for (name, contents) in files {
+        if !is_kept(name) {
+            return Err(io::Error::other(format!("a backup cannot hold {name}")));
+        }
+        out.put_entry(FILE, name.as_bytes(), contents)?;
+    }
+    out.finish()
 }
 
 /// The checksum comes last: what `each` was given is good only if this succeeds.
@@ -109,7 +131,7 @@ pub fn read(
         let value_bytes = u32::from_be_bytes(input.array().map_err(failed)?);
         input.fill(&mut key, key_bytes.into()).map_err(failed)?;
         input.fill(&mut value, value_bytes.into()).map_err(failed)?;
-        let table = Table::ALL.into_iter().find(|&table| table as u8 == kind);
+        let table = Table::numbered(kind);
         each(match (table, str::from_utf8(&key)) {
             (Some(table), _) if !key.is_empty() => Entry::Row(table, &key, &value),
             (None, Ok(name)) if kind == FILE && is_kept(name) => Entry::File(name, &value),
@@ -117,18 +139,29 @@ pub fn read(
         })?;
     }
     let mut rest = Vec::new();
-    (input.stream.take(9).read_to_end(&mut rest)).map_err(failed)?;
+    (input.stream.take(END_BYTES).read_to_end(&mut rest)).map_err(failed)?;
     if rest != input.sum.finalize().to_be_bytes() {
         return Err(damaged());
     }
     Ok(())
 }
 
+/// A TOML file of the data directory, or of one of the folders that a restore may fill.
 fn is_kept(name: &str) -> bool {
-    name.ends_with(".toml") && !name.contains('/')
+    let in_site = name
+        .strip_prefix("site/schemas/")
+        .or(name.strip_prefix("site/"));
+    let file = in_site.unwrap_or(name);
+    file.ends_with(".toml") && !file.contains('/')
 }
 
 impl<W: Write> Summed<W> {
+    fn finish(mut self) -> io::Result<()> {
+        self.put(&[END])?;
+        self.stream.write_all(&self.sum.finalize().to_be_bytes())?;
+        self.stream.flush()
+    }
+
     fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.sum.update(bytes);
         self.stream.write_all(bytes)

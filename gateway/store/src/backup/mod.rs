@@ -3,9 +3,10 @@
 pub(crate) mod archive;
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -13,14 +14,29 @@ use std::{
 
 use self::archive::Entry;
 use crate::{
-    BackupError, OpenError, control,
-    directory::{self, Directory, RESTORE, SOCKET, TABLES},
-    embedded::tables::{Edit, Tables},
+    BackupError, Key, OpenError, control,
+    damage::{self, Losses, Report, Scope},
+    directory::{self, Directory, RESTORE, SOCKET, TABLES, check_owner},
+    embedded::{
+        layout::state_key,
+        tables::{Edit, Table, Tables},
+    },
     error::at,
 };
 
 const COMMIT_BYTES: usize = 1 << 20;
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Contents by path in the data directory: `NAME.toml`, at its top or in `site/` or `site/schemas/`.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// What a restore is about to put in place.
+#[derive(Default)]
+pub struct Contents {
+    pub files: Files,
+    /// State whose names start with one of these keys is not restored.
+    pub left_out: Vec<Key>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Restored {
@@ -33,7 +49,8 @@ pub enum Restored {
 }
 
 /// Writes the state at one moment to `file`, which appears only when whole. Gives its size.
-pub fn backup(dir: &Path, file: &Path) -> Result<u64, BackupError> {
+/// `outside` are the files that the gateway uses from elsewhere than the top of its directory.
+pub fn backup(dir: &Path, file: &Path, outside: &Files) -> Result<u64, BackupError> {
     if !directory::has_format(dir)? {
         return Err(BackupError::NoData(dir.to_owned()));
     }
@@ -44,13 +61,20 @@ pub fn backup(dir: &Path, file: &Path) -> Result<u64, BackupError> {
     } else {
         check_owner(dir)?;
         let _directory = Directory::acquire(dir)?;
-        let tables = Tables::open(&dir.join(TABLES)).map_err(at(dir))?;
+        let tables = damage::open(dir, Scope::Start, &Losses::default(), &mut Report::new(dir))?;
         archive::write(dir, &tables, &tables.db.snapshot(), &mut draft).map_err(at(file))?;
     }
-    archive::read(draft.path(), |_| Ok(())).map_err(|error| match error {
-        BackupError::Damaged(_) | BackupError::NotABackup(_) => BackupError::Interrupted,
-        other => other,
-    })?;
+    let read_back = || {
+        archive::read(draft.path(), |_| Ok(())).map_err(|error| match error {
+            BackupError::Damaged(_) | BackupError::NotABackup(_) => BackupError::Interrupted,
+            other => other,
+        })
+    };
+    read_back()?;
+    if !outside.is_empty() {
+        archive::add_files(draft.as_file(), outside).map_err(at(file))?;
+        read_back()?;
+    }
     let finish = || {
         draft.as_file().sync_all()?;
         let size = draft.persist(file)?.metadata()?.len();
@@ -60,18 +84,31 @@ pub fn backup(dir: &Path, file: &Path) -> Result<u64, BackupError> {
 }
 
 /// Changes nothing unless the whole backup is good. A crash leaves the old data or the new.
-pub fn restore(dir: &Path, file: &Path, replace: bool) -> Result<Restored, BackupError> {
-    let mut occupied = dir.join(TABLES).exists() || dir.join(RESTORE).exists();
+/// `revise` may change what is restored, once nothing else stands in the way.
+pub fn restore(
+    dir: &Path,
+    file: &Path,
+    replace: bool,
+    revise: impl FnOnce(&mut Contents) -> Result<(), String>,
+) -> Result<Restored, BackupError> {
+    let mut contents = Contents::default();
     archive::read(file, |entry| {
-        occupied |= matches!(entry, Entry::File(name, _) if dir.join(name).exists());
+        if let Entry::File(name, bytes) = entry {
+            contents.files.insert(name.to_owned(), bytes.to_owned());
+        }
         Ok(())
     })?;
+    let names = contents.files.keys().map(String::as_str);
+    let occupied = names
+        .chain([TABLES, RESTORE])
+        .any(|name| dir.join(name).exists());
     directory::has_format(dir)?;
     if occupied && !replace {
         return Err(BackupError::WouldReplace(dir.to_owned()));
     }
     check_owner(dir)?;
-    stage(dir, file)?;
+    revise(&mut contents).map_err(BackupError::Refused)?;
+    stage(dir, file, &contents)?;
 
     if control::restart(dir).map_err(at(dir))? {
         let started = Instant::now();
@@ -91,12 +128,12 @@ pub fn restore(dir: &Path, file: &Path, replace: bool) -> Result<Restored, Backu
     }
 }
 
-fn stage(dir: &Path, file: &Path) -> Result<(), BackupError> {
+fn stage(dir: &Path, file: &Path, contents: &Contents) -> Result<(), BackupError> {
     let (draft, staged) = (dir.join("restore.new"), dir.join(RESTORE));
     directory::create(dir).map_err(at(dir))?;
     let _editing = directory::lock_for_editing(dir).map_err(at(dir))?;
     directory::remove_tree(&draft).map_err(at(&draft))?;
-    let result = unpack(file, &draft).and_then(|()| {
+    let result = unpack(file, &draft, contents).and_then(|()| {
         let replace = || {
             // An earlier restore that still waits must never be seen half removed.
             let discarded = dir.join("restore.old");
@@ -115,14 +152,20 @@ fn stage(dir: &Path, file: &Path) -> Result<(), BackupError> {
     result
 }
 
-fn unpack(file: &Path, into: &Path) -> Result<(), BackupError> {
+fn unpack(file: &Path, into: &Path, contents: &Contents) -> Result<(), BackupError> {
     let failed = at(into);
     fs::create_dir(into).map_err(failed)?;
     let tables = Tables::open(&into.join(TABLES)).map_err(failed)?;
+    for (name, bytes) in &contents.files {
+        write_private(&into.join(name), bytes).map_err(failed)?;
+    }
+    let left_out = Vec::from_iter(contents.left_out.iter().map(state_key));
+    let is_left_out = |key: &[u8]| left_out.iter().any(|prefix| key.starts_with(prefix));
     let (mut edits, mut bytes) = (Vec::new(), 0);
     archive::read(file, |entry| {
         match entry {
-            Entry::File(name, contents) => write_private(&into.join(name), contents),
+            Entry::File(..) => Ok(()),
+            Entry::Row(Table::State, key, _) if is_left_out(key) => Ok(()),
             Entry::Row(table, key, value) => {
                 edits.push(Edit::put(table, key, value));
                 bytes += key.len() + value.len();
@@ -141,17 +184,10 @@ fn unpack(file: &Path, into: &Path) -> Result<(), BackupError> {
 }
 
 fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = directory::folder_of(path)?;
+    directory::create(&folder)?;
     let mut file = (File::options().write(true).create_new(true).mode(0o600)).open(path)?;
     file.write_all(contents)?;
-    file.sync_all()
-}
-
-/// Files that another account made, as under sudo, would lock the gateway out of its own data.
-fn check_owner(dir: &Path) -> Result<(), BackupError> {
-    match fs::metadata(dir.join(TABLES)) {
-        Ok(tables) if tables.uid() != rustix::process::geteuid().as_raw() => {
-            Err(BackupError::OtherOwner(dir.to_owned()))
-        }
-        _ => Ok(()),
-    }
+    file.sync_all()?;
+    directory::sync_folder(&folder)
 }

@@ -63,6 +63,18 @@ pub fn resume(
     Ok(restamp(log, newest_ms.unwrap_or(0)))
 }
 
+/// The latest steady time that the store knows of, before the clock has been resumed.
+pub fn latest_stamp(tables: &Tables, log: &Segments) -> io::Result<u64> {
+    let saved = tables.get(Table::State, &key())?;
+    let saved = saved.and_then(|bytes| Checkpoint::from_bytes(&bytes));
+    let stamps = log
+        .iter()
+        .filter(|it| !it.is_empty())
+        .map(|it| it.newest_ms);
+    let latest = stamps.chain(saved.map(|saved| saved.steady_ms)).max();
+    Ok(latest.unwrap_or_else(pith_clock::steady_ms))
+}
+
 fn after_checkpoint(saved: &Checkpoint, now: &Checkpoint) -> u64 {
     let resumed_ms = saved.resumed_ms(now);
     if saved.boot != 0 && saved.boot == now.boot {

@@ -1,24 +1,25 @@
 //! The writer's side of the tables: commits, trimming, failure and recovery.
 
 use std::{
+    fs::{self, File},
     io,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
 use super::{
-    Shared, clock,
+    ERRORS, Shared, clock,
     layout::{Segment, Segments},
-    retention::Retention,
+    retention::{self, Retention},
     room::Room,
-    tables::{Edit, Table, Tables},
+    split::split,
+    tables::{Edit, Table},
 };
 use crate::{
-    Offset, StoreConfig, SyncMode,
+    Offset, SEARCH_INDEX, StoreConfig, SyncMode,
+    damage::{self, Report, Scope, watermark::Watermark},
     directory::{Directory, TABLES},
 };
-
-pub const ERRORS: &str = "pith_store_errors_total";
 
 /// Larger commits would hold up their first members for little gain.
 const COMMIT_BYTES: u64 = 4 << 20;
@@ -30,6 +31,11 @@ const QUIET: Duration = Duration::from_secs(2);
 const QUIET_BYTES: u64 = 1 << 20;
 /// What trimming and reopening write, besides a flush.
 const UPKEEP_BYTES: u64 = 256 << 10;
+/// Tables that fail again this soon after being reopened are searched for damage, since fjall
+/// gives up on a database in which a merge meets a bad block.
+const RELAPSE: Duration = Duration::from_secs(60);
+/// That search reads every file, so a disk that fails for another reason is spared more of them.
+const BETWEEN_SEARCHES: Duration = Duration::from_secs(600);
 
 pub struct Disk {
     pub shared: Arc<Shared>,
@@ -47,13 +53,18 @@ pub struct Disk {
     undo: Option<Vec<Edit>>,
     /// The log's files are freed up to here.
     freed: Offset,
-    /// A head whose segment's markers are being flushed, after which its files can be freed.
-    freeing: Option<Offset>,
+    /// The oldest segment, once the markers are being flushed. The files before it can then be freed.
+    freeing: Option<Segment>,
     /// Written since files and buffers were last freed.
     written: u64,
     last_write: Instant,
     last_upkeep: Instant,
-    last_reopen: Instant,
+    last_reopen: Option<Instant>,
+    last_search: Option<Instant>,
+    /// `None` if the file cannot be made, which only leaves a damaged end of the journal in doubt.
+    watermark_file: Option<File>,
+    /// The lowest sequence number that the last commit can have.
+    last_seqno: u64,
     /// When the steady clock was last saved.
     last_checkpoint: Option<Instant>,
     /// Segments of format 1 whose new stamps are saved with the first checkpoint.
@@ -70,6 +81,7 @@ impl Disk {
         let log = shared.segments.lock().clone();
         let mut disk = Self {
             room: Room::new(&directory.path),
+            watermark_file: Watermark::create_file(&directory.path.join(TABLES)).ok(),
             directory: Some(directory),
             shared,
             syncs: config.sync == SyncMode::Always,
@@ -83,7 +95,9 @@ impl Disk {
             written: 0,
             last_write: Instant::now(),
             last_upkeep: Instant::now(),
-            last_reopen: Instant::now(),
+            last_reopen: None,
+            last_search: None,
+            last_seqno: 0,
             last_checkpoint: None,
             restamped,
         };
@@ -121,6 +135,9 @@ impl Disk {
         self.written += bytes;
         self.last_write = Instant::now();
         self.log.open = open;
+        if sync {
+            self.raise_watermark();
+        }
         self.publish();
         Ok(())
     }
@@ -149,9 +166,13 @@ impl Disk {
 
     pub fn upkeep(&mut self) {
         if self.directory.is_some() {
+            let search_index = fs::metadata(self.shared.dir.join(SEARCH_INDEX));
+            self.retention
+                .set_search_bytes(search_index.map_or(0, |file| file.len()));
             let result = self.mend_and_trim();
             self.report(result);
             metrics::counter!(ERRORS).increment(0);
+            self.publish_damage();
             self.publish();
         }
         self.last_upkeep = Instant::now();
@@ -192,6 +213,7 @@ impl Disk {
         }
         if self.owes_sync() {
             self.commit(&[], true)?;
+            self.raise_watermark();
         }
         self.trim(Some(pith_clock::steady_ms()))?;
         self.free_files()?;
@@ -221,14 +243,17 @@ impl Disk {
         let mut edits = self.restamped.clone();
         edits.push(clock::checkpoint());
         self.commit(&edits, true)?;
+        self.raise_watermark();
         self.restamped.clear();
         self.last_checkpoint = Some(Instant::now());
         Ok(())
     }
 
     fn trim(&mut self, now_ms: Option<u64>) -> io::Result<()> {
-        let mut log = self.log.clone();
-        let edits = self.retention.apply(&mut log, now_ms);
+        let shared = &self.shared;
+        let split = |segment: &_, count| split(&*shared.tables()?, &shared.losses, segment, count);
+        let log = self.retention.apply(&self.log, now_ms, split)?;
+        let edits = retention::edits(&self.log, &log);
         if edits.is_empty() {
             return Ok(());
         }
@@ -251,19 +276,19 @@ impl Disk {
             return Ok(());
         }
         self.claim_room()?;
-        let Some(head) = self.freeing.take() else {
+        let Some(oldest) = self.freeing.take() else {
             self.flush_log()?;
-            self.freeing = Some(self.log.head());
+            self.freeing = Some(*self.log.oldest());
             return Ok(());
         };
         // The sync puts the trim on disk before its files go.
         self.commit(&[], true)?;
-        self.shared.tables()?.drop_before(head)?;
+        self.shared.tables()?.drop_before(&oldest)?;
         // fjall deletes them at the next flush of something newer, so give it one.
         let open = self.log.open;
         self.commit(&[Edit::put(Table::State, open.key(), open.value())], false)?;
         self.shared.tables()?.start_flush(Table::State)?;
-        self.freed = head;
+        self.freed = oldest.start;
         self.written = 0;
         Ok(())
     }
@@ -277,9 +302,15 @@ impl Disk {
     fn commit(&mut self, edits: &[Edit], sync: bool) -> io::Result<()> {
         let tables = self.shared.tables()?;
         let _committing = self.shared.committing.lock();
+        let seqno = tables.db.seqno();
         let result = tables.commit(edits, sync);
         match result {
-            Ok(()) => self.unsynced = !sync,
+            Ok(()) => {
+                self.unsynced = !sync;
+                if !edits.is_empty() {
+                    self.last_seqno = seqno;
+                }
+            }
             Err(_) => {
                 let undo = self.undo.get_or_insert_default();
                 for Edit { table, key, .. } in edits {
@@ -297,15 +328,29 @@ impl Disk {
     /// Until this can succeed the failed database stays open, since it still serves reads.
     fn reopen(&mut self) -> io::Result<()> {
         let failed = || io::Error::other("a write to the disk failed");
-        if self.failure.is_none() || self.last_reopen.elapsed() < UPKEEP {
+        let is_within = |last: Option<Instant>, time| last.is_some_and(|at| at.elapsed() < time);
+        if self.failure.is_none() || is_within(self.last_reopen, UPKEEP) {
             return Err(failed());
         }
         self.claim_room()?;
-        self.last_reopen = Instant::now();
+        let has_relapsed = is_within(self.last_reopen, RELAPSE);
+        self.last_reopen = Some(Instant::now());
         // A backup may be reading for a long time.
         let mut slot = (self.shared.tables.try_write_for(BUSY_UPKEEP)).ok_or_else(failed)?;
         *slot = None;
-        let tables = slot.insert(Tables::open(&self.shared.dir.join(TABLES))?);
+        let mut scope = Scope::Start;
+        if has_relapsed && !is_within(self.last_search, BETWEEN_SEARCHES) {
+            (scope, self.last_search) = (Scope::Everything, Some(Instant::now()));
+        }
+        let (dir, losses) = (&self.shared.dir, &self.shared.losses);
+        let tables = damage::open(dir, scope, losses, &mut Report::new(dir));
+        let tables = slot.insert(tables.map_err(io::Error::other)?);
+        for stored in tables.segments()?.iter().filter(|it| it.is_unindexed) {
+            let segments = self.log.closed.iter_mut().chain([&mut self.log.open]);
+            segments.for_each(|it| it.is_unindexed |= it.start == stored.start);
+        }
+        self.shared.segments.lock().clone_from(&self.log);
+        self.last_seqno = 0;
         let undo = self.undo.get_or_insert_default();
         undo.retain(|edit| tables.get(edit.table, &edit.key).ok().as_ref() != Some(&edit.value));
         tables.commit(undo, true)?;
@@ -329,6 +374,27 @@ impl Disk {
 
     fn publish(&self) {
         self.shared.segments.lock().clone_from(&self.log);
-        metrics::gauge!("pith_store_bytes").set(self.log.bytes() as f64);
+        metrics::gauge!("pith_store_bytes").set(self.retention.bytes(&self.log) as f64);
+    }
+
+    /// Gauges, because a counter that rises before the first scrape sets off no alert.
+    fn publish_damage(&self) {
+        let (dir, losses) = (&self.shared.dir, &self.shared.losses);
+        let is_damaged = losses.has_damaged_files() || !Report::earlier(dir).is_empty();
+        metrics::gauge!("pith_store_damaged").set(u8::from(is_damaged));
+        let lost = losses.messages_since(self.log.head());
+        metrics::gauge!("pith_store_lost_messages").set(lost as f64);
+    }
+
+    /// Records that all commits so far are acknowledged.
+    fn raise_watermark(&self) {
+        let watermark = Watermark {
+            seqno: self.last_seqno,
+            end: self.log.open.end,
+        };
+        if let Some(file) = &self.watermark_file {
+            // One that stays behind is still true.
+            watermark.write(file).ok();
+        }
     }
 }

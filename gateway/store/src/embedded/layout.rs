@@ -5,7 +5,8 @@
 //! | log | last offset, count | the record |
 //! | index | segment's start, row, last offset, count | the row's matches |
 //! | state | space, name | the value |
-//! | state | 0, segment's start | its end, bytes, oldest and newest time |
+//! | state | 0, segment's start | its end, bytes, oldest and newest time, place in the index, and flags |
+//! | state | 255 | the start and end of each run of offsets that damage has taken |
 //!
 //! Numbers are big-endian, so keys sort by them. A record is filed under its last offset, which
 //! lets one seek find the record that holds any offset. A segment's start alone is a key with an
@@ -18,8 +19,11 @@ use crate::{Append, Key, Offset, RowId};
 /// The prefix of the segments in the state table. No `Space` has this number.
 pub const SEGMENTS: [u8; 1] = [0];
 
+/// The key of the lost offsets in the state table. No `Space` has this number.
+pub const LOST: [u8; 1] = [255];
+
 /// About what a table spends on an entry, beyond its value.
-const ENTRY_BYTES: u64 = 32;
+pub const ENTRY_BYTES: u64 = 32;
 
 /// The offsets of a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +84,10 @@ pub struct Segment {
     /// When its first and last records were written, on the steady clock.
     pub oldest_ms: u64,
     pub newest_ms: u64,
+    /// What its keys in the index start with: its start, or that of the segment it was split from.
+    pub filed_under: Offset,
+    /// Damage has taken some of its index, so a reader must look at all of its records.
+    pub is_unindexed: bool,
 }
 
 impl Segment {
@@ -90,6 +98,8 @@ impl Segment {
             bytes: 0,
             oldest_ms: u64::MAX,
             newest_ms: 0,
+            filed_under: start,
+            is_unindexed: false,
         }
     }
 
@@ -119,22 +129,34 @@ impl Segment {
     }
 
     pub fn value(&self) -> Vec<u8> {
-        let fields = [self.end, self.bytes, self.oldest_ms, self.newest_ms];
+        let fields = [
+            self.end,
+            self.bytes,
+            self.oldest_ms,
+            self.newest_ms,
+            self.filed_under,
+            self.is_unindexed.into(),
+        ];
         fields.map(u64::to_be_bytes).concat()
     }
 
     pub fn parse(key: &[u8], value: &[u8]) -> io::Result<Self> {
-        let (Some(start), &[end, bytes, oldest, newest, ..]) =
+        let (Some(start), [end, bytes, oldest, newest, rest @ ..]) =
             (key.last_chunk(), value.as_chunks().0)
         else {
             return Err(damaged());
         };
         Ok(Self {
             start: u64::from_be_bytes(*start),
-            end: u64::from_be_bytes(end),
-            bytes: u64::from_be_bytes(bytes),
-            oldest_ms: u64::from_be_bytes(oldest),
-            newest_ms: u64::from_be_bytes(newest),
+            end: u64::from_be_bytes(*end),
+            bytes: u64::from_be_bytes(*bytes),
+            oldest_ms: u64::from_be_bytes(*oldest),
+            newest_ms: u64::from_be_bytes(*newest),
+            // Format 1 has neither of these.
+            filed_under: u64::from_be_bytes(*rest.first().unwrap_or(start)),
+            is_unindexed: rest
+                .get(1)
+                .is_some_and(|&flags| u64::from_be_bytes(flags) & 1 == 1),
         })
     }
 }
@@ -154,7 +176,11 @@ impl Segments {
     }
 
     pub fn head(&self) -> Offset {
-        self.closed.first().unwrap_or(&self.open).start
+        self.oldest().start
+    }
+
+    pub fn oldest(&self) -> &Segment {
+        self.closed.first().unwrap_or(&self.open)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -168,5 +194,8 @@ pub fn stored_bytes(append: &Append) -> u64 {
 }
 
 pub fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "the stored data is damaged")
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        "the stored data is damaged; stop the gateway and run `pith repair`",
+    )
 }

@@ -4,13 +4,15 @@
 //! ([`reader`]) run on tokio's blocking threads. Locks are taken in the order of [`Shared`]'s
 //! fields.
 
-mod clock;
+pub(crate) mod clock;
 mod disk;
 pub(crate) mod layout;
 mod reader;
 mod retention;
 mod room;
+mod split;
 pub(crate) mod tables;
+pub(crate) mod walk;
 mod writer;
 
 use std::{
@@ -38,9 +40,12 @@ use self::{
 use crate::{
     Done, Key, Offset, OpenError, Page, Pending, RowId, Space, Store, StoreConfig, StoreError,
     Write,
+    damage::{self, Losses, Report, Scope},
     directory::{Directory, TABLES},
     error::at,
 };
+
+pub(crate) const ERRORS: &str = "pith_store_errors_total";
 
 /// More reads than this wait, so that a fleet that wakes at once does not get a thread each.
 const READERS: usize = 4;
@@ -50,6 +55,7 @@ pub struct Embedded {
     jobs: mpsc::Sender<Job>,
     writer: ThreadId,
     readers: Semaphore,
+    most_search_bytes: u64,
 }
 
 pub(crate) struct Shared {
@@ -59,6 +65,7 @@ pub(crate) struct Shared {
     /// Held through a commit. A snapshot taken without it may hold part of one.
     committing: Mutex<()>,
     segments: Mutex<Segments>,
+    losses: Losses,
     end: AtomicU64,
     writable: AtomicBool,
 }
@@ -87,7 +94,8 @@ impl Embedded {
         }
         let directory = Directory::acquire(dir)?;
         let last_write_ms = clock::last_write_ms(&dir.join(TABLES));
-        let tables = Tables::open(&dir.join(TABLES)).map_err(at(dir))?;
+        let losses = Losses::default();
+        let tables = damage::open(dir, Scope::Start, &losses, &mut Report::new(dir))?;
         let mut segments = tables.segments().map_err(at(dir))?;
         let max_age_ms = config.max_age_s.saturating_mul(1000);
         let restamped = clock::resume(&tables, &mut segments, last_write_ms, max_age_ms);
@@ -98,6 +106,7 @@ impl Embedded {
             committing: Mutex::new(()),
             end: AtomicU64::new(segments.open.end),
             segments: Mutex::new(segments),
+            losses,
             writable: AtomicBool::new(true),
         });
         let (jobs, queue) = mpsc::channel();
@@ -112,6 +121,7 @@ impl Embedded {
             jobs,
             writer: writer.thread().id(),
             readers: Semaphore::new(READERS),
+            most_search_bytes: config.most_search_bytes(),
         })
     }
 
@@ -147,7 +157,7 @@ impl Embedded {
             let shared = self.shared.clone();
             let task = tokio::task::spawn_blocking(move || read(&shared, &*shared.tables()?));
             task.await.map_err(unavailable)?.map_err(|error| {
-                metrics::counter!(disk::ERRORS).increment(1);
+                metrics::counter!(ERRORS).increment(1);
                 unavailable(error)
             })
         })
@@ -171,6 +181,10 @@ impl Store for Embedded {
         self.shared.end.load(Ordering::Acquire)
     }
 
+    fn most_search_bytes(&self) -> u64 {
+        self.most_search_bytes
+    }
+
     fn is_writable(&self) -> bool {
         self.shared.writable.load(Ordering::Acquire)
     }
@@ -180,7 +194,7 @@ impl Store for Embedded {
     }
 
     fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64> {
-        self.reading(move |shared, tables| View::new(shared, tables).backlog(from, rows))
+        self.reading(move |shared, tables| Ok(View::new(shared, tables).backlog(from, rows)))
     }
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {

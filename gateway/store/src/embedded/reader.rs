@@ -3,18 +3,23 @@
 use std::{cmp::Reverse, collections::BinaryHeap, io};
 
 use bytes::Bytes;
-use fjall::{Iter, Readable, Slice, Snapshot};
+use fjall::{AbstractTree, Iter, Readable, Slice, Snapshot};
 
 use super::{
     Shared,
-    layout::{Segment, Segments, Span, damaged, state_key},
+    layout::{Segment, Segments, Span, state_key},
     tables::{Table, Tables, plain},
+    walk::Walk,
 };
-use crate::{Key, MAX_NAME_BYTES, Offset, Page, Record, RowId, Space};
+use crate::{
+    Key, MAX_NAME_BYTES, Offset, Page, Record, RowId, Space,
+    damage::{Losses, files, table_file},
+};
 
 /// The finished records at one moment.
 pub struct View<'a> {
     tables: &'a Tables,
+    losses: &'a Losses,
     snapshot: Snapshot,
     segments: Segments,
 }
@@ -23,14 +28,23 @@ pub struct View<'a> {
 struct Filling {
     records: Vec<Record>,
     room: usize,
+    /// All that was asked for before this offset is on the page.
+    next: Offset,
+}
+
+/// Why a segment's records could not be read by way of the index.
+enum Failed {
+    Index,
+    Log(io::Error),
 }
 
 impl<'a> View<'a> {
-    pub fn new(shared: &Shared, tables: &'a Tables) -> Self {
+    pub fn new(shared: &'a Shared, tables: &'a Tables) -> Self {
         // Under one lock, the snapshot holds all that the segments name, whatever is trimmed next.
         let segments = shared.segments.lock();
         Self {
             tables,
+            losses: &shared.losses,
             snapshot: tables.db.snapshot(),
             segments: segments.clone(),
         }
@@ -40,77 +54,119 @@ impl<'a> View<'a> {
         let mut page = Filling {
             records: Vec::new(),
             room,
+            next: from.max(self.segments.head()),
         };
-        let stopped_at = match rows {
-            Some(rows) => self.read_rows(from, &distinct(rows), &mut page)?,
-            None => self.read_all(from, &mut page)?,
-        };
+        let walk = Walk::new(self.tables, &self.snapshot, self.losses);
+        match rows {
+            Some(rows) => self.read_rows(&walk, &distinct(rows), &mut page)?,
+            None => self.read_all(&walk, self.segments.open.end, &mut page)?,
+        }
         Ok(Page {
             records: page.records,
-            next: stopped_at.unwrap_or(self.segments.open.end.max(from)),
+            next: page.next,
             trimmed: from < self.segments.head(),
         })
     }
 
-    pub fn backlog(&self, from: Offset, rows: Vec<RowId>) -> io::Result<u64> {
+    /// Where the index is damaged it counts one more than it finds. Nobody may take that backlog
+    /// for empty, and too high a count would have messages dropped for a limit.
+    pub fn backlog(&self, from: Offset, rows: Vec<RowId>) -> u64 {
         let rows = distinct(rows);
         let mut sum = 0;
         for segment in self.reaching(from) {
-            for entry in rows.iter().flat_map(|&row| self.noted(segment, row, from)) {
-                let matches = entry.value().map_err(plain)?;
-                let matches = matches.first_chunk().ok_or_else(damaged)?;
-                sum += u64::from(u32::from_be_bytes(*matches));
+            let mut entries = rows.iter().flat_map(|&row| self.noted(segment, row, from));
+            let counted = entries.try_for_each(|entry| {
+                sum += u64::from(u32::from_be_bytes(*entry.value().ok()?.first_chunk()?));
+                Some(())
+            });
+            if counted.is_none() {
+                self.blame_index(segment);
             }
+            sum += u64::from(counted.is_none() || self.is_unindexed(segment));
         }
-        Ok(sum)
+        sum
     }
 
-    fn read_all(&self, from: Offset, page: &mut Filling) -> io::Result<Option<Offset>> {
-        let (from, end) = (from.max(self.segments.head()), self.segments.open.end);
-        if from >= end {
-            return Ok(None);
+    fn read_all(&self, walk: &Walk, end: Offset, page: &mut Filling) -> io::Result<()> {
+        let reached = walk.visit(page.next..end, |span, bytes| page.push(span, bytes))?;
+        if !page.is_full() {
+            self.losses.lose(reached..end);
+            page.next = page.next.max(end);
         }
-        let keys = Span::bound(from).log_key()..Span::bound(end).log_key();
-        for entry in self.snapshot.range(&self.tables.log, keys) {
-            let (key, bytes) = entry.into_inner().map_err(plain)?;
-            if let Some(next) = Span::from_key(&key).and_then(|span| page.push(span, bytes)) {
-                return Ok(Some(next));
-            }
-        }
-        Ok(None)
+        Ok(())
     }
 
-    /// Merges the rows' entries in the index, a segment at a time.
-    fn read_rows(
+    /// A segment whose index is damaged gives all of its records.
+    fn read_rows(&self, walk: &Walk, rows: &[RowId], page: &mut Filling) -> io::Result<()> {
+        for segment in self.reaching(page.next) {
+            if !self.is_unindexed(segment) {
+                match self.read_noted(walk, segment, rows, page) {
+                    Ok(()) if page.is_full() => return Ok(()),
+                    Ok(()) => page.next = segment.end,
+                    Err(Failed::Index) => self.blame_index(segment),
+                    Err(Failed::Log(error)) => return Err(error),
+                }
+            }
+            self.read_all(walk, segment.end, page)?;
+            if page.is_full() {
+                return Ok(());
+            }
+        }
+        Ok(())
+    }
+
+    /// Merges the rows' entries in a segment's index.
+    fn read_noted(
         &self,
-        from: Offset,
+        walk: &Walk,
+        segment: &Segment,
         rows: &[RowId],
         page: &mut Filling,
-    ) -> io::Result<Option<Offset>> {
-        for segment in self.reaching(from) {
-            let (mut cursors, mut heads) = (Vec::new(), BinaryHeap::new());
-            for &row in rows {
-                let mut cursor = self.noted(segment, row, from);
-                if let Some(span) = next_span(&mut cursor)? {
-                    heads.push(Reverse((span, cursors.len())));
-                    cursors.push(cursor);
-                }
-            }
-            let mut previous = None;
-            while let Some(Reverse((span, cursor))) = heads.pop() {
-                if previous.replace(span) != Some(span) {
-                    let bytes = self.snapshot.get(&self.tables.log, span.log_key());
-                    if let Some(next) = page.push(span, bytes.map_err(plain)?.ok_or_else(damaged)?)
-                    {
-                        return Ok(Some(next));
-                    }
-                }
-                if let Some(span) = next_span(&mut cursors[cursor])? {
-                    heads.push(Reverse((span, cursor)));
-                }
+    ) -> Result<(), Failed> {
+        let (mut cursors, mut heads) = (Vec::new(), BinaryHeap::new());
+        for &row in rows {
+            let mut cursor = self.noted(segment, row, page.next);
+            if let Some(span) = next_span(&mut cursor)? {
+                heads.push(Reverse((span, cursors.len())));
+                cursors.push(cursor);
             }
         }
-        Ok(None)
+        let mut previous = None;
+        while let Some(Reverse((span, cursor))) = heads.pop() {
+            if previous.replace(span) != Some(span)
+                && let Some(bytes) = walk.get(span).map_err(Failed::Log)?
+                && !page.push(span, &bytes)
+            {
+                break;
+            }
+            if let Some(span) = next_span(&mut cursors[cursor])? {
+                heads.push(Reverse((span, cursor)));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_unindexed(&self, segment: &Segment) -> bool {
+        segment.is_unindexed || self.losses.is_unindexed(segment.filed_under)
+    }
+
+    /// Looks for the damaged files behind a failure to read a segment's index.
+    fn blame_index(&self, segment: &Segment) {
+        if self.is_unindexed(segment) {
+            return;
+        }
+        let [start, end] = [segment.filed_under, segment.end].map(Offset::to_be_bytes);
+        for table in self.tables.index.tree.current_version().iter_tables() {
+            let keys = &table.metadata.key_range;
+            if keys.min()[..] < end[..]
+                && keys.max()[..] >= start[..]
+                && let Ok(bytes) = files::read_if_present(&table.path)
+                && !table_file::is_whole(&bytes.unwrap_or_default(), table.checksum())
+            {
+                self.losses.blame(&table.path);
+                self.losses.lose_index(segment.filed_under);
+            }
+        }
     }
 
     fn reaching(&self, from: Offset) -> impl Iterator<Item = &Segment> {
@@ -118,29 +174,37 @@ impl<'a> View<'a> {
     }
 
     fn noted(&self, segment: &Segment, row: RowId, from: Offset) -> Iter {
-        let key = |offset| Span::bound(offset).index_key(segment.start, row);
-        (self.snapshot).range(&self.tables.index, key(from)..key(segment.end))
+        let key = |offset| Span::bound(offset).index_key(segment.filed_under, row);
+        (self.snapshot).range(
+            &self.tables.index,
+            key(from.max(segment.start))..key(segment.end),
+        )
     }
 }
 
 impl Filling {
-    /// Gives the offset to read on from, if that filled the page.
-    fn push(&mut self, span: Span, bytes: Slice) -> Option<Offset> {
+    /// Says whether there is room for more.
+    fn push(&mut self, span: Span, bytes: &Slice) -> bool {
         self.room = self.room.saturating_sub(bytes.len());
+        self.next = span.last + 1;
         self.records.push(Record {
             offset: span.first(),
             count: span.count,
             // A copy, since the slice would keep its whole block in memory.
-            bytes: Bytes::copy_from_slice(&bytes),
+            bytes: Bytes::copy_from_slice(bytes),
         });
-        (self.room == 0).then_some(span.last + 1)
+        !self.is_full()
+    }
+
+    fn is_full(&self) -> bool {
+        self.room == 0 && !self.records.is_empty()
     }
 }
 
-fn next_span(cursor: &mut Iter) -> io::Result<Option<Span>> {
-    let span =
-        |entry: fjall::Guard| Span::from_key(&entry.key().map_err(plain)?).ok_or_else(damaged);
-    cursor.next().map(span).transpose()
+fn next_span(cursor: &mut Iter) -> Result<Option<Span>, Failed> {
+    let span = |entry: fjall::Guard| Span::from_key(&entry.key().ok()?);
+    let next = cursor.next().map(|entry| span(entry).ok_or(Failed::Index));
+    next.transpose()
 }
 
 fn distinct(mut rows: Vec<RowId>) -> Vec<RowId> {

@@ -3,16 +3,15 @@
 use std::{io, path::Path, sync::Arc, thread, time::Duration};
 
 use fjall::{
-    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Slice,
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode, Slice,
     compaction::Leveled,
     config::{BlockSizePolicy, FilterPolicy, PinningPolicy},
 };
 
-use super::layout::{SEGMENTS, Segment, Segments};
-use crate::Offset;
+use super::layout::{SEGMENTS, Segment, Segments, damaged};
 
 const CACHE_BYTES: u64 = 4 << 20;
-const FILE_BYTES: u64 = 8 << 20;
+pub const FILE_BYTES: u64 = 8 << 20;
 const OPEN_FILES: usize = 128;
 /// The least that fjall accepts.
 const JOURNAL_BYTES: u64 = 64 << 20;
@@ -20,7 +19,7 @@ const JOURNAL_BYTES: u64 = 64 << 20;
 /// commit until a flush finishes, which after a disk failure is never.
 const SEALED_BUFFERS: usize = 2;
 
-/// The numbers are part of the backup format.
+/// The numbers are part of the backup format, and are also fjall's for the keyspaces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Table {
     Log = 1,
@@ -30,6 +29,10 @@ pub enum Table {
 
 impl Table {
     pub const ALL: [Self; 3] = [Self::Log, Self::Index, Self::State];
+
+    pub fn numbered(number: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|&table| table as u8 == number)
+    }
 
     fn buffer_bytes(self) -> u64 {
         match self {
@@ -65,6 +68,7 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// For a new database. One that may be damaged is opened through [`crate::damage::open`].
     pub fn open(path: &Path) -> io::Result<Self> {
         let db = Database::builder(path)
             .cache_size(CACHE_BYTES)
@@ -169,8 +173,8 @@ impl Tables {
     }
 
     /// Gives up the files that lie wholly before the start of a segment.
-    pub fn drop_before(&self, head: Offset) -> io::Result<()> {
-        for table in [&self.log, &self.index] {
+    pub fn drop_before(&self, oldest: &Segment) -> io::Result<()> {
+        for (table, head) in [(&self.log, oldest.start), (&self.index, oldest.filed_under)] {
             let dropped = table.tree.drop_range(..head.to_be_bytes());
             dropped.map_err(|error| plain(error.into()))?;
         }
@@ -181,8 +185,13 @@ impl Tables {
 /// fjall's errors print as Rust values; most wrap one that an operator can act on.
 pub fn plain(error: fjall::Error) -> io::Error {
     match error {
-        fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => error,
+        fjall::Error::Io(error) | fjall::Error::Storage(LsmError::Io(error)) => error,
         fjall::Error::Poisoned => io::Error::other("a write to the disk failed"),
+        fjall::Error::Storage(
+            LsmError::ChecksumMismatch { .. }
+            | LsmError::InvalidHeader(_)
+            | LsmError::InvalidTag(_),
+        ) => damaged(),
         other => io::Error::other(other),
     }
 }

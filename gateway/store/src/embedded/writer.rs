@@ -13,7 +13,8 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    disk::{Disk, ERRORS},
+    ERRORS,
+    disk::Disk,
     layout::{Segment, state_key, stored_bytes},
     reader,
     tables::{Edit, Table, Tables},
@@ -185,7 +186,7 @@ impl Group {
             let record = Edit::put(Table::Log, span.log_key(), &append.bytes[..]);
             self.edits.push(record);
             self.edits.extend(append.rows.iter().map(|&(row, matches)| {
-                let key = span.index_key(self.segment.start, row);
+                let key = span.index_key(self.segment.filed_under, row);
                 Edit::put(Table::Index, key, matches.to_be_bytes())
             }));
         }

@@ -35,14 +35,17 @@ async fn a_backup_beside_a_busy_writer_is_of_one_moment() {
         submit(&*store, write()).await.unwrap();
     }
     let target = file.clone();
-    let running = spawn_blocking(move || backup(&dir, &target));
+    let running = spawn_blocking(move || backup(&dir, &target, &Files::new()));
     while !running.is_finished() {
         submit(&*store, write()).await.unwrap();
     }
     let size = running.await.unwrap().unwrap();
     assert_eq!(size, fs::metadata(&file).unwrap().len());
 
-    assert_eq!(restore(&copy, &file, false).unwrap(), Restored::InPlace);
+    assert_eq!(
+        restore(&copy, &file, false, |_| Ok(())).unwrap(),
+        Restored::InPlace
+    );
     let restored = open(&copy);
     let end = restored.end();
     assert!(end >= 300);
@@ -60,17 +63,20 @@ async fn a_backup_beside_a_busy_writer_is_of_one_moment() {
 async fn a_restore_restarts_a_running_gateway_but_only_when_told_to_replace() {
     let root = tempfile::tempdir().unwrap();
     let (dir, file) = (root.path().join("data"), root.path().join("backup"));
-    assert!(matches!(backup(&dir, &file), Err(BackupError::NoData(_))));
+    assert!(matches!(
+        backup(&dir, &file, &Files::new()),
+        Err(BackupError::NoData(_))
+    ));
     add(&open(&dir), "old").await;
-    backup(&dir, &file).unwrap();
+    backup(&dir, &file, &Files::new()).unwrap();
 
     let store = Arc::new(open(&dir));
     add(&store, "new").await;
-    let refused = restore(&dir, &file, false);
+    let refused = restore(&dir, &file, false, |_| Ok(()));
     assert!(matches!(refused, Err(BackupError::WouldReplace(_))));
     let mut requests = serve(&dir, &store);
     let target = dir.clone();
-    let restoring = spawn_blocking(move || restore(&target, &file, true));
+    let restoring = spawn_blocking(move || restore(&target, &file, true, |_| Ok(())));
     assert!(matches!(requests.recv().await, Some(Request::Restart)));
     store.close().unwrap();
 
@@ -88,12 +94,15 @@ async fn a_restore_that_a_crash_interrupted_is_finished_by_the_next_start() {
     let (dir, file) = (root.path().join("data"), root.path().join("backup"));
     add(&open(&dir), "old").await;
     fs::write(dir.join("users.toml"), "# old").unwrap();
-    backup(&dir, &file).unwrap();
+    backup(&dir, &file, &Files::new()).unwrap();
     for tables_were_moved in [false, true] {
         let store = open(&dir);
         add(&store, "new").await;
         fs::write(dir.join("users.toml"), "# new").unwrap();
-        assert_eq!(restore(&dir, &file, true).unwrap(), Restored::AtNextStart);
+        assert_eq!(
+            restore(&dir, &file, true, |_| Ok(())).unwrap(),
+            Restored::AtNextStart
+        );
         drop(store);
         fs::remove_dir_all(dir.join("store/keyspaces")).unwrap();
         if tables_were_moved {
@@ -111,14 +120,17 @@ async fn any_damage_to_a_backup_is_found_before_anything_is_written() {
     let (dir, copy) = (root.path().join("data"), root.path().join("copy"));
     let file = root.path().join("backup");
     add(&open(&dir), "old").await;
-    backup(&dir, &file).unwrap();
+    backup(&dir, &file, &Files::new()).unwrap();
     let good = fs::read(&file).unwrap();
     for at in 0..good.len() {
         let mut flipped = good.clone();
         flipped[at] ^= 0x81;
         for bad in [&flipped, &good[..at], &[&good[..], &[0]].concat()] {
             fs::write(&file, bad).unwrap();
-            assert!(restore(&copy, &file, true).is_err(), "at byte {at}");
+            assert!(
+                restore(&copy, &file, true, |_| Ok(())).is_err(),
+                "at byte {at}"
+            );
             assert!(!copy.exists());
         }
     }

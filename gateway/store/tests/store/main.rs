@@ -1,4 +1,5 @@
 mod backup;
+mod damage;
 mod directory;
 mod failing_disk;
 mod interface;

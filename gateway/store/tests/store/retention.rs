@@ -84,3 +84,35 @@ fn a_limit_of_zero_is_refused() {
     let refused = Embedded::open(dir.path(), &config);
     assert!(matches!(refused, Err(OpenError::ZeroLimit("max_age_s"))));
 }
+
+#[tokio::test]
+async fn a_limit_that_is_lowered_again_and_again_keeps_the_newest_and_their_index() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    // With the two entries, each counts as 1,000 bytes.
+    let write = |offset: u64| submit(&store, append(1, vec![0; 936], &[(offset % 2, 1)]));
+    for write in Vec::from_iter((0..4000).map(write)) {
+        write.await.unwrap();
+    }
+    drop(store);
+    for fitting in [3990, 2000, 100, 5] {
+        let config = StoreConfig {
+            max_bytes: fitting * 1000,
+            ..StoreConfig::default()
+        };
+        drop(Embedded::open(dir.path(), &config).unwrap());
+        let (copy, file) = (dir.path().join("copy"), dir.path().join("backup"));
+        backup(dir.path(), &file, &Files::new()).unwrap();
+        restore(&copy, &file, true, |_| Ok(())).unwrap();
+        for store in [open(dir.path()), open(&copy)] {
+            let kept = read_all(&store, None).await.len() as u64;
+            assert!(
+                (fitting * 9 / 10..=fitting).contains(&kept),
+                "{kept} of {fitting}"
+            );
+            let noted = read_all(&store, Some(vec![0, 1])).await;
+            assert!(noted.iter().map(|it| it.offset).eq(4000 - kept..4000));
+            assert_eq!(store.backlog(0, vec![0, 1]).await, Ok(kept));
+        }
+    }
+}
