@@ -48,6 +48,42 @@ tests:
             exp_annotations:
               summary: "a cannot store messages. Check its disk or, in a cluster, NATS."
 
+  - name: damage that was found at the start lasts until it is cleared away
+    interval: 1m
+    input_series:
+      - series: 'pith_store_damaged{job="pith", instance="a"}'
+        values: 1x20 0x5
+    alert_rule_test:
+      - { alertname: PithStoreDamaged, eval_time: 22m }
+      - alertname: PithStoreDamaged
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: pith, instance: a }
+            exp_annotations:
+              summary: "a has found damage on its disk. Stop it, run pith repair, and then move damaged/ away."
+
+  - name: lost messages alert for an hour, also when the first scrape has them
+    interval: 1m
+    input_series:
+      - series: 'pith_store_lost_messages{job="pith", instance="a"}'
+        values: 14x90 30x10
+      - series: 'pith_store_lost_messages{job="pith", instance="b"}'
+        values: 0x100
+    alert_rule_test:
+      - { alertname: PithStoreLostMessages, eval_time: 70m }
+      - alertname: PithStoreLostMessages
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: pith, instance: a }
+            exp_annotations:
+              summary: "Damage on the disk of a has taken 14 messages. Its log gives their offsets."
+      - alertname: PithStoreLostMessages
+        eval_time: 95m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: pith, instance: a }
+            exp_annotations:
+              summary: "Damage on the disk of a has taken 30 messages. Its log gives their offsets."
+
   - name: one failed write, and a restart that is none
     interval: 1m
     input_series:

@@ -28,6 +28,19 @@ groups:
         annotations:
           summary: "Writes have failed at {{ $labels.instance }}. See its log."
 
+      # These two are gauges, so that damage which is found at the start sets them off too.
+      - alert: PithStoreDamaged
+        expr: pith_store_damaged == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has found damage on its disk. Stop it, run pith repair, and then move damaged/ away."
+
+      - alert: PithStoreLostMessages
+        expr: pith_store_lost_messages > 0 unless pith_store_lost_messages <= pith_store_lost_messages offset 1h
+        labels: { severity: critical }
+        annotations:
+          summary: "Damage on the disk of {{ $labels.instance }} has taken {{ $value }} messages. Its log gives their offsets."
+
       # The other reasons are what a publisher or a subscriber asked for, or QoS 0 at work.
       - alert: PithMessagesLost
         expr: increase(pith_messages_dropped_total{reason=~"backlog|retention|store|history"}[10m]) > 0

@@ -1,6 +1,7 @@
 //! Access, durability, reload and limits, against the real binary.
 
 mod crash;
+mod damaged_disk;
 mod field_faults;
 mod file_limits;
 mod fixed_limits;
@@ -13,7 +14,9 @@ mod passwords;
 mod reload;
 mod reload_answers;
 mod restart;
+mod restoring;
 mod resubscribing;
+mod retention_changes;
 mod rules;
 mod storage;
 mod support;
