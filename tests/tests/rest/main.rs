@@ -8,6 +8,7 @@ mod lifetimes;
 mod openapi;
 mod publications;
 mod receiver;
+mod released_data;
 mod repeats;
 mod requests;
 mod streams;
