@@ -42,12 +42,16 @@ const HELP: &[(&str, &str)] = &[
         "Bytes to a link, before TLS and TCP",
     ),
     (
+        "pith_link_set_aside",
+        "Refused messages that a link keeps, to try them again",
+    ),
+    (
         "pith_link_shed_total",
         "Messages dropped from a link's full backlog",
     ),
     (
         "pith_link_skipped_total",
-        "Messages that a link did not carry",
+        "Messages that a link did not carry, or set aside",
     ),
     ("pith_link_up", "Links that are up"),
     (
