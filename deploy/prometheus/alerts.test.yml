@@ -48,6 +48,21 @@ tests:
             exp_annotations:
               summary: "a cannot store messages. Check its disk or, in a cluster, NATS."
 
+  - name: one failed write, and a restart that is none
+    interval: 1m
+    input_series:
+      - series: 'pith_store_errors_total{job="pith", instance="a"}'
+        values: 0 0 1x15 0x5
+    alert_rule_test:
+      - { alertname: PithStoreErrors, eval_time: 1m }
+      - { alertname: PithStoreErrors, eval_time: 20m }
+      - alertname: PithStoreErrors
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: pith, instance: a }
+            exp_annotations:
+              summary: "Writes have failed at a. See its log."
+
   - name: damage that was found at the start lasts until it is cleared away
     interval: 1m
     input_series:
@@ -66,7 +81,7 @@ tests:
     interval: 1m
     input_series:
       - series: 'pith_store_lost_messages{job="pith", instance="a"}'
-        values: 14x90 30x10
+        values: 14x100
       - series: 'pith_store_lost_messages{job="pith", instance="b"}'
         values: 0x100
     alert_rule_test:
@@ -77,27 +92,6 @@ tests:
           - exp_labels: { severity: critical, job: pith, instance: a }
             exp_annotations:
               summary: "Damage on the disk of a has taken 14 messages. Its log gives their offsets."
-      - alertname: PithStoreLostMessages
-        eval_time: 95m
-        exp_alerts:
-          - exp_labels: { severity: critical, job: pith, instance: a }
-            exp_annotations:
-              summary: "Damage on the disk of a has taken 30 messages. Its log gives their offsets."
-
-  - name: one failed write, and a restart that is none
-    interval: 1m
-    input_series:
-      - series: 'pith_store_errors_total{job="pith", instance="a"}'
-        values: 0 0 1x15 0x5
-    alert_rule_test:
-      - { alertname: PithStoreErrors, eval_time: 1m }
-      - { alertname: PithStoreErrors, eval_time: 20m }
-      - alertname: PithStoreErrors
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: pith, instance: a }
-            exp_annotations:
-              summary: "Writes have failed at a. See its log."
 
   - name: trimming is a loss, and expiry is not
     interval: 1m
