@@ -114,12 +114,21 @@ def test_units_are_respelled_and_the_schema_overrides_each_guess(tmp_path):
         "pm2_5": ('"u16", unit = "ug/m3"', ("μg/m³", "pm25", "measurement")),
         "battery_remaining": ('"u8", unit = "%"', ("%", "battery", "measurement")),
         "thumb": ('"u8", unit = "%"', ("%", None, "measurement")),
-        "used": ('"u32", unit = "kwh"', ("kWh", "energy", "total_increasing")),
-        "net": ('"i32", unit = "Wh"', ("Wh", "energy", "total")),
-        "drawn": (
-            '"u32", unit = "l", device_class = "water"',
-            ("L", "water", "total_increasing"),
+        "used": ('"u32", unit = "kwh"', ("kWh", "energy", None)),
+        "net": ('"i32", unit = "Wh"', ("Wh", "energy", None)),
+        "battery_charge": (
+            '"u32", unit = "Wh"',
+            ("Wh", "energy_storage", "measurement"),
         ),
+        "reserve": (
+            '"u32", unit = "Wh", state_class = "measurement"',
+            ("Wh", "energy_storage", "measurement"),
+        ),
+        "total_charge": (
+            '"u32", unit = "Wh", state_class = "total_increasing"',
+            ("Wh", "energy", "total_increasing"),
+        ),
+        "drawn": ('"u32", unit = "l", device_class = "water"', ("L", "water", None)),
         "pulses": ('"u32", state_class = "total"', (None, None, "total")),
         "rise": (
             '"u8", unit = "K", device_class = "none", state_class = "none"',
@@ -253,7 +262,8 @@ def test_only_the_listed_messages_are_announced_and_only_up_to_the_limit(tmp_pat
     with Gateway.configured(tmp_path, config) as gateway, Listener(gateway) as listener:
         gateway.publish(9, "meter", '{"litres":1}')
         for node in (1, 2, 3):
-            gateway.publish(node, "thermostat", '{"mode":"off"}')
+            command = f"rooms/{node}/thermostat", '{"mode":"off"}'
+            listener.client.publish(*command, qos=1).wait_for_publish()
         reject = eventually(
             lambda: listener.last.get("$SYS/pith/rejects"), lambda: listener.last
         )

@@ -64,7 +64,7 @@ const NUMBERS: &[(&str, &[&str], &[&str])] = &[
     (
         "energy_storage",
         ENERGY,
-        &["stored", "remaining", "capacity"],
+        &["charge", "stored", "remaining", "capacity"],
     ),
     ("energy", ENERGY, &[]),
     ("frequency", &["Hz", "kHz", "MHz", "GHz"], &[]),
@@ -99,8 +99,15 @@ const BOOLEANS: &[(&str, &[&str])] = &[
     ("tamper", &["tamper"]),
 ];
 
-/// The device classes that add up, and so may not be a `measurement`.
-const METERS: &[&str] = &["energy", "reactive_energy", "gas", "water", "volume"];
+/// The device classes for which Home Assistant allows only a total as the state class.
+const METERS: &[&str] = &[
+    "energy",
+    "reactive_energy",
+    "gas",
+    "water",
+    "volume",
+    "monetary",
+];
 
 pub fn unit(field: &Field) -> Option<&str> {
     let unit = field.unit.trim();
@@ -125,30 +132,31 @@ pub fn device_class(field: &Field) -> Option<&str> {
                 let fits = NUMBERS.iter().find(|(_, units, words)| {
                     units.contains(&unit) && (words.is_empty() || words.iter().any(has))
                 });
-                fits.map(|&(class, ..)| class)
+                // Each of the two energy classes allows only one sort of state class.
+                fits.map(|&(class, ..)| match (class, &*field.state_class) {
+                    ("energy", "measurement") => "energy_storage",
+                    ("energy_storage", "total" | "total_increasing") => "energy",
+                    _ => class,
+                })
             }
         }
     })
 }
 
+/// A total is never guessed. Home Assistant adds up a total's changes, so a level that is taken
+/// for one, such as a battery's charge, gives wrong statistics that stay.
 pub fn state_class(field: &Field) -> Option<&str> {
     stated_or(&field.state_class, || {
-        let may_fall = match &field.kind {
+        let is_quantity = match &field.kind {
             // A mean of bits or of serial numbers says nothing.
-            Kind::Integer(integer) if integer.json_string || !integer.flags.is_empty() => {
-                return None;
-            }
-            Kind::Integer(integer) => integer.min < 0,
-            Kind::Float(float) => float.min.is_none_or(|min| min < 0.0),
-            _ => return None,
+            Kind::Integer(integer) => !integer.json_string && integer.flags.is_empty(),
+            kind => matches!(kind, Kind::Float(_)),
         };
-        Some(match device_class(field).unwrap_or_default() {
-            "monetary" => "total",
-            "wind_direction" => "measurement_angle",
-            class if METERS.contains(&class) && may_fall => "total",
-            class if METERS.contains(&class) => "total_increasing",
-            _ => "measurement",
-        })
+        match device_class(field).unwrap_or_default() {
+            class if !is_quantity || METERS.contains(&class) => None,
+            "wind_direction" => Some("measurement_angle"),
+            _ => Some("measurement"),
+        }
     })
 }
 
