@@ -72,7 +72,7 @@ impl GatewayBuilder {
         self
     }
 
-    /// Replaces the shipped sets as `--schemas`. Paths are relative to the gateway's directory.
+    /// Replaces [`schema_sets`] as `--schemas`. Paths are relative to the gateway's directory.
     pub fn schemas(mut self, paths: &[&str]) -> Self {
         self.schemas = paths.iter().map(PathBuf::from).collect();
         self
@@ -194,7 +194,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// An empty configuration and the shipped message sets.
+    /// An empty configuration and [`schema_sets`].
     pub fn builder() -> GatewayBuilder {
         GatewayBuilder {
             dir: TempDir::new().unwrap(),

@@ -29,7 +29,7 @@ pub use line::Line;
 pub use metrics::Metrics;
 pub use mosquitto::{Mosquitto, free_address};
 pub use nats::{Nats, NatsServer};
-pub use paths::{repository, schema_sets, shared};
+pub use paths::{repository, schema_sets, shared, shipped_sets};
 pub use process::Process;
 pub use usage::{cap_memory, cpu_time, peak_resident_bytes, resident_bytes};
 pub use wait::{PATIENCE, eventually};

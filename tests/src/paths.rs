@@ -9,8 +9,13 @@ pub fn repository() -> &'static Path {
         .expect("the crate lies inside the workspace")
 }
 
-/// The message sets that ship with Pith.
+/// The shipped message sets without `direction`, so that a test may send any message either way.
 pub fn schema_sets() -> PathBuf {
+    repository().join("tests/fixtures/two-way-sets")
+}
+
+/// The message sets that ship with Pith.
+pub fn shipped_sets() -> PathBuf {
     repository().join("schemas/sets")
 }
 

@@ -70,3 +70,13 @@ pub enum Action {
     Publish,
     Subscribe,
 }
+
+impl Action {
+    /// As a rule spells it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Publish => "publish",
+            Self::Subscribe => "subscribe",
+        }
+    }
+}

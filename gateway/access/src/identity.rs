@@ -34,6 +34,8 @@ pub struct Identity {
     pub node: Option<NodeId>,
     /// That of its node, or else of the nodes that its user is bound to.
     pub network: Option<u16>,
+    /// It set the bridge bit in its CONNECT. Any client can, so this proves nothing.
+    pub is_bridge: bool,
     pub(crate) by_certificate: bool,
     /// It proved itself with its device key.
     pub(crate) by_key: bool,
@@ -52,6 +54,7 @@ const STAMP: u8 = 5;
 const BY_KEY: u8 = 6;
 const SERVICE: u8 = 7;
 const NETWORK: u8 = 8;
+const BRIDGE: u8 = 9;
 
 impl Identity {
     pub(crate) fn anonymous(client: &str, node: Option<NodeId>) -> Self {
@@ -60,6 +63,7 @@ impl Identity {
             client: client.into(),
             node: node.and_then(NodeId::device),
             network: node.map(|id| id.network),
+            is_bridge: false,
             by_certificate: false,
             by_key: false,
             is_service: false,
@@ -102,6 +106,9 @@ impl Identity {
         if self.is_service {
             field(SERVICE, &[]);
         }
+        if self.is_bridge {
+            field(BRIDGE, &[]);
+        }
         if self.by_key {
             field(BY_KEY, &[]);
         }
@@ -121,6 +128,7 @@ impl Identity {
                 NETWORK => identity.network = Some(u16::from_le_bytes(value.try_into().ok()?)),
                 BY_CERTIFICATE => identity.by_certificate = true,
                 SERVICE => identity.is_service = true,
+                BRIDGE => identity.is_bridge = true,
                 BY_KEY => identity.by_key = true,
                 STAMP => identity.stamp = u64::from_le_bytes(value.try_into().ok()?),
                 _ => {}

@@ -16,6 +16,7 @@ mod hosts;
 mod identity;
 mod listing;
 mod login;
+mod own_topics;
 mod password;
 mod pattern;
 mod place;

@@ -27,6 +27,8 @@ struct Compiled {
 
 /// A rule that is about this client and this action.
 struct Candidate<'a> {
+    /// Its place in the configuration, from 1.
+    number: usize,
     pattern: &'a Pattern,
     effect: Effect,
     by_name: bool,
@@ -104,6 +106,17 @@ impl Rules {
             .map(|rule| rule.effect == Effect::Allow)
     }
 
+    /// The number of the first rule that denies a topic, or the whole of a filter.
+    pub fn denial(&self, identity: &Identity, action: Action, filter: &str) -> Option<usize> {
+        self.candidates(identity, action)
+            .filter(|rule| rule.effect == Effect::Deny)
+            .find(|rule| {
+                let own = rule.pattern.filter(identity, rule.effect);
+                own.is_some_and(|own| topic::covers(&own, filter))
+            })
+            .map(|rule| rule.number)
+    }
+
     /// Like [`Self::decide`] for a publish, but an allow counts only if it names the user.
     pub fn grants_by_name(&self, identity: &Identity, topic: &str) -> bool {
         self.candidates(identity, Action::Publish)
@@ -148,6 +161,7 @@ impl Rules {
                 return None;
             }
             Some(Candidate {
+                number: index + 1,
                 pattern: &rule.pattern,
                 effect: match action {
                     Action::Publish => rule.publish?,

@@ -132,6 +132,16 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    pub const NONE: Self = Self {
+        network: 0,
+        first: 1,
+        last: 0,
+    };
+
+    pub fn is_empty(self) -> bool {
+        self.first > self.last
+    }
+
     pub fn contains(self, id: NodeId) -> bool {
         id.network == self.network && (self.first..=self.last).contains(&id.node)
     }
@@ -140,8 +150,18 @@ impl Nodes {
         (self.first == self.last).then_some(self.start())
     }
 
-    fn start(self) -> NodeId {
+    pub fn start(self) -> NodeId {
         NodeId::new(self.network, self.first)
+    }
+}
+
+impl From<NodeId> for Nodes {
+    fn from(NodeId { network, node }: NodeId) -> Self {
+        Self {
+            network,
+            first: node,
+            last: node,
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
     publications::Publications,
     refusal::Reporter,
     retained::Retained,
-    schemas::Schemas,
+    schemas::{SchemaError, Schemas},
     session::{self, Announcements, Registry},
     table::Table,
     wills::WaitingWills,
@@ -69,6 +69,8 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Engine(#[from] EngineError),
+    #[error(transparent)]
+    Schemas(#[from] SchemaError),
     #[error("{0} in the data directory cannot be read; restore a backup")]
     Unreadable(&'static str),
 }
@@ -223,23 +225,28 @@ impl Broker {
 
     /// Takes new schemas, users and rules, and dismisses whoever is no longer admitted.
     /// If it fails, the old ones stay in force. One reload must finish before the next starts.
-    pub async fn reload(self: &Arc<Self>, setup: Setup) -> Result<(), StoreError> {
+    pub async fn reload(self: &Arc<Self>, setup: Setup) -> Result<(), SchemaError> {
         self.adopt(setup).await?;
         self.review_sessions();
         Ok(())
     }
 
-    async fn adopt(&self, setup: Setup) -> Result<(), StoreError> {
+    async fn adopt(&self, setup: Setup) -> Result<(), SchemaError> {
         let Setup {
             catalog,
             policy,
             views,
             topics,
-            accepts_breaking: _,
+            accepts_breaking,
         } = setup;
-        let definitions = self.rules().schemas.clone().adopt(&catalog);
-        if !definitions.is_empty() {
-            self.write(definitions, true, || {}).await?;
+        let mut changes = match self.cluster() {
+            None => Self::check_schemas(&*self.store, &catalog, &topics, accepts_breaking).await?,
+            // The gateway that offered these sets to the cluster has checked them.
+            Some(_) => Vec::new(),
+        };
+        changes.extend(self.rules().schemas.clone().adopt(&catalog));
+        if !changes.is_empty() {
+            self.write(changes, true, || {}).await?;
         }
         // Again, as a cluster may have brought other definitions meanwhile.
         let mut table = self.table.write();

@@ -49,6 +49,7 @@ pub use outcomes::{Ticket, Verdict};
 pub use properties::{component, user_properties, write_user_property};
 pub use publisher::{Publisher, Receipt};
 pub use refusal::{Reason, Refusal, Reject, Reported};
+pub use schemas::SchemaError;
 pub use session::{
     Answer, Delivery, Dismissal, NEVER_EXPIRES, Open, Overlap, RetainHandling, Session,
     SessionInfo, SessionKey, Sink, Subscribe, Subscribed, Taken, Will,

@@ -51,6 +51,10 @@ impl Topics {
         rule.map_or(USUAL_PRIORITY, |rule| rule.level)
     }
 
+    pub(crate) fn keeps_readings(&self) -> bool {
+        self.history.readings
+    }
+
     pub(crate) fn keeps(&self, topic: &str, has_schema: bool) -> bool {
         let History { readings, topics } = &self.history;
         *readings && has_schema || topics.iter().any(|filter| topic::matches(&filter.0, topic))

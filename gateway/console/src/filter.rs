@@ -69,9 +69,8 @@ impl Wanted {
         }
         let catalog = api.broker.catalog();
         Filter::check(&self.topic, None, &catalog).map_err(within("topic"))?;
-        if !(api.broker.policy()).may_subscribe(&caller.identity, &self.topic) {
-            return Err(wrong_topic("no rule allows you to subscribe to this"));
-        }
+        let allowed = (api.broker.policy()).check_subscription(&caller.identity, &self.topic);
+        allowed.map_err(|cause| wrong_topic(&cause))?;
         Filter::check(&self.topic, self.expression(), &catalog).map_err(within("where"))
     }
 

@@ -175,12 +175,13 @@ impl Handshake<'_> {
             node: None,
             peer: self.peer.address.ip(),
         };
-        let identity = self
+        let mut identity = self
             .broker
             .policy()
             .login(credentials)
             .await
             .map_err(denial)?;
+        identity.is_bridge = connect.is_bridge;
         if identity.user.is_none() || self.peer.certificate_name.is_some() {
             self.check_origin()?;
         }

@@ -75,9 +75,10 @@ pub fn assemble(
     }
     let policy = Policy::load_from(&config.auth, places, running.is_exposed())?;
     catalog.name_nodes(policy.device_names());
+    let catalog = Arc::new(catalog);
     Ok(Setup {
-        catalog: Arc::new(catalog),
-        policy: Arc::new(policy),
+        policy: Arc::new(policy.with_catalog(catalog.clone())),
+        catalog,
         views: config.view.clone(),
         topics: Topics {
             priorities: config.priority.clone(),

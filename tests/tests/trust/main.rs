@@ -1,5 +1,7 @@
 //! Access, durability, reload and limits, against the real binary.
 
+mod access_table;
+mod breaking_edits;
 mod crash;
 mod damaged_disk;
 mod field_faults;
@@ -10,6 +12,8 @@ mod full_disk;
 mod imports;
 mod limits;
 mod logins;
+mod message_directions;
+mod own_topics;
 mod passwords;
 mod reload;
 mod reload_answers;

@@ -50,7 +50,9 @@ fn stored_messages_stay_readable_after_their_schema_changes_or_goes() {
         set(LEVEL).replace("tank", "silo").replace('9', "8"),
     ];
     for (change, restarts) in changes.iter().flat_map(|it| [(it, false), (it, true)]) {
-        let mut gateway = plant();
+        let builder = Gateway::builder().file("plant.toml", set(LEVEL));
+        let builder = builder.schemas(&["plant.toml"]);
+        let mut gateway = builder.args(&["--accept-breaking"]).start();
         let filter = "$where/level > 50/tanks/+";
         leave_session(&gateway, anonymous("away"), filter, 1);
         let mut publisher = gateway.client("");
@@ -60,7 +62,8 @@ fn stored_messages_stay_readable_after_their_schema_changes_or_goes() {
         if restarts {
             gateway.restart();
         } else {
-            gateway.reload().unwrap();
+            let reload = ["reload", "--data", "data", "--accept-breaking"];
+            succeed(gateway.command().args(reload));
         }
 
         let mut client = resume(&gateway, anonymous("away"));

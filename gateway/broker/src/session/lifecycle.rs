@@ -17,7 +17,9 @@ use super::{
     Dismissal, Presence, Session, SessionKey, Shared, State, Will,
     roaming::{Fetched, Tenancy},
 };
-use crate::{Broker, Dropped, Limit, Reason, Refusal, wills::DueWill};
+use crate::{
+    Broker, Dropped, Limit, Origin, Publish, Reason, Refusal, admit::Permission, wills::DueWill,
+};
 
 pub const NEVER_EXPIRES: u32 = u32::MAX;
 
@@ -78,6 +80,11 @@ impl Broker {
         if let Some(will) = &open.will {
             self.check_will(&open.identity, will)?;
         }
+        if let SessionKey::Client(client) = &open.key
+            && self.policy().is_anothers_rest_id(client, &open.identity)
+        {
+            return Err(anothers());
+        }
         let mut tenancy = None;
         loop {
             match self.claim(&mut open, tenancy.take())? {
@@ -114,17 +121,21 @@ impl Broker {
             ));
         }
         let rules = self.rules();
-        let node = rules
-            .catalog
-            .owner_of(&will.topic)
-            .and_then(|(_, node)| node);
-        if !rules.policy.may_publish(identity, &will.topic, node) {
-            return Err(Refusal::new(
-                Reason::Auth,
-                format!("no rule allows a will on {:?}", will.topic),
-            ));
-        }
-        Ok(())
+        let publish = Publish {
+            retain: will.retain,
+            properties: &will.properties,
+            ..Publish::new(Origin::Client(&identity.client), &will.topic, &will.payload)
+        };
+        let permission = Permission {
+            policy: &rules.policy,
+            who: identity,
+            publish: &publish,
+            topic: &will.topic,
+            owner: rules.catalog.owner_of(&will.topic),
+            framed: None,
+        };
+        (permission.check())
+            .map_err(|why| Refusal::new(why.reason, format!("the will is refused: {why}")))
     }
 
     fn claim(

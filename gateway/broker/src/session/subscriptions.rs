@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use pith_access::Identity;
+use pith_access::{Action, Identity};
 use pith_filter::{Filter, Format, Selector, topic};
 use pith_store::{Offset, RowId};
 
@@ -214,11 +214,19 @@ impl Broker {
         let rules = self.rules();
         let selector = Selector::parse(text, expression, &rules.views).map_err(wrong_filter)?;
         let topics = &selector.topic_filter;
-        if !envelope::is_personal(topics) && !rules.policy.may_subscribe(who, topics) {
-            return Err(Refusal::new(
-                Reason::Auth,
-                format!("no rule allows a subscription to {topics:?}"),
-            ));
+        if envelope::is_personal(topics) {
+            return Ok(selector);
+        }
+        (rules.policy.check_subscription(who, topics))
+            .map_err(|why| Refusal::new(Reason::Auth, why))?;
+        // What is left out at delivery is not refused anywhere, so this is the only sign of it.
+        if rules.policy.is_confined(who) && selector.pull.is_none() && topics.contains(['+', '#']) {
+            tracing::info!(
+                client = &*who.client,
+                topic = &**topics,
+                "this subscription brings only the device's own topics; for more, {}",
+                rules.policy.missing_rule(who, Action::Subscribe, topics)
+            );
         }
         Ok(selector)
     }

@@ -73,7 +73,7 @@ impl<'a> Admission<'a> {
                 broker
                     .catalog()
                     .by_id(kind.id)
-                    .is_some_and(|own| own == kind)
+                    .is_some_and(|own| own.without_direction() == **kind)
             };
             if *self
                 .is_ours

@@ -151,7 +151,7 @@ pub struct Definition {
 impl Definition {
     pub fn of(kind: &Arc<MessageType>) -> Self {
         Self {
-            text: pith_compiler::print_message(kind).into(),
+            text: pith_compiler::print_message(&kind.without_direction()).into(),
             kind: kind.clone(),
             layout: kind.batch_layout(),
         }

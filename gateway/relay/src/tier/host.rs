@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 use metrics::counter;
-use pith_access::{Identity, Policy};
+use pith_access::{Action, Identity, Policy};
 use pith_broker::{
     Answer, Broker, Delivery, Dropped, Reason, Refusal, Reject, Sink, Taken, Ticket, Verdict,
 };
@@ -190,7 +190,7 @@ impl Host for Gateway {
             if !is_allowed && crossing != Crossing::To {
                 let refusal = Refusal::new(
                     Reason::Auth,
-                    format!("no rule allows a publish on {topic:?}"),
+                    policy.explain_refusal(child, Action::Publish, topic),
                 );
                 self.broker.reject(
                     &refusal,

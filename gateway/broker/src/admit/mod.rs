@@ -1,5 +1,7 @@
 //! Admission: what every publish passes, whatever brought it.
 
+mod permission;
+
 use std::{cell::RefCell, sync::Arc};
 
 use pith_access::Identity;
@@ -7,6 +9,7 @@ use pith_filter::topic;
 use pith_model::{Catalog, Enforce, MessageType, NodeId, Reading};
 use prost::Message as _;
 
+pub(crate) use self::permission::Permission;
 use crate::{
     Allowance, Broker, Envelope, Extras, Limit, Origin, Publisher, Reason, Refusal, Reject,
     SessionKey,
@@ -273,17 +276,15 @@ impl<'a> Admission<'a> {
         let framed = self.framed_message()?;
         let (topic, owner) = self.resolve_topic(framed, &mut scratch.topic)?;
         let topic_node = owner.and_then(|(_, node)| node);
-        if !self
-            .table
-            .rules
-            .policy
-            .may_publish(self.who, topic, topic_node)
-        {
-            return Err(Refusal::new(
-                Reason::Auth,
-                format!("no rule allows a publish on {topic:?}"),
-            ));
-        }
+        let permission = Permission {
+            policy: &self.table.rules.policy,
+            who: self.who,
+            publish,
+            topic,
+            owner,
+            framed,
+        };
+        permission.check()?;
         let mut message = as_sent(publish, topic, topic_node, self.now);
         let mut notes = self.note_envelope(&mut message, pass)?;
         if let (Some(_), Some((kind, node))) = (notes.tracker, owner)
@@ -311,7 +312,8 @@ impl<'a> Admission<'a> {
             }
             (None, _) => None,
         };
-        message.schema = kind.and_then(|kind| self.table.rules.schemas.current(kind.id));
+        message.schema =
+            kind.and_then(|kind| self.table.rules.schemas.use_current(kind.id, self.broker));
         let decoded = kind.map(|kind| (&**kind, &scratch.reading));
         if publish.extras.is_some() || publish.envelope != Envelope::None {
             scratch.extras = publish

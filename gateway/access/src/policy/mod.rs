@@ -1,17 +1,17 @@
-//! Every decision about a client, from its login on.
+//! Every decision about a client: its login here, and its use of topics in `topics`.
 
-use std::path::Path;
+mod topics;
+
+use std::{path::Path, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use pith_model::NodeId;
+use pith_model::{Catalog, NodeId};
 
 use crate::{
-    AccessError, Action, AuthConfig, Credentials, Denied, Identity, ListedDevice, ListedUser,
-    Places,
+    AccessError, AuthConfig, Credentials, Denied, Identity, ListedDevice, ListedUser, Places,
     devices::{Device, DeviceKey, Devices},
     login::{self, Attempt},
     password::{Hash, MAX_PASSWORD_BYTES},
-    pattern::is_system,
     rules::Rules,
     users::{self, MAX_NAME_BYTES, Nodes, User, Users},
 };
@@ -28,6 +28,8 @@ pub struct Policy {
     /// The user names of the devices that have a key.
     device_users: HashSet<String>,
     rules: Rules,
+    /// Says which topics are a device's own.
+    catalog: Arc<Catalog>,
 }
 
 impl Policy {
@@ -96,7 +98,13 @@ impl Policy {
             users: users.user.into_iter().collect(),
             removed: users.removed.into_iter().collect(),
             rules,
+            catalog: Arc::default(),
         }
+    }
+
+    /// Takes the message sets that give devices their topics. Until then, devices have none.
+    pub fn with_catalog(self, catalog: Arc<Catalog>) -> Self {
+        Self { catalog, ..self }
     }
 
     /// Anonymous access is allowed, and there are no users.
@@ -106,6 +114,23 @@ impl Policy {
 
     pub fn has_user(&self, name: &str) -> bool {
         self.users.contains_key(name) || self.device_users.contains(name)
+    }
+
+    /// Whether the node has a key or a user here, so that nobody else can speak as it.
+    pub fn is_claimed(&self, node: NodeId) -> bool {
+        !self.is_unbound(Some(node))
+    }
+
+    pub fn binds(&self, user: &str, node: NodeId) -> bool {
+        let nodes = self.users.get(user).and_then(|user| user.node);
+        nodes.is_some_and(|nodes| nodes.contains(node))
+    }
+
+    /// Whether `client` is the id that another user's REST requests have. A session with that id
+    /// would be sent their outcomes.
+    pub fn is_anothers_rest_id(&self, client: &str, identity: &Identity) -> bool {
+        (client.strip_prefix("http:"))
+            .is_some_and(|user| self.has_user(user) && identity.user.as_deref() != Some(user))
     }
 
     /// Whether a name means something already, so that nobody may register under it.
@@ -214,42 +239,6 @@ impl Policy {
             .is_some_and(|now| now.stamp == identity.stamp)
     }
 
-    /// `topic_node` is the node that the topic names, when it belongs to a message.
-    pub fn may_publish(
-        &self,
-        identity: &Identity,
-        topic: &str,
-        topic_node: Option<NodeId>,
-    ) -> bool {
-        if is_system(topic) {
-            return self.is_bridge_notice(identity, topic)
-                && self.rules.decide(identity, Action::Publish, topic) != Some(false);
-        }
-        if identity.is_service {
-            return true;
-        }
-        if topic_node.is_some_and(|node| self.is_bound_elsewhere(identity, node)) {
-            return self.rules.grants_by_name(identity, topic);
-        }
-        self.rules.is_empty() || self.rules.decide(identity, Action::Publish, topic) == Some(true)
-    }
-
-    /// False only when nothing in the filter could be received.
-    pub fn may_subscribe(&self, identity: &Identity, filter: &str) -> bool {
-        identity.is_service
-            || (self.rules.decide_filter(identity, filter))
-                .unwrap_or_else(|| self.reads_by_default(identity, filter))
-    }
-
-    #[inline]
-    pub fn may_receive(&self, identity: &Identity, topic: &str) -> bool {
-        if self.rules.is_empty() && !topic.starts_with('$') || identity.is_service {
-            return true;
-        }
-        (self.rules.decide(identity, Action::Subscribe, topic))
-            .unwrap_or_else(|| self.reads_by_default(identity, topic))
-    }
-
     /// From 1, the lowest, to 4. Unless its entry says otherwise, an administrator has 4 and any
     /// other user 2; without a login it is 1.
     pub fn tier(&self, identity: &Identity) -> u8 {
@@ -306,6 +295,7 @@ impl Policy {
             client: client.into(),
             node: node.or(user.node.and_then(Nodes::single)),
             network: (node.map(|id| id.network)).or(user.node.map(|nodes| nodes.network)),
+            is_bridge: false,
             by_certificate,
             by_key: false,
             is_service: false,
@@ -325,27 +315,5 @@ impl Policy {
                     .partition_point(|nodes| NodeId::new(nodes.network, nodes.last) < node);
                 !self.bound.get(at).is_some_and(|nodes| nodes.contains(node))
             })
-    }
-
-    fn is_bound_elsewhere(&self, identity: &Identity, node: NodeId) -> bool {
-        identity.node != Some(node)
-            && (identity.by_key
-                || (self.entry(identity).and_then(|user| user.node))
-                    .is_some_and(|own| !own.contains(node)))
-    }
-
-    fn reads_by_default(&self, identity: &Identity, topic: &str) -> bool {
-        if is_system(topic) {
-            self.may_administer(identity)
-        } else {
-            self.rules.is_empty()
-        }
-    }
-
-    /// A Mosquitto bridge reports its state here, and as its will, under its client id.
-    fn is_bridge_notice(&self, identity: &Identity, topic: &str) -> bool {
-        (topic.strip_prefix("$SYS/broker/connection/"))
-            .and_then(|rest| rest.strip_suffix("/state"))
-            .is_some_and(|id| id == &*identity.client || (self.is_open() && !id.contains('/')))
     }
 }
