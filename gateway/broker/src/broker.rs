@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -97,13 +97,6 @@ pub struct Broker {
     pub(crate) reporter: Reporter,
     pub(crate) meters: Meters,
     pub(crate) runtime: tokio::runtime::Handle,
-}
-
-/// Milliseconds since 1970.
-pub fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |since| since.as_millis() as u64)
 }
 
 impl Broker {

@@ -36,7 +36,7 @@ mod topics;
 mod wills;
 
 pub use admit::{Admitted, Publish};
-pub use broker::{Broker, Settings, Setup, StartError, now_ms};
+pub use broker::{Broker, Settings, Setup, StartError};
 pub use cluster::runs_of;
 pub use envelope::Envelope;
 pub use extras::{Extras, Visibility};

@@ -2,6 +2,7 @@
 
 mod access_table;
 mod breaking_edits;
+mod clock_steps;
 mod crash;
 mod damaged_disk;
 mod field_faults;
