@@ -18,6 +18,10 @@ use crate::{
 /// The listeners that have a flag, whose name is also the listener's name in the log.
 const MAIN_LISTENERS: [&str; 3] = ["mqtt", "compact", "http"];
 
+/// The rule that gives devices every topic, and not only those of their messages.
+pub const ALL_TOPICS: &str =
+    "\n[[auth.rule]]\nwho = '*'\nallow = ['publish', 'subscribe']\ntopic = '#'\n";
+
 /// A command for the binary under test: `PITH_BIN` (relative to the checkout), or the build of
 /// the same profile as the caller.
 #[track_caller]
@@ -253,6 +257,12 @@ impl Gateway {
     /// Writes a file in the gateway's directory, such as a new `pith.toml`.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         self.setup.write(name, contents.as_ref());
+    }
+
+    /// Adds [`ALL_TOPICS`] to `pith.toml`, for the next reload.
+    pub fn allow_all_topics(&self) {
+        let config = fs::read_to_string(self.dir().join("pith.toml")).unwrap();
+        self.write("pith.toml", config + ALL_TOPICS);
     }
 
     /// `pith`, in the gateway's directory.

@@ -24,7 +24,7 @@ mod wait;
 pub use background::Background;
 pub use certificates::{Authority, Identity};
 pub use clock::WallClock;
-pub use gateway::{Gateway, GatewayBuilder, always_clustered, pith};
+pub use gateway::{ALL_TOPICS, Gateway, GatewayBuilder, always_clustered, pith};
 pub use line::Line;
 pub use metrics::Metrics;
 pub use mosquitto::{Mosquitto, free_address};

@@ -79,6 +79,10 @@ class MemoryStore:
         self.counter, self.writes = counter, self.writes + 1
 
 
+# A device with a key needs a rule for topics that no message has.
+ALL_TOPICS = '\n[[auth.rule]]\nwho = "*"\nallow = ["publish", "subscribe"]\ntopic = "#"\n'
+
+
 class Gateway:
     def __init__(self, folder, settings=""):
         self.folder = folder

@@ -16,6 +16,7 @@ import pith_device as pith
 from pith_device.transports import transport_for
 from pith_messages import Meter, RoomClimate, Thermostat, ThermostatMode
 from support import (
+    ALL_TOPICS,
     PACKAGE,
     PATIENCE_S,
     QUICK,
@@ -37,7 +38,7 @@ FORMS = ["plain", "short", "sealed"]
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     folder, cable = tmp_path_factory.mktemp("gateway"), Cable()
-    gateway = Gateway(folder, f'[[compact.serial]]\npath = "{cable.gateway_end}"')
+    gateway = Gateway(folder, f'[[compact.serial]]\npath = "{cable.gateway_end}"{ALL_TOPICS}')
     gateway.serial_url = f"serial://{cable.device_end}?baud=115200"
     # Nodes above 127 have a shorter number in short frames, so both kinds take their turn.
     gateway.clear_nodes = (node + 200 * (node % 2) for node in count(1))

@@ -15,7 +15,7 @@ import pytest
 
 import pith_device as pith
 from pith_messages import Meter, Thermostat
-from support import PACKAGE, PATIENCE_S, QUICK, Cable, Gateway, Paho, of_type, wait_for
+from support import ALL_TOPICS, PACKAGE, PATIENCE_S, QUICK, Cable, Gateway, Paho, of_type, wait_for
 
 BODY = Random(0).randbytes(50_000)
 
@@ -56,7 +56,7 @@ class Relay:
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     folder, cable = tmp_path_factory.mktemp("gateway"), Cable()
-    gateway = Gateway(folder, f'[[compact.serial]]\npath = "{cable.gateway_end}"')
+    gateway = Gateway(folder, f'[[compact.serial]]\npath = "{cable.gateway_end}"{ALL_TOPICS}')
     gateway.serial_url = f"serial://{cable.device_end}"
     gateway.nodes = count(1)
     gateway.keys = [(node, gateway.add_device(node)) for node in range(1000, 1008)]

@@ -134,6 +134,8 @@ fn a_certificate_logs_in_and_is_bound_to_its_node() {
 fn a_copy_of_a_certified_connect_takes_no_session() {
     let authority = Authority::new("ca");
     let gateway = with_users(secured(&authority, "")).start();
+    gateway.allow_all_topics();
+    gateway.reload().unwrap();
     let config = authority.client_config(Some(&authority.issue("ann")));
     let mut secure = Endpoint::from(gateway.address("compact-tls"))
         .tls(config)

@@ -131,6 +131,10 @@ struct Sealer(Keys);
 
 impl Sealer {
     fn register(gateways: &[Gateway; 2]) -> Self {
+        for gateway in gateways {
+            gateway.allow_all_topics();
+            gateway.reload().unwrap();
+        }
         let added = gateways[0].run(&["device", "add", "7", "--data", "data"]);
         assert!(added.status.success(), "{added:?}");
         eventually("both gateways have the key", || {

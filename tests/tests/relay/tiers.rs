@@ -265,7 +265,8 @@ fn a_backlog_keeps_its_values_when_its_schema_changes() {
     top.client("writer")
         .publish(Publish::new("m", r#"{"v":2.5}"#).qos(1));
     top.write("s.toml", set(0.01));
-    top.reload().unwrap();
+    let reloaded = top.run(&["reload", "--data", "data", "--accept-breaking"]);
+    assert!(reloaded.status.success(), "{reloaded:?}");
     line.join(top.address("tier"));
     assert_eq!(reader.message().text(), r#"{"v":2.5}"#);
 }

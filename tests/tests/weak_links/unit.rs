@@ -264,8 +264,9 @@ pub fn noise(size: usize) -> Vec<u8> {
     bytes
 }
 
-/// Gives node 7 a key.
+/// Gives node 7 a key, and every topic.
 pub fn register(gateway: &Gateway) -> [u8; 16] {
+    gateway.allow_all_topics();
     let output = gateway.run(&["device", "add", "7", "--data", "data"]);
     gateway.reload().unwrap();
     let key = hex::decode(output.stdout.trim_ascii()).unwrap();

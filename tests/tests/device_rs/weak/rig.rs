@@ -98,6 +98,7 @@ impl Firmware {
     }
 
     pub fn sealed_if(self, is_sealed: bool, gateway: &Gateway) -> Self {
+        gateway.allow_all_topics();
         let key = is_sealed.then(|| &*add_device(gateway, &["7"]).leak());
         Self { key, ..self }
     }
