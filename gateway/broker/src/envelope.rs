@@ -1,26 +1,9 @@
 //! What a publisher can ask for besides publishing, and how a topic spells that.
 
-use crate::{Publish, Reason, Refusal, Ticket};
+use crate::{Publish, Reason, Refusal};
+pub use pith_plugin::Envelope;
 
 pub(crate) const TAG_BYTES: usize = 64;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Envelope<'a> {
-    #[default]
-    None,
-    /// By the message's expiry, say on `$outcome/TAG` whether its addressees have it.
-    Confirm { tag: &'a str },
-    /// The same for a message from the gateway named `source`, which is told under this ticket.
-    Relayed { source: &'a str, ticket: Ticket },
-    /// The publisher keeps a body of this size until it is pulled. The payload is its own tag
-    /// for it, which comes back on `$fetch/ID/TOPIC`.
-    Announce { bytes: u64 },
-    /// The payload is that of an earlier message, which no longer holds. Whoever it matches gets
-    /// an empty message.
-    Retract,
-    /// The answer to `$fetch/ID/TOPIC`.
-    Body { id: u64 },
-}
 
 /// The first levels of what the gateway sends to one session, and of the envelopes.
 const KEPT_FOR_THE_GATEWAY: [&str; 8] = [

@@ -1,49 +1,11 @@
 //! What only some messages carry. It ends the stored form, as Protobuf, so it can grow.
 
 use pith_access::{Identity, Policy};
+pub use pith_plugin::{Extras, Visibility};
 use pith_store::Offset;
 use prost::Message as _;
 
 use crate::{Broker, SessionKey, message::Message};
-
-/// The parts that a front or a relay sets.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Extras {
-    /// The gateways that the message has passed, first to last.
-    #[prost(string, repeated, tag = "1")]
-    pub path: Vec<String>,
-    /// `None` for a public message.
-    #[prost(message, optional, tag = "3")]
-    pub visibility: Option<Visibility>,
-    /// Its deliveries are counted under this number, and it can be withdrawn by it.
-    #[prost(uint64, optional, tag = "4")]
-    pub publication: Option<u64>,
-    /// It is withdrawn from the start, so only a reader of the log can find it.
-    #[prost(bool, tag = "15")]
-    pub is_withdrawn: bool,
-}
-
-/// A message is for the named users, and for everyone from a tier up.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
-pub struct Visibility {
-    #[prost(uint32, optional, tag = "1")]
-    pub lowest_tier: Option<u32>,
-    #[prost(string, repeated, tag = "2")]
-    pub users: Vec<String>,
-}
-
-impl Visibility {
-    pub fn admits(&self, policy: &Policy, who: &Identity) -> bool {
-        who.is_service()
-            || self
-                .lowest_tier
-                .is_some_and(|lowest| u32::from(policy.tier(who)) >= lowest)
-            || who
-                .user
-                .as_deref()
-                .is_some_and(|user| self.users.iter().any(|named| named == user))
-    }
-}
 
 /// The parts that only the broker sets. They share one range of tags with [`Extras`].
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
@@ -77,13 +39,8 @@ pub(crate) struct Address {
 }
 
 impl Message<'_> {
-    /// What cannot be read is for nobody.
     pub fn extras(&self) -> Extras {
-        let unreadable = |_| Extras {
-            visibility: Some(Visibility::default()),
-            ..Extras::default()
-        };
-        Extras::decode(self.extras).unwrap_or_else(unreadable)
+        Extras::read(self.extras)
     }
 
     pub fn notes(&self) -> Notes {

@@ -8,11 +8,12 @@ use pith_access::Identity;
 use pith_clock::Checkpoint;
 use pith_filter::{Filter, Format, Selector};
 use pith_model::Reading;
+use pith_plugin::{Content, LogPage, Records, Stored};
 use pith_store::{Offset, Record, RowId, StoreError, Write};
 use tokio::sync::Notify;
 
 use crate::{
-    Broker, Extras, Origin,
+    Broker, Extras,
     broker::Rules,
     cluster::Pace,
     log::Sought,
@@ -62,26 +63,31 @@ pub struct Watch {
     changed: Arc<Notify>,
 }
 
-impl Watch {
-    /// Resolves when a match is logged after this call. So call it, then read, then await it.
-    pub fn changed(&self) -> impl Future<Output = ()> + Send + '_ {
-        self.changed.notified()
-    }
-
-    /// In a cluster, has `changed` and `every` start at `since`, so that every gateway's watch
-    /// picks the same messages.
-    pub fn starting_at(mut self, since: Offset) -> Self {
+impl pith_plugin::DynWatch for Watch {
+    fn start_at(&mut self, since: Offset) {
         if self.pace.is_some() {
             self.pace = Some(Pace::new(vec![since], None));
         }
-        self
     }
 
-    /// Whether another watch would have to read the log from the start of this one's filter.
-    pub fn is_costly_to_replace(&self) -> bool {
+    fn is_costly_to_replace(&self) -> bool {
         self.pace.is_some()
     }
 
+    fn since(&self) -> Offset {
+        self.since
+    }
+
+    fn changed(&self) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send + '_>> {
+        Box::pin(self.changed.notified())
+    }
+
+    fn read(&self, from: Offset, max_bytes: usize) -> pith_plugin::Pending<'_, LogPage> {
+        Box::pin(self.broker.read_log(from, Some(self), max_bytes))
+    }
+}
+
+impl Watch {
     fn reach(&self) -> Reach {
         Reach {
             row: self.row,
@@ -194,33 +200,26 @@ impl Broker {
         Ok(LogPage {
             next: page.next,
             trimmed: page.trimmed,
-            broker: self.clone(),
-            from,
-            records: page.records,
-            watch: watch.map(Watch::reach),
+            messages: page.records.iter().map(|it| u64::from(it.count)).sum(),
+            records: Box::new(PageRecords {
+                broker: self.clone(),
+                from,
+                records: page.records,
+                watch: watch.map(Watch::reach),
+            }),
         })
     }
 }
 
-pub struct LogPage {
-    /// Where to read on. The log's end, once there is no more.
-    pub next: Offset,
-    /// Retention has removed messages that this page would have had.
-    pub trimmed: bool,
+struct PageRecords {
     broker: Arc<Broker>,
     from: Offset,
     records: Vec<Record>,
     watch: Option<Reach>,
 }
 
-impl LogPage {
-    /// How many were read, whether or not they are visited.
-    pub fn messages(&self) -> u64 {
-        self.records.iter().map(|it| u64::from(it.count)).sum()
-    }
-
-    /// Visits the messages in order of offset.
-    pub fn for_each(&self, mut visit: impl FnMut(&mut Stored<'_>)) {
+impl Records for PageRecords {
+    fn for_each(&self, visit: &mut dyn FnMut(&mut Stored<'_>)) {
         let (rules, now_ms) = (self.broker.rules(), pith_clock::steady_ms());
         let (mut reading, mut rendered) = (Reading::default(), Vec::new());
         for record in &self.records {
@@ -234,6 +233,14 @@ impl LogPage {
                 let Some(message) = message.filter(|message| message.is_history()) else {
                     continue;
                 };
+                let mut content = StoredContent {
+                    message,
+                    broker: &self.broker,
+                    rules: &rules,
+                    now_ms,
+                    reading: &mut reading,
+                    rendered: &mut rendered,
+                };
                 let mut stored = Stored {
                     offset,
                     topic: message.topic,
@@ -243,16 +250,13 @@ impl LogPage {
                     received_ms: message.received_ms,
                     expires_ms: message.expires_ms,
                     properties: message.properties,
-                    message,
-                    broker: &self.broker,
-                    rules: &rules,
-                    now_ms,
-                    reading: &mut reading,
-                    rendered: &mut rendered,
+                    message_type: rules.schemas.of(&message).map(Arc::as_ref),
+                    stored_bytes: message.payload.len(),
+                    content: &mut content,
                 };
                 let is_wanted = self.watch.as_ref().is_none_or(|watch| {
                     head.rows.any(|matched| matched == watch.row)
-                        || watch.is_older(&stored) && stored.matches(&watch.filter)
+                        || watch.is_older(&stored) && stored.content.matches(&watch.filter)
                 });
                 if is_wanted {
                     visit(&mut stored);
@@ -262,19 +266,7 @@ impl LogPage {
     }
 }
 
-/// A message in history.
-pub struct Stored<'a> {
-    pub offset: Offset,
-    pub topic: &'a str,
-    pub origin: Origin<'a>,
-    pub node: Option<pith_model::NodeId>,
-    pub qos: u8,
-    /// On the wall clock.
-    pub received_ms: u64,
-    /// On the steady clock.
-    pub expires_ms: Option<u64>,
-    /// MQTT 5 properties, as on the wire.
-    pub properties: &'a [u8],
+struct StoredContent<'a> {
     message: Message<'a>,
     broker: &'a Broker,
     rules: &'a Rules,
@@ -283,27 +275,12 @@ pub struct Stored<'a> {
     rendered: &'a mut Vec<u8>,
 }
 
-impl<'a> Stored<'a> {
-    pub fn extras(&self) -> Extras {
+impl Content for StoredContent<'_> {
+    fn extras(&self) -> Extras {
         self.message.extras()
     }
 
-    /// The definition that it was admitted under, if it has a schema.
-    pub fn message_type(&self) -> Option<&'a pith_model::MessageType> {
-        self.rules.schemas.of(&self.message).map(Arc::as_ref)
-    }
-
-    pub fn message_name(&self) -> Option<&'a str> {
-        self.message_type().map(|kind| &*kind.name)
-    }
-
-    /// The size of the payload as it is stored: compact, if it has a schema.
-    pub fn stored_bytes(&self) -> usize {
-        self.message.payload.len()
-    }
-
-    /// `None` if it does not fit the format.
-    pub fn payload(&mut self, format: Format) -> Option<&[u8]> {
+    fn payload(&mut self, format: Format) -> Option<&[u8]> {
         if self.message.schema.is_none() {
             return Some(self.message.payload);
         }
@@ -317,16 +294,15 @@ impl<'a> Stored<'a> {
         .ok()
     }
 
-    pub fn matches(&mut self, filter: &Filter) -> bool {
-        pith_filter::topic::matches(filter.topic_filter(), self.topic)
+    fn matches(&mut self, filter: &Filter) -> bool {
+        pith_filter::topic::matches(filter.topic_filter(), self.message.topic)
             && self
                 .rules
                 .schemas
                 .matches(filter, &self.message, self.reading)
     }
 
-    /// Whether it is still valid, and `who` may see it.
-    pub fn is_for(&self, who: &Identity) -> bool {
+    fn is_for(&self, who: &Identity) -> bool {
         let policy = &self.rules.policy;
         if self.message.notes().is_directed {
             return policy.may_administer(who);

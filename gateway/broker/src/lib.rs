@@ -22,7 +22,6 @@ mod message;
 mod meters;
 mod node_states;
 mod outcomes;
-mod properties;
 mod publications;
 mod publisher;
 mod refusal;
@@ -30,6 +29,7 @@ mod render;
 mod retained;
 mod route;
 mod schemas;
+mod services;
 mod session;
 mod table;
 mod topics;
@@ -40,19 +40,18 @@ pub use broker::{Broker, Settings, Setup, StartError};
 pub use cluster::runs_of;
 pub use envelope::Envelope;
 pub use extras::{Extras, Visibility};
-pub use history::{LogPage, Stored, Watch};
-pub use limits::{Allowance, ConnectionSlot, Limit, Limits};
+pub use limits::{ConnectionSlot, Limit, Limits, RateLimiter};
 pub use message::Origin;
 pub use meters::Dropped;
 pub use node_states::NodeState;
 pub use outcomes::{Ticket, Verdict};
-pub use properties::{component, user_properties, write_user_property};
+pub use pith_plugin::{component, user_properties, write_user_property};
 pub use publisher::{Publisher, Receipt};
 pub use refusal::{Reason, Refusal, Reject, Reported};
 pub use schemas::SchemaError;
 pub use session::{
-    Answer, Delivery, Dismissal, NEVER_EXPIRES, Open, Overlap, RetainHandling, Session,
-    SessionInfo, SessionKey, Sink, Subscribe, Subscribed, Taken, Will,
+    Answer, Delivery, DisconnectReason, NEVER_EXPIRES, Open, Outbox, Overlap, RetainHandling,
+    Session, SessionInfo, SessionKey, Subscribe, Subscribed, Taken, Will,
 };
 pub use table::Interest;
 pub use topics::{History, PRIORITIES, Priority, Topics};

@@ -1,138 +1,10 @@
 //! The limits that an operator can set.
 
+pub use pith_plugin::ConnectionSlot;
+pub use pith_plugin::{Limit, Limits, RateLimiter};
 use std::sync::{Arc, atomic::Ordering};
 
-use serde::Deserialize;
-
-use crate::{Broker, Reason, Refusal};
-
-/// The `[limits]` table.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    /// Open connections, of all protocols together. Beyond it, CONNACK 0x97.
-    pub connections: usize,
-    /// Sessions, online or not. Beyond it, CONNACK 0x97.
-    pub sessions: usize,
-    /// One MQTT packet, long message or HTTP body. Beyond it, DISCONNECT 0x95 or status 413.
-    pub packet_bytes: u32,
-    /// One message's payload. Beyond it, 0x95 or status 413. Unset, only `packet_bytes` holds.
-    pub payload_bytes: Option<u32>,
-    /// Messages a second from one client or device, with a second's burst. Beyond it, 0x97.
-    pub publish_rate: u32,
-    /// For each session. Beyond it, SUBACK 0x97.
-    pub subscriptions: usize,
-    /// Topics that have a retained message. Beyond it, 0x97 for a new topic.
-    pub retained_messages: usize,
-    /// Their size together. Beyond it, 0x97.
-    pub retained_bytes: usize,
-    /// What waits in memory for one session. Beyond it, QoS 0 is dropped, and QoS 1 and 2 wait in
-    /// the log.
-    pub queue_bytes: usize,
-    /// What waits in the log for one session. Beyond it, the oldest are dropped.
-    pub backlog_messages: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            connections: 100_000,
-            sessions: 1_000_000,
-            packet_bytes: 16 << 20,
-            payload_bytes: None,
-            publish_rate: 5_000_000,
-            subscriptions: 10_000,
-            retained_messages: 1_000_000,
-            retained_bytes: 1 << 30,
-            queue_bytes: 8 << 20,
-            backlog_messages: 1_000_000,
-        }
-    }
-}
-
-/// Names a key of [`Limits`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Limit {
-    Connections,
-    Sessions,
-    PacketBytes,
-    PublishRate,
-    Subscriptions,
-    RetainedMessages,
-    RetainedBytes,
-    QueueBytes,
-    BacklogMessages,
-}
-
-impl Limit {
-    pub(crate) const ALL: [Self; 9] = [
-        Self::Connections,
-        Self::Sessions,
-        Self::PacketBytes,
-        Self::PublishRate,
-        Self::Subscriptions,
-        Self::RetainedMessages,
-        Self::RetainedBytes,
-        Self::QueueBytes,
-        Self::BacklogMessages,
-    ];
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Connections => "connections",
-            Self::Sessions => "sessions",
-            Self::PacketBytes => "packet_bytes",
-            Self::PublishRate => "publish_rate",
-            Self::Subscriptions => "subscriptions",
-            Self::RetainedMessages => "retained_messages",
-            Self::RetainedBytes => "retained_bytes",
-            Self::QueueBytes => "queue_bytes",
-            Self::BacklogMessages => "backlog_messages",
-        }
-    }
-
-    pub(crate) fn count(self, hits: u64) {
-        metrics::counter!("pith_limit_hits_total", "limit" => self.key()).increment(hits);
-    }
-
-    /// Counts a hit of this limit, whose configured value is `value`, and words the refusal.
-    pub fn refuse(self, value: impl std::fmt::Display) -> Refusal {
-        self.count(1);
-        let key = self.key();
-        Refusal::new(
-            Reason::Limit,
-            format!("the limit `limits.{key}` = {value} is reached"),
-        )
-    }
-}
-
-/// What one publisher has used of its rate, as a leaky bucket.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Allowance {
-    /// In thousandths of a message, so that every millisecond drains a whole number.
-    used: u64,
-    at_ms: u64,
-}
-
-impl Allowance {
-    pub(crate) fn take(&mut self, per_second: u32, now_ms: u64) -> bool {
-        let per_second = u64::from(per_second);
-        let drained = now_ms.saturating_sub(self.at_ms).saturating_mul(per_second);
-        self.used = self.used.saturating_sub(drained);
-        self.at_ms = now_ms;
-        let allowed = self.used + 1000 <= per_second * 1000;
-        if allowed {
-            self.used += 1000;
-        }
-        allowed
-    }
-}
-
-/// One open connection's share of [`Limits::connections`].
-pub struct ConnectionSlot {
-    broker: Arc<Broker>,
-    gauge: metrics::Gauge,
-}
+use crate::{Broker, Refusal};
 
 impl Broker {
     /// In a cluster, the most that a message may take with its topic and its properties.
@@ -160,32 +32,21 @@ impl Broker {
             .map_err(|_| Limit::Connections.refuse(limit))?;
         let gauge = metrics::gauge!("pith_connections", "protocol" => protocol);
         gauge.increment(1);
-        Ok(ConnectionSlot {
+        Ok(Box::new(Slot {
             broker: self.clone(),
             gauge,
-        })
+        }))
     }
 }
 
-impl Drop for ConnectionSlot {
+struct Slot {
+    broker: Arc<Broker>,
+    gauge: metrics::Gauge,
+}
+
+impl Drop for Slot {
     fn drop(&mut self) {
         self.broker.connections.fetch_sub(1, Ordering::Relaxed);
         self.gauge.decrement(1);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_publisher_gets_a_burst_and_then_its_rate() {
-        let mut allowance = Allowance::default();
-        let mut taken = |now_ms| (0..100).filter(|_| allowance.take(10, now_ms)).count();
-        assert_eq!(taken(5_000), 10);
-        assert_eq!(taken(5_099), 0);
-        assert_eq!(taken(5_100), 1);
-        assert_eq!(taken(5_600), 5);
-        assert_eq!(taken(1_000_000), 10);
     }
 }

@@ -2,21 +2,9 @@
 
 use bytes::{Buf, BufMut};
 use pith_model::NodeId;
+pub use pith_plugin::Origin;
 use pith_store::RowId;
 use pith_wire::varint;
-
-/// Who published a message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin<'a> {
-    Client(&'a str),
-    Device {
-        network: u16,
-        node: u16,
-        seq: u16,
-    },
-    /// The gateway's own `$SYS` messages.
-    Gateway,
-}
 
 /// The definition that a compact payload was checked against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

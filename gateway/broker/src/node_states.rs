@@ -1,6 +1,7 @@
 //! `$SYS/pith/nodes/NODE`: one retained message for each device, kept as the few numbers that it
 //! is made from. As messages they would be most of what an idle fleet costs.
 
+pub use pith_plugin::NodeState;
 use std::{collections::BTreeMap, io::Write, ops::Bound, sync::Arc};
 
 use pith_model::NodeId;
@@ -12,46 +13,6 @@ const PREFIX: &str = "$SYS/pith/nodes/";
 
 /// A topic's last level, filled up with zeros, so that levels sort as their topics do.
 type Level = [u8; "65535:65535".len()];
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct NodeState {
-    pub online: bool,
-    /// 0 if every frame in its name has failed its seal.
-    pub last_seen_ms: u64,
-    pub frames: u64,
-    pub gaps: u64,
-    pub duplicates: u64,
-    pub rejects: u64,
-}
-
-impl NodeState {
-    /// As JSON.
-    pub fn write_last_seen(&self, out: &mut Vec<u8>) {
-        match self.last_seen_ms {
-            0 => out.extend_from_slice(b"null"),
-            time => pith_model::write_time_ms(time, out),
-        }
-    }
-
-    pub(crate) fn to_json(self) -> Vec<u8> {
-        let Self {
-            online,
-            frames,
-            gaps,
-            duplicates,
-            rejects,
-            ..
-        } = self;
-        let mut json = format!(r#"{{"online":{online},"last_seen":"#).into_bytes();
-        self.write_last_seen(&mut json);
-        write!(
-            json,
-            r#","frames":{frames},"gaps":{gaps},"duplicates":{duplicates},"rejects":{rejects}}}"#
-        )
-        .ok();
-        json
-    }
-}
 
 pub(crate) fn topic_of(node: NodeId) -> String {
     format!("{PREFIX}{node}")

@@ -1,18 +1,16 @@
 //! From a batch of admitted messages to the log and the engine, in their publisher's order.
 
+pub use pith_plugin::Receipt;
 use std::{
     mem,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use pith_store::{Append, Change, Offset, Record, RowId, StoreError, Write};
-use tokio::sync::oneshot;
 
 use crate::{
     Broker, Dropped, Reason, Refusal, Reject,
@@ -194,7 +192,7 @@ impl Broker {
         sync: bool,
         undo: impl FnOnce() + Send + 'static,
     ) -> Receipt {
-        let (done, receipt) = oneshot::channel();
+        let (done, receipt) = Receipt::pending();
         let finish = move |outcome: Result<Offset, StoreError>| {
             let _ = done.send(outcome.map(drop).inspect_err(|_| undo()));
         };
@@ -206,7 +204,7 @@ impl Broker {
             },
             Box::new(finish),
         );
-        Receipt(Some(receipt))
+        receipt
     }
 }
 
@@ -305,7 +303,7 @@ impl Publisher {
             sync: batch.sync,
         };
         write.changes.extend(batch.retained.for_store());
-        let (done, receipt) = oneshot::channel();
+        let (done, receipt) = Receipt::pending();
         let (broker, in_store) = (self.broker.clone(), self.in_store.clone());
         in_store.fetch_add(1, Ordering::Relaxed);
         let finish = move |outcome: Result<Offset, StoreError>| {
@@ -315,7 +313,7 @@ impl Publisher {
             let _ = done.send(outcome.map(drop));
         };
         self.broker.store.submit(write, Box::new(finish));
-        Receipt(Some(receipt))
+        receipt
     }
 }
 
@@ -379,40 +377,14 @@ fn deliver(broker: &Broker, batch: &Batch, record: &[u8], offset: Option<Offset>
     }
 }
 
-/// Resolves once a write is safe; an acknowledgement waits for it. Dropping it cancels nothing.
-#[derive(Debug)]
-pub struct Receipt(pub(crate) Option<oneshot::Receiver<Result<(), StoreError>>>);
-
-impl Receipt {
-    pub fn done() -> Self {
-        Self(None)
-    }
-
-    pub(crate) fn of(
-        broker: &Broker,
+impl Broker {
+    /// A receipt for work that goes on by itself.
+    pub(crate) fn receipt_of(
+        &self,
         work: impl Future<Output = Result<(), StoreError>> + Send + 'static,
-    ) -> Self {
-        let (done, receipt) = oneshot::channel();
-        broker.runtime.spawn(async move { done.send(work.await) });
-        Self(Some(receipt))
-    }
-
-    /// Whether there was nothing to wait for.
-    pub fn is_done(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
-impl Future for Receipt {
-    type Output = Result<(), StoreError>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(outcome) = &mut self.0 else {
-            return Poll::Ready(Ok(()));
-        };
-        let closed = |_| Err(StoreError::Unavailable("it has been closed".into()));
-        Pin::new(outcome)
-            .poll(cx)
-            .map(|outcome| outcome.unwrap_or_else(closed))
+    ) -> Receipt {
+        let (done, receipt) = Receipt::pending();
+        self.runtime.spawn(async move { done.send(work.await) });
+        receipt
     }
 }

@@ -1,5 +1,6 @@
 //! Refusals, and their reports in the metrics, the log and `$SYS/pith/rejects`.
 
+pub use pith_plugin::{Reason, Refusal, Reject, Reported};
 use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
@@ -9,105 +10,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use crate::{Allowance, Broker};
+use crate::{Broker, RateLimiter};
 
 const TOPIC: &str = "$SYS/pith/rejects";
 const REPORTS_PER_SECOND: u32 = 100;
 /// Longer texts and frames are cut in a report.
 const PART_BYTES: usize = 1024;
 const REPORTS_KEPT: usize = 500;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
-    Length,
-    Crc,
-    Malformed,
-    UnknownMessage,
-    Schema,
-    Topic,
-    Auth,
-    Filter,
-    Limit,
-    Store,
-    /// The message will never fit, so its publisher must not try again.
-    TooLarge,
-}
-
-impl Reason {
-    pub(crate) const ALL: [Self; 11] = [
-        Self::Length,
-        Self::Crc,
-        Self::Malformed,
-        Self::UnknownMessage,
-        Self::Schema,
-        Self::Topic,
-        Self::Auth,
-        Self::Filter,
-        Self::Limit,
-        Self::Store,
-        Self::TooLarge,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Length => "length",
-            Self::Crc => "crc",
-            Self::Malformed => "malformed",
-            Self::UnknownMessage => "unknown_message",
-            Self::Schema => "schema",
-            Self::Topic => "topic",
-            Self::Auth => "auth",
-            Self::Filter => "filter",
-            Self::Limit => "limit",
-            Self::Store => "store",
-            Self::TooLarge => "too_large",
-        }
-    }
-
-    /// The MQTT 5 reason code, which the compact protocol uses too.
-    pub fn code(self) -> u8 {
-        match self {
-            Self::Length | Self::Crc | Self::Malformed => 0x81,
-            Self::UnknownMessage | Self::Schema => 0x99,
-            Self::Topic => 0x90,
-            Self::Auth => 0x87,
-            Self::Filter => 0x8f,
-            Self::Limit | Self::Store => 0x97,
-            Self::TooLarge => 0x95,
-        }
-    }
-
-    pub(crate) fn counter(self) -> metrics::Counter {
-        metrics::counter!("pith_rejects_total", "reason" => self.name())
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{detail}")]
-pub struct Refusal {
-    pub reason: Reason,
-    /// A sentence for the person who must mend it.
-    pub detail: String,
-}
-
-impl Refusal {
-    pub fn new(reason: Reason, detail: impl ToString) -> Self {
-        Self {
-            reason,
-            detail: detail.to_string(),
-        }
-    }
-}
-
-/// What is known of refused input. A frame that holds credentials must be left out.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Reject<'a> {
-    pub node: Option<pith_model::NodeId>,
-    pub client: Option<&'a str>,
-    pub message: Option<&'a str>,
-    pub topic: Option<&'a str>,
-    pub frame: Option<&'a [u8]>,
-}
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -127,18 +36,9 @@ struct Report<'a> {
     frame: Option<String>,
 }
 
-/// A report that went out on `$SYS/pith/rejects`.
-#[derive(Debug, Clone)]
-pub struct Reported {
-    /// From 1.
-    pub number: u64,
-    pub at_ms: u64,
-    pub json: Arc<[u8]>,
-}
-
 pub(crate) struct Reporter {
     recent: Mutex<VecDeque<Reported>>,
-    allowance: Mutex<Allowance>,
+    rate_limiter: Mutex<RateLimiter>,
     reports: mpsc::Sender<Vec<u8>>,
 }
 
@@ -160,7 +60,7 @@ impl Reporter {
         (
             Self {
                 recent: Mutex::default(),
-                allowance: Mutex::default(),
+                rate_limiter: Mutex::default(),
                 reports,
             },
             publish,
@@ -192,7 +92,7 @@ impl Broker {
         refusal.reason.counter().increment(1);
         if !self
             .reporter
-            .allowance
+            .rate_limiter
             .lock()
             .take(REPORTS_PER_SECOND, pith_clock::steady_ms())
         {

@@ -4,7 +4,7 @@ use pith_filter::Format;
 use pith_model::{Catalog, MessageType, NodeId, Reading, write_json_string, write_time_ms};
 use pith_wire::{Body, Packet, Publish, QoS};
 
-use crate::{Dropped, Origin, broker::Rules, message::Message, properties::component};
+use crate::{Dropped, Origin, broker::Rules, component, message::Message};
 
 /// False if the reading does not fit the format: a frame has a greatest length.
 pub(crate) fn write(

@@ -1,5 +1,6 @@
 //! The subscription table: one row for each distinct filter, however many sessions hold it.
 
+pub use pith_plugin::Interest;
 use std::{
     collections::BTreeSet,
     ops::Range,
@@ -62,13 +63,6 @@ impl Holder {
 const LOCAL_ROWS: RowId = 1 << 40;
 /// Records name seats, so theirs are drawn from a range that makes them unique in the cluster.
 const SEAT_ROWS: Range<RowId> = 1 << 60..1 << 62;
-
-/// What someone at this gateway subscribes to.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Interest {
-    pub topic_filter: String,
-    pub expression: Option<String>,
-}
 
 /// One subscription's hold on a row.
 pub(crate) struct Hold {

@@ -1,10 +1,10 @@
 //! What the configuration says about topics.
 
 use pith_filter::topic;
+pub use pith_plugin::PRIORITIES;
 use serde::{Deserialize, Deserializer, de::Error};
 
 const USUAL_PRIORITY: u8 = 1;
-pub const PRIORITIES: u8 = 4;
 
 #[derive(Debug, Clone, Default)]
 pub struct Topics {

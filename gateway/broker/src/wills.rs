@@ -14,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use pith_access::Identity;
 
-use crate::{Allowance, Broker, Dropped, Origin, Publish, Publisher, Reason, Will};
+use crate::{Broker, Dropped, Origin, Publish, Publisher, RateLimiter, Reason, Will};
 
 /// The most that waiting wills may take together. Any more are dropped, and counted.
 const WAITING_BYTES: usize = 64 << 20;
@@ -104,7 +104,7 @@ impl Publisher {
             properties: &will.properties,
             ..Publish::new(Origin::Client(&identity.client), &will.topic, &will.payload)
         };
-        let admitted = self.admit_one(identity, &mut Allowance::default(), &publish);
+        let admitted = self.admit_one(identity, &mut RateLimiter::default(), &publish);
         match admitted.map_err(|refusal| refusal.reason) {
             Ok(_) if will.qos > 0 => self.batch.wills.push(due),
             Err(Reason::Store) => self.broker.wills.push(due),

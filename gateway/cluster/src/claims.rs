@@ -5,7 +5,7 @@ use std::{mem, sync::Arc, time::Duration};
 use bytes::{Buf, Bytes};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use pith_store::{GatewayId, OnPlea, Space};
+use pith_store::{GatewayId, OnHandoverRequest, Space};
 use prost::Message as _;
 use tokio::{sync::watch, time::sleep};
 
@@ -19,9 +19,9 @@ pub const PLEA: &str = "plea";
 const KEPT: &[u8] = b"kept";
 const ASK_AGAIN: Duration = Duration::from_millis(200);
 
-/// The names that this gateway holds, or is taking or freeing. Only a held one has an `OnPlea`.
+/// The names that this gateway holds, or is taking or freeing. Only a held one has an `OnHandoverRequest`.
 #[derive(Default)]
-pub struct Claims(Mutex<HashMap<Bytes, watch::Sender<Option<Arc<OnPlea>>>>>);
+pub struct Claims(Mutex<HashMap<Bytes, watch::Sender<Option<Arc<OnHandoverRequest>>>>>);
 
 #[derive(prost::Message)]
 struct Plea {
@@ -48,7 +48,7 @@ impl Member {
         self: &Arc<Self>,
         name: Bytes,
         plea: Option<Bytes>,
-        on_plea: OnPlea,
+        on_plea: OnHandoverRequest,
     ) -> Option<Turn> {
         let mut turn = self.turn(&name, plea.as_deref()).await?;
         let key = Space::Claims.key(name.clone());
@@ -122,7 +122,7 @@ impl Member {
 }
 
 impl Turn {
-    fn answer_with(&self, on_plea: Option<Arc<OnPlea>>) {
+    fn answer_with(&self, on_plea: Option<Arc<OnHandoverRequest>>) {
         let claims = self.member.claims.0.lock();
         let old = claims.get(&self.name).map(|it| it.send_replace(on_plea));
         // What it captured may hold other claims.

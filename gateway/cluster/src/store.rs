@@ -5,8 +5,8 @@ use std::sync::{Arc, atomic::Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pith_store::{
-    Answerer, Claim, Cluster, Done, GatewayId, Key, Mirror, Offset, OnPlea, Page, Pending, RowId,
-    Space, Step, Store, StoreConfig, StoreError, Write,
+    Answerer, Cluster, Coordinator, Done, GatewayId, Key, Mirror, Offset, OnHandoverRequest, Page,
+    Pending, RowId, Space, Step, Store, StoreConfig, StoreError, Write,
 };
 use prost::Message as _;
 use tokio::{
@@ -159,6 +159,18 @@ impl Drop for JetStream {
 }
 
 impl Store for JetStream {
+    fn max_record_bytes(&self) -> usize {
+        self.0.max_record_bytes
+    }
+
+    /// A large space takes long, so this waits for as long as the gateway is a member.
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        Box::pin(async move {
+            let found = self.0.state.scan(&prefix).await.into_iter();
+            Ok(found.map(|(name, (_, value))| (name, value)).collect())
+        })
+    }
+
     fn submit(&self, write: Write, done: Done) {
         // Once the gateway has left, dropping `done` tells the submitter.
         drop(self.0.jobs.send(Job(write, done)));
@@ -219,7 +231,7 @@ impl Store for JetStream {
     }
 }
 
-impl Cluster for JetStream {
+impl Coordinator for JetStream {
     fn id(&self) -> GatewayId {
         self.0.id
     }
@@ -230,18 +242,6 @@ impl Cluster for JetStream {
 
     fn is_ready(&self) -> bool {
         self.0.trouble() < OUTAGE
-    }
-
-    fn max_record_bytes(&self) -> usize {
-        self.0.max_record_bytes
-    }
-
-    /// A large space takes long, so this waits for as long as the gateway is a member.
-    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        Box::pin(async move {
-            let found = self.0.state.scan(&prefix).await.into_iter();
-            Ok(found.map(|(name, (_, value))| (name, value)).collect())
-        })
     }
 
     fn mirror(&self, space: Space, mirror: Mirror) -> Pending<'_, ()> {
@@ -259,15 +259,15 @@ impl Cluster for JetStream {
         Box::pin(patiently(self.0.spread(space)))
     }
 
-    fn claim(
+    fn acquire(
         &self,
         name: Bytes,
         plea: Option<Bytes>,
-        on_plea: OnPlea,
-    ) -> Pending<'_, Option<Claim>> {
+        on_plea: OnHandoverRequest,
+    ) -> Pending<'_, Option<pith_plugin::Lease>> {
         Box::pin(patiently(async move {
             let turn = self.0.claim(name, plea, on_plea).await?;
-            Some(Box::new(turn) as Claim)
+            Some(Box::new(turn) as pith_plugin::Lease)
         }))
     }
 
@@ -279,7 +279,9 @@ impl Cluster for JetStream {
         let answer = self.0.ask(gateway, matter, question);
         Box::pin(async { patiently(answer).await.flatten() })
     }
+}
 
+impl Cluster for JetStream {
     fn read_topics(
         &self,
         from: Offset,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::{extract::State, http::StatusCode};
-use pith_broker::{SessionInfo, SessionKey};
 use pith_model::NodeId;
+use pith_plugin::{SessionInfo, SessionKey};
 use pith_rest::{Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -36,18 +36,18 @@ struct Client {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Dismissal {
+struct DisconnectReason {
     id: String,
     ends_session: bool,
 }
 
-impl Dismissal {
+impl DisconnectReason {
     /// Says whether this gateway has the client.
     fn here(&self, api: &Api) -> Result<bool> {
         let key = key_of(&self.id)?;
         Ok(match self.ends_session {
-            true => api.broker.end_session(&key),
-            false => api.broker.disconnect(&key),
+            true => api.context.sessions().end(&key),
+            false => api.context.sessions().disconnect(&key),
         })
     }
 
@@ -72,9 +72,12 @@ pub fn answer(api: &Arc<Api>) {
         let part = own_part(api.clone(), span).await;
         part.ok().map(|part| part.fitted(&api))
     });
-    api.answer(DISMISS, |api, dismissal: Dismissal| async move {
-        dismissal.here(&api).unwrap_or(false)
-    });
+    api.answer(
+        DISMISS,
+        |api, disconnect_reason: DisconnectReason| async move {
+            disconnect_reason.here(&api).unwrap_or(false)
+        },
+    );
 }
 
 pub fn routes() -> Routes {
@@ -153,7 +156,7 @@ async fn own_part(api: Arc<Api>, span: Span) -> Result<Part<Client>> {
     };
     // There may be a million to sort.
     let listed = tokio::task::spawn_blocking(move || {
-        let sessions = api.broker.sessions().into_iter();
+        let sessions = api.context.sessions().list().into_iter();
         let mut named: Vec<_> = sessions.map(|it| (id_of(&it.key), it)).collect();
         named.retain(|(id, _)| *id > span.after);
         named.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -173,11 +176,11 @@ async fn disconnect_client(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let dismissal = Dismissal {
+    let disconnect_reason = DisconnectReason {
         id: id.clone(),
         ends_session: false,
     };
-    if !dismissal.anywhere(&api).await? {
+    if !disconnect_reason.anywhere(&api).await? {
         return Err(Problem::not_found(
             "no such client is connected; GET /v1/clients lists their ids",
         ));
@@ -197,11 +200,11 @@ async fn end_session(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let dismissal = Dismissal {
+    let disconnect_reason = DisconnectReason {
         id: id.clone(),
         ends_session: true,
     };
-    if !dismissal.anywhere(&api).await? {
+    if !disconnect_reason.anywhere(&api).await? {
         return Err(unknown());
     }
     tracing::info!(client = id, by = admin.name(), "ended a session");

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::extract::State;
-use pith_broker::Broker;
 use pith_model::NodeId;
+use pith_plugin::Context;
 use pith_rest::{Admin, Api, Json, Page, Paging, Query, Result, Routes};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -98,8 +98,8 @@ pub fn routes() -> Routes {
     Routes::default().routes(routes!(list_devices))
 }
 
-pub fn count(broker: &Broker) -> Fleet {
-    let states = broker.node_states();
+pub fn count(context: &Context) -> Fleet {
+    let states = context.log().node_states();
     Fleet {
         heard: states.len() as u32,
         online: states.iter().filter(|(_, state)| state.online).count() as u32,
@@ -128,7 +128,7 @@ async fn list_devices(
 
 fn own_part(api: &Api, span: &Span, search: &str) -> Part<Device> {
     let mut devices = BTreeMap::<NodeId, Device>::new();
-    for (node, state) in api.broker.node_states() {
+    for (node, state) in api.context.log().node_states() {
         let mut time = Vec::new();
         state.write_last_seen(&mut time);
         devices.entry(node).or_default().activity = Activity {
@@ -140,7 +140,7 @@ fn own_part(api: &Api, span: &Span, search: &str) -> Part<Device> {
             rejects: state.rejects,
         };
     }
-    for listed in api.broker.policy().list_devices() {
+    for listed in api.context.policy().list_devices() {
         let device = devices.entry(listed.node).or_default();
         device.name = listed.name.map(String::from);
         device.registration = Some(match (listed.is_revoked, listed.has_key) {

@@ -26,7 +26,7 @@ pub fn name(id: u64) -> String {
 
 /// `None` for a gateway on its own.
 pub fn own_name(api: &Api) -> Option<String> {
-    api.broker.cluster().map(|cluster| name(cluster.id()))
+    api.context.cluster().map(|cluster| name(cluster.id()))
 }
 
 impl Span {
@@ -84,11 +84,7 @@ impl Span {
 impl<T: Serialize> Part<T> {
     /// Cuts it to what one answer to another gateway can carry.
     pub fn fitted(mut self, api: &Api) -> Self {
-        let cluster = api.broker.cluster();
-        let (most, mut bytes) = (
-            cluster.map_or(usize::MAX, |it| it.max_record_bytes() / 2),
-            0,
-        );
+        let (most, mut bytes) = (api.context.state().max_record_bytes() / 2, 0);
         let last = self.items.iter().position(|item| {
             bytes += serde_json::to_vec(item).map_or(0, |json| json.len());
             bytes > most

@@ -67,9 +67,9 @@ impl Wanted {
                 "give the topic filter without prefixes, and the expression apart from it",
             ));
         }
-        let catalog = api.broker.catalog();
+        let catalog = api.context.catalog();
         Filter::check(&self.topic, None, &catalog).map_err(within("topic"))?;
-        let allowed = (api.broker.policy()).check_subscription(&caller.identity, &self.topic);
+        let allowed = (api.context.policy()).check_subscription(&caller.identity, &self.topic);
         allowed.map_err(|cause| wrong_topic(&cause))?;
         Filter::check(&self.topic, self.expression(), &catalog).map_err(within("where"))
     }

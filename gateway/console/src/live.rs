@@ -10,7 +10,7 @@ use axum::{
     response::sse::{Event, KeepAlive, Sse},
 };
 use futures_util::{Stream, stream};
-use pith_broker::{Delivery, Open, RetainHandling, Session, SessionKey, Sink, Subscribe, Taken};
+use pith_plugin::{Delivery, Open, Outbox, RetainHandling, Session, SessionKey, Subscribe, Taken};
 use pith_rest::{Api, Caller, Problem, Query, Result, Routes, Time};
 use serde::Serialize;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
@@ -52,7 +52,7 @@ struct Window {
     bytes: usize,
 }
 
-impl Sink for Window {
+impl Outbox for Window {
     /// Declines all, since a look is no delivery: it moves no count and no publisher's rank.
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
         if self.glimpse.messages.len() >= WINDOW_MESSAGES || self.bytes >= WINDOW_BYTES {
@@ -108,8 +108,8 @@ impl Watcher {
         loop {
             tokio::select! {
                 () = events.closed() => return Ok(()),
-                () = poll_fn(|cx| self.session.poll_news(cx)) => {
-                    if self.session.dismissal().is_some() {
+                () = poll_fn(|cx| self.session.poll_ready(cx)) => {
+                    if self.session.disconnect_reason().is_some() {
                         self.caller.confirm(&self.api)?;
                         return Err(Problem::unavailable("the gateway is stopping"));
                     }
@@ -167,8 +167,8 @@ async fn watch_messages(
         expiry_s: 0,
         will: None,
     };
-    let (session, _) = api.broker.open(open).await?;
-    api.broker.catch_up().await?;
+    let (session, _) = api.context.sessions().open(open).await?;
+    api.context.log().catch_up().await?;
     let watcher = Watcher {
         api,
         caller,

@@ -74,7 +74,7 @@ impl Figures {
             connections: metrics.by_label("pith_connections"),
             sessions: metrics.sum("pith_sessions"),
             subscriptions: metrics.sum("pith_subscriptions"),
-            devices: devices::count(&api.broker),
+            devices: devices::count(&api.context),
             savings: Savings {
                 readings: metrics.sum("pith_compact_readings_total"),
                 compact_bytes: metrics.sum("pith_compact_received_bytes_total"),
@@ -137,7 +137,7 @@ async fn read_overview(
 ) -> Json<Overview> {
     let metrics = Exposition((console.setup.metrics)());
     let (mut figures, mut reports) = (Figures::own(&api, &console, &metrics), BTreeMap::new());
-    let own = api.broker.cluster().map(|cluster| cluster.id());
+    let own = api.context.cluster().map(|cluster| cluster.id());
     reports.extend(own.map(|id| (id, Some(Report::own(&api, &console, &metrics)))));
     for (id, answer) in api.ask_others::<(Figures, Report)>(MATTER, &()).await {
         let (theirs, report) = answer.unzip();
@@ -154,7 +154,7 @@ async fn read_overview(
         figures,
         retained_messages: metrics.sum("pith_retained_messages"),
         store_bytes: metrics.sum("pith_store_bytes"),
-        store_writable: api.broker.store().is_writable(),
+        store_writable: api.context.state().is_writable(),
         gateways: reports.into_iter().map(describe).collect(),
     })
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use axum::extract::State;
-use pith_broker::Reported;
+use pith_plugin::Reported;
 use pith_rest::{Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes, Time};
 use pith_tools::schema::explain::explain;
 use serde::{Deserialize, Serialize};
@@ -108,13 +108,13 @@ fn own_part(api: &Api, span: &Span) -> Part<Reject> {
         Some(gateway) => format!("{:016x}{:016x}{gateway}", !reject.time.0, !reject.id),
         None => format!("{:016x}", !reject.id),
     };
-    let recent = api.broker.recent_rejects();
+    let recent = api.context.ingest().recent_rejects();
     let rejects = recent.iter().filter_map(|it| Reject::of(api, it));
     span.part(BTreeMap::from_iter(rejects.map(|it| (key(&it), it))))
 }
 
 fn find_own(api: &Api, id: u64) -> Option<Reject> {
-    let recent = api.broker.recent_rejects();
+    let recent = api.context.ingest().recent_rejects();
     Reject::of(api, recent.iter().find(|it| it.number == id)?)
 }
 
@@ -136,7 +136,7 @@ async fn explain_reject(
     let gone = || Problem::not_found("no such reject is kept; GET /v1/rejects lists the latest");
     let reject = found.ok_or_else(gone)?;
     let frame = hex::decode(reject.report.frame.as_deref().unwrap_or_default());
-    let frames = explain(&frame.unwrap_or_default(), &api.broker.catalog());
+    let frames = explain(&frame.unwrap_or_default(), &api.context.catalog());
     let parts = (frames.into_iter().flat_map(|frame| frame.parts))
         .map(|part| FramePart {
             hex: part.hex,

@@ -113,7 +113,7 @@ async fn list_schemas(
     _: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Schema>>> {
-    let catalog = api.broker.catalog();
+    let catalog = api.context.catalog();
     let mut messages: Vec<_> = catalog.messages().collect();
     messages.sort_by_key(|message| message.id);
     let keyed = (messages.into_iter()).map(|it| (format!("{:05}", it.id), Schema::from(&**it)));

@@ -33,7 +33,7 @@ async fn list_users(
     _: Admin,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<User>>> {
-    let policy = api.broker.policy();
+    let policy = api.context.policy();
     let users = policy.list_users().into_iter().map(|listed| {
         let user = User {
             name: listed.name.to_owned(),

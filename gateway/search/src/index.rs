@@ -6,7 +6,7 @@
 
 use std::{fs, ops::Range, path::Path};
 
-use pith_store::Offset;
+use pith_plugin::Offset;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::shard::{self, Shard, signed};

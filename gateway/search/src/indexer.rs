@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
-use pith_broker::{LogPage, Stored};
-use pith_store::Offset;
+use pith_plugin::{LogPage, Offset, Stored};
 use tokio::{sync::MutexGuard, time::timeout};
 
 use crate::{
@@ -48,8 +47,7 @@ impl Search {
         {
             return Ok(());
         }
-        let store = self.broker.store();
-        let end = store.settle().await?;
+        let end = self.context.log().settle().await?;
         let checked = self.filling[part as usize].lock().await;
         self.fill(part, end, checked).await?;
         let start = self.log_start().await?;
@@ -57,8 +55,7 @@ impl Search {
     }
 
     pub(crate) async fn log_start(&self) -> Result<Offset, Error> {
-        let oldest = self.broker.store().read(0, None, 0).await?;
-        Ok((oldest.records.first()).map_or(oldest.next, |record| record.offset))
+        Ok(self.context.log().start().await?)
     }
 
     pub(crate) async fn catch_up(self: &Arc<Self>, part: Part, end: Offset) -> Result<(), Error> {
@@ -91,10 +88,7 @@ impl Search {
         checked.0 = true;
         let page_bytes = (self.file.most_bytes / PAGE_SHARE).clamp(4096, PAGE_BYTES) as usize;
         while progress.next < end {
-            let page = self
-                .broker
-                .read_log(progress.next, None, page_bytes)
-                .await?;
+            let page = self.context.log().read(progress.next, page_bytes).await?;
             let add = move |index: &mut Index| {
                 let found = Found::in_page(&page, part, progress);
                 index
@@ -116,11 +110,11 @@ impl Search {
             return Ok(false);
         };
         let mut is_there = false;
-        let page = self.broker.read_log(offset, None, 0).await?;
+        let page = self.context.log().read(offset, 0).await?;
         page.for_each(|stored| {
             is_there |= (stored.offset, stored.received_ms) == (offset, received_ms)
         });
-        Ok(is_there && progress.next <= self.broker.store().settle().await?)
+        Ok(is_there && progress.next <= self.context.log().settle().await?)
     }
 }
 

@@ -13,7 +13,7 @@ mod tokens;
 use std::{path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
-use pith_broker::Broker;
+use pith_plugin::Context;
 use rusqlite::ErrorCode;
 
 use crate::index::Index;
@@ -25,7 +25,7 @@ pub use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Store(#[from] pith_store::StoreError),
+    Store(#[from] pith_plugin::StoreError),
     #[error("the search index has failed: {0}")]
     Index(#[from] rusqlite::Error),
     #[error("the search has been interrupted")]
@@ -42,7 +42,7 @@ struct IndexFile {
 }
 
 pub struct Search {
-    broker: Arc<Broker>,
+    context: Context,
     file: IndexFile,
     /// Opened by the first query, so that a gateway which nobody searches pays nothing.
     index: Mutex<Option<Index>>,
@@ -51,10 +51,10 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(broker: Arc<Broker>, path: PathBuf) -> Arc<Self> {
-        let most_bytes = broker.store().most_search_bytes();
+    pub fn new(context: Context, path: PathBuf) -> Arc<Self> {
+        let most_bytes = context.log().most_search_bytes();
         Arc::new(Self {
-            broker,
+            context,
             file: IndexFile { path, most_bytes },
             index: Mutex::default(),
             filling: Default::default(),

@@ -7,9 +7,8 @@ use std::{
     sync::Arc,
 };
 
-use pith_broker::Stored;
 use pith_filter::Filter;
-use pith_store::Offset;
+use pith_plugin::{Offset, Stored};
 
 use crate::{
     Error, Keywords, Search,
@@ -76,7 +75,7 @@ impl Search {
         let topics = tokens::of_topic(query.filter.topic_filter()).join(" ");
         let by_words = !query.keywords.is_empty();
         // With what was published before now, at QoS 0 too.
-        let mut within = 0..self.broker.store().settle().await?;
+        let mut within = 0..self.context.log().settle().await?;
         if by_words {
             self.catch_up(Part::Words, within.end).await?;
         }
@@ -169,9 +168,10 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
         rank: &Rank,
         within: Range<Offset>,
     ) -> Result<(Vec<Range<Offset>>, Offset), Error> {
-        let broker = &self.search.broker;
-        let page = broker
-            .read_log(within.start, None, READ_BYTES as usize)
+        let context = &self.search.context;
+        let page = context
+            .log()
+            .read(within.start, READ_BYTES as usize)
             .await?;
         let mut texts = Vec::new();
         page.for_each(|stored| {
@@ -180,7 +180,7 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
                 texts.extend(text.map(|text| (stored.offset, text)));
             }
         });
-        self.looked_at += READ_COST + page.messages();
+        self.looked_at += READ_COST + page.messages;
         let reached = if page.next > within.start {
             page.next
         } else {
@@ -208,17 +208,13 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
             let bytes = (place.end - from - 1)
                 .saturating_mul(MESSAGE_BYTES)
                 .min(READ_BYTES);
-            let page = self
-                .search
-                .broker
-                .read_log(from, None, bytes as usize)
-                .await?;
+            let page = self.search.context.log().read(from, bytes as usize).await?;
             let mut stop = None;
             page.for_each(|stored| {
                 let is_match = stop.is_none()
                     && place_of(stored.offset).is_some_and(|place| place.contains(&stored.offset))
                     && self.query.times.contains(&stored.received_ms)
-                    && stored.matches(&self.query.filter);
+                    && stored.content.matches(&self.query.filter);
                 if is_match && (self.visit)(stored, matched).is_break() {
                     stop = Some(stored.offset);
                 }
@@ -226,7 +222,7 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
             if stop.is_some() || page.next <= from {
                 return Ok(stop);
             }
-            self.looked_at += READ_COST + page.messages();
+            self.looked_at += READ_COST + page.messages;
             from = page.next;
             tokio::task::yield_now().await;
         }

@@ -4,7 +4,7 @@
 //! So a full shard is sealed with a checksum of its rows, and only sealed shards outlive a restart.
 
 use crc::{CRC_64_XZ, Crc};
-use pith_store::Offset;
+use pith_plugin::Offset;
 use rusqlite::{Connection, Error, Result, ffi, params, types::ValueRef};
 
 use crate::index::{Part, Progress, Run};

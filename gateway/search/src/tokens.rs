@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use crc::{CRC_32_ISCSI, Crc};
-use pith_broker::Stored;
 use pith_filter::{Format, json_strings};
 use pith_model::Kind;
+use pith_plugin::Stored;
 use serde_json::value::RawValue;
 
 /// Deeper levels are not indexed, only checked.
@@ -42,13 +42,13 @@ pub fn of_topic(topic_or_filter: &str) -> Vec<String> {
 pub fn of_message(stored: &mut Stored<'_>) -> Option<String> {
     let has_words = |kind: &Kind| matches!(kind, Kind::String { .. } | Kind::Enum(_));
     let fields = stored
-        .message_type()
+        .message_type
         .map(|kind| kind.fields.iter().filter(|field| has_words(&field.kind)));
     let fields: Option<Vec<_>> = fields.map(Iterator::collect);
     if fields.as_ref().is_some_and(Vec::is_empty) {
         return None;
     }
-    let payload = str::from_utf8(stored.payload(Format::Json)?).ok()?;
+    let payload = str::from_utf8(stored.content.payload(Format::Json)?).ok()?;
     let mut text = String::new();
     if let Some(fields) = fields {
         let members: HashMap<&str, &RawValue> = serde_json::from_str(payload).ok()?;

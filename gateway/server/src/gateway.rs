@@ -10,7 +10,7 @@ use pith_cluster::{JetStream, Retention};
 use pith_console::Console;
 use pith_model::Catalog;
 use pith_rest::Api;
-use pith_store::{Embedded, Store, control};
+use pith_store::{Coordinator, Embedded, Standalone, Store, control};
 use tokio::{
     sync::{SetOnce, mpsc, watch},
     task::JoinSet,
@@ -102,6 +102,21 @@ fn rest_setup(config: &Config, running: &Config, member: Option<&Member>) -> pit
     }
 }
 
+fn reload_by(requests: mpsc::Sender<control::Request>) -> pith_rest::Reload {
+    Box::new(move || {
+        let requests = requests.clone();
+        Box::pin(async move {
+            let (reply, outcome) = tokio::sync::oneshot::channel();
+            let request = control::Request::Reload {
+                accepts_breaking: false,
+                reply,
+            };
+            requests.send(request).await.ok()?;
+            outcome.await.ok()
+        })
+    })
+}
+
 impl Gateway {
     /// `None` if the gateway has lost its place in the cluster meanwhile, and must start again.
     pub async fn start(
@@ -156,9 +171,12 @@ impl Gateway {
             }
         }
         let cluster = joined.get().cloned();
-        let shared: Arc<dyn Store> = match &cluster {
-            Some(cluster) => cluster.clone(),
-            None => store.clone(),
+        let (shared, coordinator): (Arc<dyn Store>, Arc<dyn Coordinator>) = match &cluster {
+            Some(cluster) => (cluster.clone(), cluster.clone()),
+            None => {
+                let standalone = Arc::new(Standalone::new(store.clone()));
+                (standalone.clone(), standalone)
+            }
         };
         shared::mark(config.data(), cluster.is_some())?;
         let hosts = watch::Sender::new(config.rest.hosts.clone());
@@ -181,6 +199,7 @@ impl Gateway {
         let broker = Broker::start(shared.clone(), settings, setup)
             .await
             .into_diagnostic()?;
+        let context = broker.context(coordinator);
         let mut listeners = JoinSet::new();
         if let Some(member) = member.clone() {
             listeners.spawn(member.attach(broker.clone()).await?);
@@ -188,14 +207,14 @@ impl Gateway {
         // Before any listener, so that its subscriptions miss nothing and cancellations hold.
         let (request, requests) = mpsc::channel(1);
         let api = Api::start(
-            broker.clone(),
+            context.clone(),
             rest_setup(&config, &config, member.as_deref()),
-            request.clone(),
+            reload_by(request.clone()),
         )
         .await
         .into_diagnostic()?;
         let home_assistant =
-            home_assistant::start(&broker, &config.home_assistant, &mut listeners).await;
+            home_assistant::start(&context, &config.home_assistant, &mut listeners).await;
         let (listener, tier_certificate) = listeners::bind_tier(&config.tier)?;
         let relay = pith_relay::Setup {
             name: config.name.clone(),
@@ -204,10 +223,10 @@ impl Gateway {
             listener,
             max_age_s: (cluster.as_ref()).map_or(config.store.max_age_s, |it| it.max_age_s()),
         };
-        let links = pith_relay::start(&broker, relay, &mut listeners)
+        let links = pith_relay::start(&context, relay, &mut listeners)
             .await
             .into_diagnostic()?;
-        let mut compact = pith_compact::start(broker.clone(), &config.compact)
+        let mut compact = pith_compact::start(context.clone(), &config.compact)
             .await
             .into_diagnostic()?;
         let secured = transports::attach(&config, &mut compact).await?;
@@ -224,7 +243,7 @@ impl Gateway {
                 .into_diagnostic()
                 .wrap_err("cannot make the control socket in the data directory")?,
         );
-        let mut certificates = mqtt.serve(&broker, &mut listeners);
+        let mut certificates = mqtt.serve(&context, &mut listeners);
         certificates.extend(secured);
         certificates.extend(tier_certificate);
         certificates.extend(web_certificate);

@@ -10,8 +10,8 @@ use std::{
 
 use miette::{Result, bail, miette};
 use pith_access::tls::{TlsConfig, Validity};
-use pith_broker::Broker;
 use pith_mqtt::{Listener, Options};
+use pith_plugin::Context;
 use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -159,7 +159,7 @@ impl MqttListeners {
         self.listeners[0].0.address
     }
 
-    pub fn serve(self, broker: &Arc<Broker>, tasks: &mut JoinSet<()>) -> Vec<Certificate> {
+    pub fn serve(self, context: &Context, tasks: &mut JoinSet<()>) -> Vec<Certificate> {
         let mut certificates = Vec::new();
         for (bound, websocket, certificate) in self.listeners {
             let tls = certificate
@@ -173,7 +173,7 @@ impl MqttListeners {
             };
             announce(name, bound.address);
             let listener = Listener {
-                broker: broker.clone(),
+                context: context.clone(),
                 options: self.options.clone(),
                 websocket,
                 tls,

@@ -1,74 +1,12 @@
 //! What a store offers beyond [`Store`] when several gateways share it.
 
-use bytes::Bytes;
-use tokio::sync::{mpsc, watch};
+pub use pith_plugin::{Answerer, Coordinator, GatewayId, Lease, Mirror, OnHandoverRequest};
+use tokio::sync::mpsc;
 
-use crate::{Key, Offset, Page, Pending, Record, Space, Store};
-
-/// New at each start.
-pub type GatewayId = u64;
-
-/// Given each name in a space with its value, and then each change; `None` for a deletion.
-/// It may be given a value that it has already, or the deletion of what it never had.
-pub type Mirror = Box<dyn FnMut(Bytes, Option<Bytes>) + Send>;
-
-/// Given the plea of whoever wants a claim, perhaps many times. It says whether the holder will
-/// drop the claim soon, and must not block.
-pub type OnPlea = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
-
-/// Answers another gateway's question.
-pub type Answerer = Box<dyn Fn(Bytes) -> Pending<'static, Bytes> + Send + Sync>;
-
-/// Held by one gateway at a time. Dropping it frees the name once all that this gateway has
-/// submitted so far is stored. So does the gateway's death, once its writes are finished for it.
-pub type Claim = Box<dyn Send + Sync>;
+use crate::{Offset, Page, Pending, Record, Store};
 
 /// Calls that need the cluster give up after some seconds without it.
-pub trait Cluster: Store {
-    fn id(&self) -> GatewayId;
-
-    /// The gateways that are alive, in order.
-    fn gateways(&self) -> watch::Receiver<Vec<GatewayId>>;
-
-    /// Whether this gateway is the one that tidies up. For moments, two or none may think so.
-    fn is_keeper(&self) -> bool {
-        self.gateways().borrow().first() == Some(&self.id())
-    }
-
-    /// False as soon as writes are held back, and so before another gateway can take a claim.
-    fn is_ready(&self) -> bool;
-
-    /// The most that one message in its stored form, or one value with its name, may take.
-    fn max_record_bytes(&self) -> usize;
-
-    /// Like [`Store::scan`], for the names that start with that of `prefix`. Its first 2, 4, 6 or
-    /// 8 bytes are indexed.
-    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>>;
-
-    /// Resolves once `mirror` has all of the space. A space has one mirror.
-    fn mirror(&self, space: Space, mirror: Mirror) -> Pending<'_, ()>;
-
-    /// Resolves once this gateway's mirror has all that was stored before the call.
-    fn refresh(&self, space: Space) -> Pending<'_, ()>;
-
-    /// Like [`Self::refresh`], for this gateway and every other that answers in time.
-    fn spread(&self, space: Space) -> Pending<'_, ()>;
-
-    /// Takes a name. With a plea, a holder is asked for it and a dead one is waited out.
-    /// `None` if the holder keeps it.
-    fn claim(
-        &self,
-        name: Bytes,
-        plea: Option<Bytes>,
-        on_plea: OnPlea,
-    ) -> Pending<'_, Option<Claim>>;
-
-    /// `matter` is a word of lower-case letters.
-    fn answer(&self, matter: &'static str, answerer: Answerer);
-
-    /// Asks once; the gateway may be this one.
-    fn ask(&self, gateway: GatewayId, matter: &'static str, question: Bytes) -> Pending<'_, Bytes>;
-
+pub trait Cluster: Store + Coordinator {
     /// Like [`Store::read`], for the records on these topic filters, and perhaps some others.
     fn read_topics(
         &self,

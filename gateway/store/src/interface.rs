@@ -1,19 +1,16 @@
 //! What the gateway asks of a store, embedded or not.
 
-use std::{future::Future, pin::Pin};
+pub use pith_plugin::{Change, Key, MAX_NAME_BYTES, Space, StoreError};
+pub use pith_plugin::{Offset, Pending};
+use std::future::Future;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use crate::{Cluster, StoreConfig};
 
-/// A message's place in the log. Offsets only grow, across restarts too.
-pub type Offset = u64;
-
 /// A row of the subscription table.
 pub type RowId = u64;
-
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
 
 /// Told the outcome of a write: the offset of its record, or else the end of the log.
 pub type Done = Box<dyn FnOnce(Result<Offset, StoreError>) + Send>;
@@ -79,6 +76,20 @@ pub trait Store: Send + Sync + 'static {
 
     /// Every name and value in a space, in order of name.
     fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>>;
+
+    /// Like [`Self::scan`], for the names that start with that of `prefix`.
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        Box::pin(async move {
+            let mut found = self.scan(prefix.space).await?;
+            found.retain(|(name, _)| name.starts_with(&prefix.name));
+            Ok(found)
+        })
+    }
+
+    /// The most that one message in its stored form, or one value with its name, may take.
+    fn max_record_bytes(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Applied whole or not at all.
@@ -120,76 +131,6 @@ impl Run {
     pub const MOST_BYTES: usize = 256 << 10;
 }
 
-#[derive(Debug, Clone)]
-pub enum Change {
-    Put(Key, Bytes),
-    Delete(Key),
-    /// Compare-and-set: the write fails with [`StoreError::Conflict`] unless the key had
-    /// this value before it.
-    Expect(Key, Option<Bytes>),
-}
-
-impl Change {
-    pub fn key(&self) -> &Key {
-        let (Self::Put(key, _) | Self::Delete(key) | Self::Expect(key, _)) = self;
-        key
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub space: Space,
-    /// Up to [`MAX_NAME_BYTES`].
-    pub name: Bytes,
-}
-
-pub const MAX_NAME_BYTES: usize = 60_000;
-
-/// A kind of keyed state. The numbers are part of the stored format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(u8)]
-pub enum Space {
-    Schemas = 1,
-    Retained = 2,
-    Sessions = 3,
-    Subscriptions = 4,
-    /// How far each session's deliveries have come.
-    Progress = 5,
-    /// Each MQTT session's QoS 2 publishes that are not released yet.
-    Unreleased = 6,
-    /// The duplicate records and spent counters of the devices in the default network.
-    Duplicates = 7,
-    /// The same for the other networks.
-    Nodes = 8,
-    /// What bridges and links to other gateways keep.
-    Relay = 9,
-    /// Tokens, publications and subscriptions of the REST API.
-    Rest = 10,
-    /// Messages whose publishers wait to hear of their delivery.
-    Outcomes = 11,
-    /// Only a cluster has this space and those after it: the members of share groups.
-    Seats = 12,
-    /// Users, devices and message sets, which a single gateway has in files.
-    Files = 13,
-    /// Which gateway holds each claim.
-    Claims = 14,
-    /// Each gateway's lease.
-    Gateways = 15,
-    /// The writes that each gateway has under way.
-    Journals = 16,
-    /// What holds for the store as a whole. A single gateway has it too, for the steady clock.
-    Settings = 17,
-}
-
-impl Space {
-    pub fn key(self, name: impl Into<Bytes>) -> Key {
-        Key {
-            space: self,
-            name: name.into(),
-        }
-    }
-}
-
 #[derive(Debug)]
 pub struct Page {
     pub records: Vec<Record>,
@@ -207,10 +148,36 @@ pub struct Record {
     pub bytes: Bytes,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum StoreError {
-    #[error("the value has changed since it was read")]
-    Conflict,
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
+/// A store's keyed state, as plugins see it.
+pub struct StateOf<S>(pub S);
+
+impl<S: std::ops::Deref<Target: Store> + Send + Sync> pith_plugin::State for StateOf<S> {
+    fn write(&self, changes: Vec<Change>, sync: bool) -> Pending<'static, ()> {
+        let written = self.0.write(Write {
+            append: None,
+            changes,
+            sync,
+        });
+        Box::pin(async { written.await.map(drop) })
+    }
+
+    fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {
+        self.0.get(key)
+    }
+
+    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.0.scan(space)
+    }
+
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.0.scan_under(prefix)
+    }
+
+    fn is_writable(&self) -> bool {
+        self.0.is_writable()
+    }
+
+    fn max_record_bytes(&self) -> usize {
+        self.0.max_record_bytes()
+    }
 }

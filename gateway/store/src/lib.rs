@@ -14,6 +14,7 @@ mod embedded;
 mod error;
 mod interface;
 mod memory;
+mod standalone;
 mod write;
 
 pub use backup::{Contents, Files, Restored, backup, restore};
@@ -25,3 +26,4 @@ pub use embedded::Embedded;
 pub use error::{BackupError, OpenError};
 pub use interface::*;
 pub use memory::Memory;
+pub use standalone::Standalone;

@@ -14,7 +14,7 @@ mod tier;
 
 // By path, since their crates would bring TLS, SQLite and the broker into this build.
 #[allow(dead_code, unused_imports)]
-#[path = "../../../gateway/mqtt/src/codec/mod.rs"]
+#[path = "../../../adapters/mqtt/src/codec/mod.rs"]
 mod codec;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../gateway/tools/src/schema/mod.rs"]

@@ -1,10 +1,10 @@
 //! What gateways send each other. Whatever is read can be sent on, and arrives the same.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../../gateway/relay/src/tier/codec/mod.rs"]
+#[path = "../../../adapters/relay/src/tier/codec/mod.rs"]
 mod codec;
 #[allow(dead_code)]
-#[path = "../../../gateway/relay/src/tier/frame.rs"]
+#[path = "../../../adapters/relay/src/tier/frame.rs"]
 mod frame;
 
 use std::ops::Deref;

@@ -7,7 +7,11 @@ from running import REPOSITORY
 
 def sources():
     """Each file's path and its text, without tests."""
-    for path in sorted(REPOSITORY.glob("gateway/*/src/**/*.rs")):
+    for path in sorted(
+        path
+        for folder in ["gateway", "adapters"]
+        for path in REPOSITORY.glob(f"{folder}/*/src/**/*.rs")
+    ):
         if path.stem != "tests":
             text = re.split(r"#\[cfg\(test\)\]\nmod \w+ \{", path.read_text())[0]
             yield path.relative_to(REPOSITORY).as_posix(), text

@@ -233,11 +233,11 @@ async fn the_writes_of_gateways_that_die_are_whole_before_their_claims_are_free(
     for round in 0..3 {
         let dying = join(&nats).await;
         let claim = dying
-            .claim(name(round), None, keeps())
+            .acquire(name(round), None, keeps())
             .await
             .unwrap()
             .unwrap();
-        let refused = heir.claim(name(round), Some(Bytes::new()), keeps()).await;
+        let refused = heir.acquire(name(round), Some(Bytes::new()), keeps()).await;
         assert!(refused.unwrap().is_none());
         // A topic to each, so that they go one by one long after their keys.
         let first = 100 * round;
@@ -249,7 +249,7 @@ async fn the_writes_of_gateways_that_die_are_whole_before_their_claims_are_free(
         drop((dying, claim));
     }
     let inherit = async |round| {
-        while !matches!(heir.claim(name(round), None, keeps()).await, Ok(Some(_))) {
+        while !matches!(heir.acquire(name(round), None, keeps()).await, Ok(Some(_))) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };

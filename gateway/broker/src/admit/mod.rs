@@ -2,6 +2,8 @@
 
 mod permission;
 
+pub use pith_plugin::Admitted;
+pub use pith_plugin::Publish;
 use std::{cell::RefCell, sync::Arc};
 
 use pith_access::Identity;
@@ -11,7 +13,7 @@ use prost::Message as _;
 
 pub(crate) use self::permission::Permission;
 use crate::{
-    Allowance, Broker, Envelope, Extras, Limit, Origin, Publisher, Reason, Refusal, Reject,
+    Broker, Envelope, Extras, Limit, Origin, Publisher, RateLimiter, Reason, Refusal, Reject,
     SessionKey,
     envelope::{self, TAG_BYTES},
     extras::Notes,
@@ -22,61 +24,6 @@ use crate::{
     route::Router,
     table::{Matched, Table},
 };
-
-/// A publish as a front read it.
-#[derive(Debug, Clone, Copy)]
-pub struct Publish<'a> {
-    pub origin: Origin<'a>,
-    /// Empty for the topic that the message's template gives with the device's node.
-    pub topic: &'a str,
-    /// The message that a compact payload is of, or 0 for bytes as an MQTT client sends them.
-    pub message_id: u16,
-    pub payload: &'a [u8],
-    pub qos: u8,
-    pub retain: bool,
-    pub expiry_s: Option<u32>,
-    /// The MQTT 5 properties to pass on, as on the wire.
-    pub properties: &'a [u8],
-    /// Unless the topic spells one.
-    pub envelope: Envelope<'a>,
-    pub extras: Option<&'a Extras>,
-    /// When another gateway first took it, if one did.
-    pub received_ms: Option<u64>,
-    /// The frame that brought it, to show in the report of a refusal.
-    pub frame: Option<&'a [u8]>,
-}
-
-impl<'a> Publish<'a> {
-    /// Bytes on a topic, at QoS 0.
-    pub fn new(origin: Origin<'a>, topic: &'a str, payload: &'a [u8]) -> Self {
-        Self {
-            origin,
-            topic,
-            message_id: 0,
-            payload,
-            qos: 0,
-            retain: false,
-            expiry_s: None,
-            properties: &[],
-            envelope: Envelope::None,
-            extras: None,
-            received_ms: None,
-            frame: None,
-        }
-    }
-
-    fn device(&self) -> Option<NodeId> {
-        match self.origin {
-            Origin::Device { network, node, .. } => NodeId::new(network, node).device(),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Admitted {
-    pub has_subscribers: bool,
-}
 
 /// Kept for each thread, so that an idle publisher holds none of it.
 #[derive(Default)]
@@ -96,24 +43,24 @@ impl Publisher {
     pub fn admit(
         &mut self,
         who: &Identity,
-        allowance: &mut Allowance,
+        rate_limiter: &mut RateLimiter,
         publish: &Publish<'_>,
     ) -> Result<Admitted, Refusal> {
         if self.broker.wills.has_any() {
             self.admit_earlier_wills(who, publish);
         }
-        self.admit_one(who, allowance, publish)
+        self.admit_one(who, rate_limiter, publish)
     }
 
     pub(crate) fn admit_one(
         &mut self,
         who: &Identity,
-        allowance: &mut Allowance,
+        rate_limiter: &mut RateLimiter,
         publish: &Publish<'_>,
     ) -> Result<Admitted, Refusal> {
         let (table, now) = (self.broker.table.read(), self.batch.now());
         Admission::run(&self.broker, &table, who, publish, now, |admission| {
-            admission.within_limits(allowance)?;
+            admission.within_limits(rate_limiter)?;
             admission.admit(&mut self.batch, Pass::Only)
         })
     }
@@ -124,20 +71,20 @@ impl Publisher {
     pub fn admit_all<'a>(
         &mut self,
         who: &Identity,
-        allowance: &mut Allowance,
+        rate_limiter: &mut RateLimiter,
         readings: impl Iterator<Item = Publish<'a>> + Clone,
     ) -> Result<(), Refusal> {
         let count = readings.clone().count();
         if count <= 1 {
             return (readings.into_iter())
-                .try_for_each(|only| self.admit(who, allowance, &only).map(drop));
+                .try_for_each(|only| self.admit(who, rate_limiter, &only).map(drop));
         }
         // Under one lock, so that no reload comes between the trial and the admission.
         let (table, now) = (self.broker.table.read(), self.batch.now());
         for (number, reading) in (1..).zip(readings.clone()) {
             Admission::run(&self.broker, &table, who, &reading, now, |admission| {
-                let unused = &mut Allowance::default();
-                admission.within_limits(if number == 1 { allowance } else { unused })?;
+                let unused = &mut RateLimiter::default();
+                admission.within_limits(if number == 1 { rate_limiter } else { unused })?;
                 let tried = admission.admit(&mut self.batch, Pass::Trial);
                 tried.map_err(|Refusal { reason, detail }| {
                     let place = format!("in reading {number} of a batch of {count}");
@@ -210,10 +157,10 @@ impl<'a> Admission<'a> {
         &self.table.rules.catalog
     }
 
-    fn within_limits(&self, allowance: &mut Allowance) -> Result<(), Refusal> {
+    fn within_limits(&self, rate_limiter: &mut RateLimiter) -> Result<(), Refusal> {
         self.within_size()?;
         let rate = self.broker.limits().publish_rate;
-        if !allowance.take(rate, self.now.steady_ms) {
+        if !rate_limiter.take(rate, self.now.steady_ms) {
             return Err(Limit::PublishRate.refuse(rate));
         }
         if self.publish.qos > 0 && !self.broker.store.is_writable() {

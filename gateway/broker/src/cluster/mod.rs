@@ -102,7 +102,7 @@ impl Broker {
             let mut gateways = cluster.gateways();
             let adopt = async {
                 cluster.refresh(Space::Gateways).await?;
-                if cluster.is_keeper() {
+                if cluster.is_leader() {
                     self.remove_stray_seats(cluster).await?;
                     self.adopt_trackers(cluster).await?;
                 }

@@ -5,7 +5,6 @@ use std::{hash::BuildHasher, mem};
 use bytes::Bytes;
 use foldhash::fast::FixedState;
 use pith_store::{Append, Offset, Run, StoreError, Write};
-use tokio::sync::oneshot;
 
 use super::arrival;
 use crate::{
@@ -78,7 +77,7 @@ impl Publisher {
             changes: mem::take(&mut batch.changes),
             sync: batch.sync,
         };
-        let (done, receipt) = oneshot::channel();
+        let (done, receipt) = Receipt::pending();
         let finish = move |outcome: Result<Offset, StoreError>| {
             match &outcome {
                 Ok(_) => broker.meters.published.increment(batch.published),
@@ -89,6 +88,6 @@ impl Publisher {
             drop((room, done.send(outcome.map(drop))));
         };
         self.broker.store.submit(write, Box::new(finish));
-        Receipt(is_awaited.then_some(receipt))
+        if is_awaited { receipt } else { Receipt::done() }
     }
 }

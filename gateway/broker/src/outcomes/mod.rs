@@ -4,6 +4,7 @@ mod addressees;
 mod gathering;
 mod relayed;
 
+pub use pith_plugin::Verdict;
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
@@ -38,19 +39,6 @@ enum Outcome {
     Superseded,
     /// It was sent only at QoS 0, which nobody acknowledges.
     Forwarded,
-}
-
-/// What became of a tracked message in one session. The numbers travel between gateways.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub enum Verdict {
-    Failed = 0,
-    Acknowledged = 1,
-    SentAtQos0 = 2,
-    /// A link has found that the message is not for its far end.
-    Declined = 3,
-    Superseded = 4,
-    /// The gateway behind a link has sent it only at QoS 0.
-    Forwarded = 5,
 }
 
 /// The way from a delivery to the publisher that waits for its outcome.

@@ -4,22 +4,11 @@
 //! message crosses with a [`Ticket`]. The gateway that receives it tracks it too, and sends its
 //! verdict back under that ticket. A verdict that is lost on the way makes the outcome `expired`.
 
+pub use pith_plugin::Ticket;
 use std::sync::Arc;
 
 use super::{Role, Tracking, Verdict};
 use crate::Broker;
-
-/// Names a message that waits for its outcome at its source, and the link that carried it.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct Ticket {
-    #[prost(fixed64, tag = "1")]
-    pub tracker: u64,
-    #[prost(fixed64, tag = "2")]
-    pub session: u64,
-    /// The device that the topic names has published it, so it is no command to that device.
-    #[prost(bool, tag = "3")]
-    pub is_reading: bool,
-}
 
 /// Where a verdict goes back to.
 #[derive(Clone, prost::Message)]

@@ -148,7 +148,7 @@ impl Broker {
         match self.cluster() {
             None => (retained.unsaved).extend(expired.into_iter().map(|(topic, _)| topic)),
             // Another gateway may have replaced the message already.
-            Some(cluster) if cluster.is_keeper() => {
+            Some(cluster) if cluster.is_leader() => {
                 for (topic, record) in expired {
                     let key = key_of(&topic);
                     let changes = vec![

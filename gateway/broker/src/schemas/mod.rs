@@ -18,9 +18,8 @@ use pith_store::{Change, Key, Space};
 
 pub use self::check::SchemaError;
 use crate::{
-    Broker,
+    Broker, component,
     message::{Message, SchemaRef},
-    properties::component,
 };
 
 /// A fact about a definition. It is stored beside it, under the version followed by this byte.

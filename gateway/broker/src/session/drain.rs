@@ -8,7 +8,7 @@ use pith_filter::Format;
 use pith_model::Reading;
 
 use super::{
-    Delivery, Presence, Session, Shared, Sink, State, Taken,
+    Delivery, Outbox, Presence, Session, Shared, State, Taken,
     flights::{Cargo, Flight, Flights},
     notice::{self, Notice},
     subscriptions::{Horizon, Route, Subscription},
@@ -29,7 +29,7 @@ const SEARCH_STEPS: usize = 256;
 
 impl Session {
     /// Gives the sink all that waits, or as much as it takes.
-    pub fn drain(&self, sink: &mut impl Sink) {
+    pub fn drain(&self, sink: &mut dyn Outbox) {
         let rules = self.broker.rules();
         let state = &mut *self.shared.state.lock();
         if let Presence::Online { has_news, .. } = &mut state.presence {
@@ -63,11 +63,11 @@ impl Session {
 /// The sink takes no more for now.
 struct Blocked;
 
-struct Drain<'a, S> {
+struct Drain<'a> {
     broker: &'a Arc<Broker>,
     shared: &'a Shared,
     rules: &'a Rules,
-    sink: &'a mut S,
+    sink: &'a mut dyn Outbox,
     now_ms: Option<u64>,
     reading: Reading,
     rendered: Vec<u8>,
@@ -103,7 +103,7 @@ struct Sent {
     tracking: Option<Tracking>,
 }
 
-impl<S: Sink> Drain<'_, S> {
+impl Drain<'_> {
     fn repeats(&mut self, state: &mut State) -> Result<(), Blocked> {
         while let Some(flight) = state.flights.to_repeat() {
             let sent = match &flight.cargo {
@@ -422,8 +422,9 @@ impl<S: Sink> Drain<'_, S> {
             priority: message.priority,
             offset: entry.offset(index),
             ticket,
-            schemas: &self.rules.schemas,
-            message,
+            message_type: self.rules.schemas.of(message),
+            is_tracked: notes.tracker.is_some(),
+            stored_extras: message.extras,
         };
         let size = notes.announced_bytes.unwrap_or(payload.len() as u64);
         let is_above = |above: u32| above == 0 || size > above.into();

@@ -1,5 +1,6 @@
 //! QoS 1 and 2 deliveries that have been sent and not yet answered in full.
 
+pub use pith_plugin::Answer;
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{Session, SessionKey, subscriptions::Route};
@@ -8,21 +9,6 @@ use crate::{
     entry::Entry,
     outcomes::{Tracking, Verdict},
 };
-
-/// What a subscriber said of a delivery.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
-    /// PUBACK.
-    Acknowledged,
-    /// PUBREC; the front sends PUBREL after a checkpoint.
-    Received,
-    /// A PUBACK or PUBREC with a failure code, which ends the delivery.
-    Refused,
-    /// PUBCOMP.
-    Completed,
-    /// No answer: the front has given the delivery up, and counted the drop with its reason.
-    GivenUp,
-}
 
 pub(super) struct Flight {
     pub id: u16,

@@ -1,5 +1,6 @@
 //! Opening, takeover, wills, expiry and the end of a session.
 
+pub use pith_plugin::{NEVER_EXPIRES, Open};
 use std::{
     mem,
     sync::{Arc, atomic::Ordering},
@@ -14,25 +15,12 @@ use pith_filter::topic;
 use pith_store::Key;
 
 use super::{
-    Dismissal, Presence, Session, SessionKey, Shared, State, Will,
+    DisconnectReason, Presence, Session, SessionKey, Shared, State, Will,
     roaming::{Fetched, Tenancy},
 };
 use crate::{
     Broker, Dropped, Limit, Origin, Publish, Reason, Refusal, admit::Permission, wills::DueWill,
 };
-
-pub const NEVER_EXPIRES: u32 = u32::MAX;
-
-/// A front's request for a session.
-#[derive(Debug, Clone)]
-pub struct Open {
-    pub key: SessionKey,
-    pub identity: Identity,
-    pub clean_start: bool,
-    /// How long the session outlives its connection. Above 0, it is stored.
-    pub expiry_s: u32,
-    pub will: Option<Will>,
-}
 
 type Sessions = HashMap<SessionKey, Arc<Shared>>;
 
@@ -175,7 +163,7 @@ impl Broker {
                 return Ok(Claim::Opened(shared.clone(), true));
             }
             Presence::Offline { .. } => shared.leave(self, &mut state, Leave::End),
-            _ => state.presence.dismiss(Dismissal::TakenOver),
+            _ => state.presence.dismiss(DisconnectReason::TakenOver),
         }
         Ok(Claim::Wait(shared.clone()))
     }
@@ -225,7 +213,8 @@ impl Shared {
             let released = self.released.notified();
             match self.state.lock().presence {
                 Presence::Online {
-                    dismissal: Some(_), ..
+                    disconnect_reason: Some(_),
+                    ..
                 }
                 | Presence::Leaving => {}
                 _ => return,
@@ -239,24 +228,29 @@ impl Shared {
         let policy = broker.policy();
         let mut state = self.state.lock();
         if broker.stopping.load(Ordering::SeqCst) {
-            return state.presence.dismiss(Dismissal::ShuttingDown);
+            return state.presence.dismiss(DisconnectReason::ShuttingDown);
         }
         if policy.still_admits(&state.identity) {
             return;
         }
-        state.presence.dismiss(Dismissal::NotAuthorized);
+        state.presence.dismiss(DisconnectReason::NotAuthorized);
         if state
             .identity
             .user
             .as_ref()
             .is_some_and(|user| !policy.has_user(user))
         {
-            self.expel(broker, &mut state, Dismissal::NotAuthorized);
+            self.expel(broker, &mut state, DisconnectReason::NotAuthorized);
         }
     }
 
     /// Ends the session, now or as soon as its connection has left.
-    pub(super) fn expel(self: &Arc<Self>, broker: &Arc<Broker>, state: &mut State, why: Dismissal) {
+    pub(super) fn expel(
+        self: &Arc<Self>,
+        broker: &Arc<Broker>,
+        state: &mut State,
+        why: DisconnectReason,
+    ) {
         state.expiry_s = 0;
         state.presence.dismiss(why);
         if let Presence::Offline { .. } = state.presence {

@@ -19,21 +19,19 @@ mod restore;
 mod roaming;
 mod roster;
 mod saved;
-mod sink;
 mod subscriptions;
 mod tracking;
 mod unsaved;
 
+pub use pith_plugin::{Delivery, DisconnectReason, Outbox, SessionKey, Taken};
 use std::{
     collections::{BTreeSet, VecDeque},
-    fmt,
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use parking_lot::Mutex;
 use pith_access::Identity;
-use pith_model::NodeId;
 use pith_store::Change;
 use tokio::{sync::Notify, task::AbortHandle};
 
@@ -44,7 +42,6 @@ pub use self::{
     queue::Overlap,
     roster::SessionInfo,
     saved::Will,
-    sink::{Delivery, Sink, Taken},
     subscriptions::{RetainHandling, Subscribe},
 };
 use self::{
@@ -55,77 +52,10 @@ use self::{
     unsaved::Unsaved,
 };
 pub(crate) use self::{lifecycle::Registry, pull::Announcements, restore::restore};
-use crate::{Broker, Origin, Receipt};
-
-/// Whom a session belongs to.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum SessionKey {
-    Client(Arc<str>),
-    Node {
-        network: u16,
-        node: u16,
-    },
-    /// A device's connection that only publishes. It is apart from the node's own session, so
-    /// that it cannot erase or take the commands that wait there.
-    Publisher {
-        network: u16,
-        node: u16,
-    },
-    /// A part of the gateway itself, such as a bridge.
-    Service(Arc<str>),
-}
-
-impl SessionKey {
-    /// The session that a publisher has, if it has any.
-    pub(crate) fn of(origin: Origin<'_>) -> Option<Self> {
-        match origin {
-            Origin::Client(client) => Some(Self::Client(client.into())),
-            Origin::Device { node: 0, .. } | Origin::Gateway => None,
-            Origin::Device { network, node, .. } => Some(Self::Node { network, node }),
-        }
-    }
-
-    /// The key that outcomes and requests for bodies are addressed to, if this session gets them.
-    fn as_recipient(&self) -> Self {
-        match *self {
-            Self::Publisher { network, node } => Self::Node { network, node },
-            _ => self.clone(),
-        }
-    }
-
-    fn node(&self) -> Option<NodeId> {
-        match *self {
-            Self::Node { network, node } | Self::Publisher { network, node } => {
-                Some(NodeId { network, node })
-            }
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for SessionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Client(name) | Self::Service(name) => f.write_str(name),
-            &Self::Node { network, node } => write!(f, "node {}", NodeId { network, node }),
-            &Self::Publisher { network, node } => {
-                write!(f, "publisher {}", NodeId { network, node })
-            }
-        }
-    }
-}
+use crate::{Broker, Receipt};
 
 /// Random, so that what an ended session left in the store is never taken for its successor's.
 pub(crate) type SessionId = u64;
-
-/// Why a front must give its session up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dismissal {
-    TakenOver,
-    NotAuthorized,
-    Administrative,
-    ShuttingDown,
-}
 
 /// The part of a session that the front, the workers and the registry share.
 pub(crate) struct Shared {
@@ -159,7 +89,7 @@ enum Presence {
     Online {
         waker: Option<Waker>,
         has_news: bool,
-        dismissal: Option<Dismissal>,
+        disconnect_reason: Option<DisconnectReason>,
     },
     /// The will is being published, or the session ended; nobody may take it meanwhile.
     Leaving,
@@ -174,7 +104,7 @@ impl Presence {
     const ONLINE: Self = Self::Online {
         waker: None,
         has_news: true,
-        dismissal: None,
+        disconnect_reason: None,
     };
 
     fn is_online(&self) -> bool {
@@ -193,14 +123,14 @@ impl Presence {
         }
     }
 
-    fn dismiss(&mut self, why: Dismissal) {
+    fn dismiss(&mut self, why: DisconnectReason) {
         if let Self::Online {
             waker,
-            dismissal: dismissal @ None,
+            disconnect_reason: disconnect_reason @ None,
             ..
         } = self
         {
-            *dismissal = Some(why);
+            *disconnect_reason = Some(why);
             waker.iter().for_each(Waker::wake_by_ref);
         }
     }
@@ -242,12 +172,12 @@ pub struct Session {
 impl Session {
     /// Ready when [`Self::drain`] has work, or [`Self::dismissal`] an answer. The waker is kept,
     /// and woken each time that becomes true after a `drain`.
-    pub fn poll_news(&self, cx: &Context<'_>) -> Poll<()> {
+    pub fn poll_ready(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.shared.state.lock();
         let Presence::Online {
             waker,
             has_news,
-            dismissal,
+            disconnect_reason,
         } = &mut state.presence
         else {
             return Poll::Ready(());
@@ -258,7 +188,7 @@ impl Session {
         {
             *waker = Some(cx.waker().clone());
         }
-        if *has_news || dismissal.is_some() {
+        if *has_news || disconnect_reason.is_some() {
             Poll::Ready(())
         } else {
             Poll::Pending
@@ -266,9 +196,11 @@ impl Session {
     }
 
     /// Once there is one, the front must drop the session soon: others wait for that.
-    pub fn dismissal(&self) -> Option<Dismissal> {
+    pub fn disconnect_reason(&self) -> Option<DisconnectReason> {
         match self.shared.state.lock().presence {
-            Presence::Online { dismissal, .. } => dismissal,
+            Presence::Online {
+                disconnect_reason, ..
+            } => disconnect_reason,
             _ => None,
         }
     }

@@ -157,10 +157,6 @@ impl Puller {
 }
 
 impl Session {
-    pub fn is_pull(filter: &str) -> bool {
-        filter.starts_with("$pull/")
-    }
-
     /// Resolves once the message is queued, or its publisher has been asked. It comes at the
     /// request's QoS. A refusal is counted and reported here.
     pub fn pull(

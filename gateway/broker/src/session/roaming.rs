@@ -12,12 +12,12 @@ use std::{
 use bytes::Bytes;
 use crc::{CRC_32_ISCSI, Crc};
 use pith_access::Identity;
-use pith_store::{Change, Claim, Cluster, Offset, Space, StoreError};
+use pith_store::{Change, Cluster, Lease, Offset, Space, StoreError};
 use prost::Message as _;
 use tokio::task::JoinSet;
 
 use super::{
-    Dismissal, Presence, Session, SessionKey, Shared, State, restore,
+    DisconnectReason, Presence, Session, SessionKey, Shared, State, restore,
     subscriptions::{Horizon, Subscription},
 };
 use crate::{Broker, Receipt, cluster::Seat};
@@ -28,7 +28,7 @@ const LOADING: Duration = Duration::from_millis(10);
 
 /// The right to a session.
 pub(crate) struct Tenancy {
-    _claim: Claim,
+    _claim: Lease,
     /// Tells those who hand the session over that it is still here.
     _alive: Arc<()>,
 }
@@ -73,14 +73,17 @@ impl Broker {
                 .map(|taker| broker.runtime.spawn(hand_over(taker)))
                 .is_some()
         };
-        let Some(claim) = cluster.claim(name.into(), plea, Box::new(on_plea)).await? else {
+        let Some(claim) = cluster
+            .acquire(name.into(), plea, Box::new(on_plea))
+            .await?
+        else {
             return Ok(Fetched::Kept);
         };
         let tenancy = Tenancy {
             _claim: claim,
             _alive: alive,
         };
-        let Some(saved) = cluster.get(key.stored()).await? else {
+        let Some(saved) = cluster.get(Space::Sessions.key(key.to_stored())).await? else {
             return Ok(Fetched::New(tenancy));
         };
         let loaded = restore::load(&self, cluster, &key, &saved, tenancy).await;
@@ -99,7 +102,11 @@ impl Broker {
                 tokio::time::sleep(LOADING).await;
                 continue;
             };
-            shared.state.lock().presence.dismiss(Dismissal::TakenOver);
+            shared
+                .state
+                .lock()
+                .presence
+                .dismiss(DisconnectReason::TakenOver);
             shared.vacated().await;
             let offered = self.store.end();
             self.engine.settle().await;
@@ -224,7 +231,7 @@ impl Session {
         if seated.is_none() && state.subscriptions.has_horizons() {
             return saved;
         }
-        Receipt::of(&self.broker, async move {
+        self.broker.receipt_of(async move {
             saved.await?;
             if let (Some(seated), Some(cluster)) = (seated, broker.cluster()) {
                 seated.await?;

@@ -1,21 +1,10 @@
 //! The sessions as an administrator, or a relay, sees them.
 
+pub use pith_plugin::SessionInfo;
 use std::sync::Arc;
 
-use super::{Dismissal, Session, SessionKey, State};
+use super::{DisconnectReason, Session, SessionKey, State};
 use crate::{Broker, Dropped};
-
-#[derive(Debug, Clone)]
-pub struct SessionInfo {
-    pub key: SessionKey,
-    pub user: Option<Arc<str>>,
-    pub online: bool,
-    pub expiry_s: u32,
-    pub subscriptions: usize,
-    /// Deliveries that are not yet sent, and sent ones that are not yet answered.
-    pub waiting: u64,
-    pub unanswered: u64,
-}
 
 impl Broker {
     /// In no order.
@@ -40,7 +29,7 @@ impl Broker {
     pub fn disconnect(&self, key: &SessionKey) -> bool {
         self.registry.find(key).is_some_and(|shared| {
             let presence = &mut shared.state.lock().presence;
-            presence.dismiss(Dismissal::Administrative);
+            presence.dismiss(DisconnectReason::Administrative);
             presence.is_online()
         })
     }
@@ -50,7 +39,11 @@ impl Broker {
         let found = self.registry.find(key);
         found
             .inspect(|shared| {
-                shared.expel(self, &mut shared.state.lock(), Dismissal::Administrative)
+                shared.expel(
+                    self,
+                    &mut shared.state.lock(),
+                    DisconnectReason::Administrative,
+                )
             })
             .is_some()
     }

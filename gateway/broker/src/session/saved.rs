@@ -1,35 +1,16 @@
 //! A session's stored form. The field numbers are the stored format.
 
 use pith_filter::Format;
+pub use pith_plugin::Will;
 use pith_store::{Key, RowId, Space};
 use prost::Message;
 
 use super::{
-    SessionId, SessionKey, State,
+    SessionId, State,
     flights::Flight,
     subscriptions::{Route, Subscription, SubscriptionId},
 };
 use crate::table::Holder;
-
-/// What to publish when a connection ends without saying goodbye.
-#[derive(Clone, PartialEq, Eq, Message)]
-pub struct Will {
-    #[prost(string, tag = "1")]
-    pub topic: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub payload: Vec<u8>,
-    #[prost(uint32, tag = "3")]
-    pub qos: u32,
-    #[prost(bool, tag = "4")]
-    pub retain: bool,
-    #[prost(uint32, tag = "5")]
-    pub delay_s: u32,
-    #[prost(uint32, optional, tag = "6")]
-    pub expiry_s: Option<u32>,
-    /// The MQTT 5 properties to pass on, as on the wire.
-    #[prost(bytes = "vec", tag = "7")]
-    pub properties: Vec<u8>,
-}
 
 #[derive(Message)]
 pub(super) struct SavedSession {
@@ -224,41 +205,6 @@ impl From<&Flight> for SavedFlight {
             saved.retained_topic = retained.map(|message| message.topic.to_owned());
         }
         saved
-    }
-}
-
-impl SessionKey {
-    pub(super) fn stored(&self) -> Key {
-        Space::Sessions.key(self.to_stored())
-    }
-
-    pub(crate) fn to_stored(&self) -> Vec<u8> {
-        match self {
-            Self::Service(name) => [b"s", name.as_bytes()].concat(),
-            Self::Client(client) => [b"c", client.as_bytes()].concat(),
-            Self::Node { network, node } => {
-                [&b"n"[..], &network.to_be_bytes(), &node.to_be_bytes()].concat()
-            }
-            Self::Publisher { network, node } => {
-                [&b"p"[..], &network.to_be_bytes(), &node.to_be_bytes()].concat()
-            }
-        }
-    }
-
-    pub(crate) fn from_stored(name: &[u8]) -> Option<Self> {
-        match *name {
-            [b'c', ref client @ ..] => Some(Self::Client(str::from_utf8(client).ok()?.into())),
-            [b's', ref name @ ..] => Some(Self::Service(str::from_utf8(name).ok()?.into())),
-            [b'n', a, b, c, d] => Some(Self::Node {
-                network: u16::from_be_bytes([a, b]),
-                node: u16::from_be_bytes([c, d]),
-            }),
-            [b'p', a, b, c, d] => Some(Self::Publisher {
-                network: u16::from_be_bytes([a, b]),
-                node: u16::from_be_bytes([c, d]),
-            }),
-            _ => None,
-        }
     }
 }
 

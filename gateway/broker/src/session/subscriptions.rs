@@ -1,5 +1,7 @@
 //! A session's subscriptions, and their holds on the table.
 
+pub use pith_plugin::RetainHandling;
+pub use pith_plugin::Subscribe;
 use std::{
     borrow::Cow,
     collections::{BTreeMap, VecDeque},
@@ -21,32 +23,6 @@ use crate::{
 
 /// For each session.
 const MOST_UNINDEXED: usize = 1000;
-
-/// One filter of a SUBSCRIBE.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Subscribe<'a> {
-    /// The whole form, with any prefixes.
-    pub filter: &'a str,
-    /// The MQTT 5 user property `where`.
-    pub expression: Option<&'a str>,
-    pub qos: u8,
-    pub no_local: bool,
-    pub retain_as_published: bool,
-    pub retain_handling: RetainHandling,
-    pub identifier: Option<u32>,
-    /// For a service: only messages of this priority.
-    pub priority: Option<u8>,
-    /// For a service: the compact payload, as a device gets it.
-    pub compact: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum RetainHandling {
-    #[default]
-    Always,
-    IfNew,
-    Never,
-}
 
 /// Numbers a session's subscriptions in the order that they were made.
 pub(super) type SubscriptionId = u64;
@@ -241,7 +217,7 @@ impl Session {
     pub fn subscribe(&self, request: &Subscribe<'_>) -> Result<(), Refusal> {
         let filter = &self.with_own_name(request.filter);
         let request = &Subscribe { filter, ..*request };
-        if Self::is_pull(filter) {
+        if request.is_pull() {
             return (self.pull_later(request))
                 .inspect_err(|refusal| self.shared.report(&self.broker, refusal, filter));
         }

@@ -57,7 +57,7 @@ impl Broker {
         let keys = parts
             .iter()
             .cloned()
-            .chain(with_record.then(|| session.stored()));
+            .chain(with_record.then(|| Space::Sessions.key(session.to_stored())));
         let broker = self.clone();
         drop(
             self.write(keys.map(Change::Delete).collect(), false, move || {
@@ -167,7 +167,7 @@ impl Shared {
             },
             will: state.will.as_deref().cloned(),
         };
-        put(self.key.stored(), &saved)
+        put(Space::Sessions.key(self.key.to_stored()), &saved)
     }
 
     pub(super) fn erase(&self, broker: &Arc<Broker>, state: &State) {

@@ -18,11 +18,11 @@ use std::{
 pub use config::Config;
 use entities::{COMPONENTS, Source, source_of};
 use pith_access::Identity;
-use pith_broker::{
-    Allowance, Broker, Delivery, Dismissal, Open, Origin, Publish, Publisher, Reason, Refusal,
-    Reject, RetainHandling, Session, SessionKey, Sink, Subscribe, Taken,
-};
 use pith_model::{Catalog, NodeId};
+use pith_plugin::{
+    Context, Delivery, DisconnectReason, Open, Origin, Outbox, Publish, Publisher, RateLimiter,
+    Reason, Refusal, Reject, RetainHandling, Session, SessionKey, Subscribe, Taken,
+};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -38,16 +38,16 @@ const BATCH_BYTES: usize = 64 << 10;
 
 /// The configuration is to be sent again at each reload, changed or not, as the schemas may have.
 pub async fn start(
-    broker: &Arc<Broker>,
+    context: &Context,
     config: &Config,
     tasks: &mut JoinSet<()>,
 ) -> watch::Sender<Config> {
     let mut discovery = Discovery {
-        broker: broker.clone(),
-        publisher: broker.publisher(),
+        context: context.clone(),
+        publisher: context.publisher(),
         identity: Identity::service(CLIENT),
         config: Config::default(),
-        catalog: broker.catalog(),
+        catalog: context.catalog(),
         session: None,
         announced: HashSet::new(),
         entities: 0,
@@ -60,7 +60,7 @@ pub async fn start(
 }
 
 struct Discovery {
-    broker: Arc<Broker>,
+    context: Context,
     publisher: Publisher,
     identity: Identity,
     config: Config,
@@ -82,7 +82,7 @@ struct News<'a> {
     has_deletion: bool,
 }
 
-impl Sink for News<'_> {
+impl Outbox for News<'_> {
     /// Declines all, since a look is no delivery.
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
         let (discovery, topic) = (self.discovery, delivery.topic);
@@ -114,7 +114,7 @@ impl Sink for News<'_> {
 
 async fn news_of(session: Option<&Session>) {
     match session {
-        Some(session) => poll_fn(|cx| session.poll_news(cx)).await,
+        Some(session) => poll_fn(|cx| session.poll_ready(cx)).await,
         None => pending().await,
     }
 }
@@ -139,7 +139,7 @@ impl Discovery {
                     self.publish(self.retained()).await;
                 }
                 () = sleep(STAND_BY), if self.config.discovery && self.session.is_none() => {
-                    if self.broker.cluster().is_some_and(|cluster| cluster.is_keeper()) {
+                    if self.context.cluster().is_some_and(|cluster| cluster.is_leader()) {
                         self.adopt(self.config.clone()).await;
                     }
                 }
@@ -149,7 +149,7 @@ impl Discovery {
 
     async fn adopt(&mut self, config: Config) {
         let old = self.retained();
-        (self.config, self.catalog) = (config, self.broker.catalog());
+        (self.config, self.catalog) = (config, self.context.catalog());
         (self.entities, self.is_full) = (0, false);
         self.announced.clear();
         // Under another prefix or id, or with discovery off, the old ones are all cleared.
@@ -186,7 +186,7 @@ impl Discovery {
         };
         let session = match self.session.take() {
             Some(session) => session,
-            None => self.broker.open(open).await?.0,
+            None => self.context.sessions().open(open).await?.0,
         };
         let session = self.session.insert(session);
         let config = &self.config;
@@ -222,9 +222,13 @@ impl Discovery {
 
     /// Says whether Home Assistant has started.
     async fn take_news(&mut self) -> bool {
-        if let Some(why) = self.session.as_ref().and_then(Session::dismissal) {
+        if let Some(why) = self
+            .session
+            .as_ref()
+            .and_then(|session| session.disconnect_reason())
+        {
             self.session = None;
-            if why == Dismissal::Administrative {
+            if why == DisconnectReason::Administrative {
                 self.adopt(self.config.clone()).await;
             }
         }
@@ -265,7 +269,7 @@ impl Discovery {
                     topic: Some(&topic),
                     ..Reject::default()
                 };
-                (self.broker).reject(&Refusal::new(Reason::Limit, detail), about);
+                (self.context).reject(&Refusal::new(Reason::Limit, detail), about);
             }
             return Vec::new();
         }
@@ -306,12 +310,14 @@ impl Discovery {
         let Config { prefix, id, .. } = &self.config;
         for component in COMPONENTS.iter().filter(|_| self.config.discovery) {
             let start = format!("{prefix}/{component}/{id}/");
-            self.broker.each_retained(&start, |rest, payload| {
-                let topic = format!("{start}{rest}");
-                if source_of(&topic).is_some() {
-                    found.insert(topic, String::from_utf8_lossy(payload).into_owned());
-                }
-            });
+            self.context
+                .log()
+                .each_retained(&start, &mut |rest, payload| {
+                    let topic = format!("{start}{rest}");
+                    if source_of(&topic).is_some() {
+                        found.insert(topic, String::from_utf8_lossy(payload).into_owned());
+                    }
+                });
         }
         found
     }
@@ -323,8 +329,8 @@ impl Discovery {
                 retain: true,
                 ..Publish::new(Origin::Client(CLIENT), &topic, payload.as_bytes())
             };
-            let allowance = &mut Allowance::default();
-            let _ = self.publisher.admit(&self.identity, allowance, &publish);
+            let rate_limiter = &mut RateLimiter::default();
+            let _ = self.publisher.admit(&self.identity, rate_limiter, &publish);
             if self.publisher.bytes() >= BATCH_BYTES {
                 let _ = self.publisher.flush().await.await;
             }

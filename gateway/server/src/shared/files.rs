@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use pith_access::{AuthConfig, Edit, Place, Places, Policy, Shelf};
-use pith_store::{Change, Claim, Cluster, GatewayId, Space, StoreError, Write};
+use pith_store::{Change, Cluster, GatewayId, Lease, Space, StoreError, Write};
 use serde_json::Value;
 use tokio::{
     runtime::Handle,
@@ -97,14 +97,14 @@ impl Files {
         Ok(self.runtime.block_on(self.spread()))
     }
 
-    async fn lock(&self) -> Result<(Claim, Arc<Entries>), String> {
+    async fn lock(&self) -> Result<(Lease, Arc<Entries>), String> {
         let claim = async {
             loop {
                 if !self.cluster.is_writable() {
                     return Err("the cluster has no quorum, so nothing is changed".to_owned());
                 }
                 let plea = Some(Bytes::new());
-                match (self.cluster.claim(LOCK.into(), plea, Box::new(|_| true))).await {
+                match (self.cluster.acquire(LOCK.into(), plea, Box::new(|_| true))).await {
                     Ok(Some(claim)) => return Ok(claim),
                     _ => sleep(RETRY).await,
                 }

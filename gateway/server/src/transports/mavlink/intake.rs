@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use pith_access::Policy;
-use pith_broker::{
-    Broker, Origin, Publish, Publisher, Reason, Refusal, Reject, write_user_property,
-};
 use pith_mavlink::{Error, Packet};
 use pith_model::{Mavlink, NodeId, Reading};
+use pith_plugin::{
+    Context, Origin, Publish, Publisher, Reason, Refusal, Reject, write_user_property,
+};
 
 use super::{signatures::Signatures, vehicles::Vehicles};
 
@@ -20,7 +20,7 @@ pub struct Access {
 }
 
 pub struct Intake {
-    broker: Arc<Broker>,
+    context: Context,
     publisher: Publisher,
     policy: Arc<Policy>,
     pub access: Access,
@@ -33,11 +33,11 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(broker: Arc<Broker>, access: Access) -> Self {
+    pub fn new(context: Context, access: Access) -> Self {
         Self {
-            publisher: broker.publisher(),
-            policy: broker.policy(),
-            broker,
+            publisher: context.publisher(),
+            policy: context.policy(),
+            context,
             access,
             now_ms: 0,
             vehicles: Vehicles::default(),
@@ -49,7 +49,7 @@ impl Intake {
 
     pub fn start_batch(&mut self, now_ms: u64) {
         self.now_ms = now_ms;
-        let policy = self.broker.policy();
+        let policy = self.context.policy();
         if !Arc::ptr_eq(&policy, &self.policy) {
             self.policy = policy;
             self.vehicles.forget_identities();
@@ -79,7 +79,7 @@ impl Intake {
         // Before the vehicle is heard, so that a forged packet leaves no trace on it.
         if let (Some(signatures), Ok(packet)) = (&mut self.access.signatures, &packet)
             && let Err(error) =
-                (signatures.check(&self.broker, self.access.network, packet, self.now_ms)).await
+                (signatures.check(&self.context, self.access.network, packet, self.now_ms)).await
         {
             return self.deny(packet, error);
         }
@@ -128,7 +128,7 @@ impl Intake {
         };
         let admitted = self
             .publisher
-            .admit(identity, &mut vehicle.allowance, &publish);
+            .admit(identity, &mut vehicle.rate_limiter, &publish);
         vehicle.rejects += u64::from(admitted.is_err());
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Intake {
             message: Some(&packet.message().name),
             ..Reject::default()
         };
-        (self.broker).reject(&Refusal::new(Reason::Auth, detail), about);
+        (self.context).reject(&Refusal::new(Reason::Auth, detail), about);
     }
 
     pub fn reject(&self, error: &Error) {
@@ -154,6 +154,6 @@ impl Intake {
             node: (error.header()).map(|header| NodeId::new(self.access.network, header.node())),
             ..Reject::default()
         };
-        self.broker.reject(&Refusal::new(reason, error), about);
+        self.context.reject(&Refusal::new(reason, error), about);
     }
 }

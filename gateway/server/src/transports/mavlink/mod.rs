@@ -109,8 +109,8 @@ impl Listener {
 
 impl Transport for Listener {
     async fn serve(self, gate: Gate) {
-        let mut intake = Intake::new(gate.broker().clone(), self.access);
-        let mut catalog = gate.broker().catalog();
+        let mut intake = Intake::new(gate.context().clone(), self.access);
+        let mut catalog = gate.context().catalog();
         let mut dialect = Dialect::new(&catalog);
         let (mut datagram, mut whole) = (vec![0; MAX_DATAGRAM], Vec::new());
         let mut senders = Senders::default();
@@ -127,7 +127,7 @@ impl Transport for Listener {
                 () = sleep(save_in.unwrap_or_default()), if save_in.is_some() => {}
                 _ = self.socket.readable() => {}
             }
-            let current = gate.broker().catalog();
+            let current = gate.context().catalog();
             if !Arc::ptr_eq(&current, &catalog) {
                 dialect = Dialect::new(&current);
                 catalog = current;

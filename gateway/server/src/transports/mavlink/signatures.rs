@@ -4,9 +4,8 @@
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use miette::{Result, miette};
-use pith_broker::{Broker, Publisher};
 use pith_mavlink::{Packet, SignatureError, SigningKey, Timestamps};
-use pith_store::{Change, Key, Space};
+use pith_plugin::{Change, Context, Key, Publisher, Space};
 use tokio::time::timeout;
 
 /// The least time between two writes, which is also what a crash may forget.
@@ -50,16 +49,16 @@ impl Signatures {
 
     pub async fn check(
         &mut self,
-        broker: &Broker,
+        context: &Context,
         network: u16,
         packet: &Packet<'_>,
         now_ms: u64,
     ) -> Result<(), SignatureError> {
         let (stamp, id) = (self.key.verify(packet)?, packet.header.system);
         let system = self.systems.entry(id).or_default();
-        let may_have_moved = |at_ms| broker.cluster().is_some() && now_ms >= at_ms + SILENCE_MS;
+        let may_have_moved = |at_ms| context.cluster().is_some() && now_ms >= at_ms + SILENCE_MS;
         if system.current_ms.is_none_or(may_have_moved) {
-            let stored = broker.store().get(stored_key(&self.prefix, network, id));
+            let stored = context.state().get(stored_key(&self.prefix, network, id));
             if let Ok(Ok(Some(stored))) = timeout(READ_PATIENCE, stored).await {
                 system.timestamps.merge(&stored);
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use pith_access::Identity;
-use pith_broker::{Allowance, NodeState, Publisher};
 use pith_mavlink::Header;
 use pith_model::NodeId;
+use pith_plugin::{NodeState, Publisher, RateLimiter};
 
 /// Ten heartbeats.
 const OFFLINE_AFTER_MS: u64 = 10_000;
@@ -14,7 +14,7 @@ const OFFLINE_AFTER_MS: u64 = 10_000;
 pub struct Vehicle {
     /// Who it is under the current policy.
     pub identity: Option<Identity>,
-    pub allowance: Allowance,
+    pub rate_limiter: RateLimiter,
     pub rejects: u64,
     frames: u64,
     gaps: u64,

@@ -1,0 +1,105 @@
+//! From a CONNECT to a session in the broker. It runs beside the hub, as it can take long.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pith_access::{Credentials, Denied, Identity};
+use pith_model::NodeId;
+use pith_plugin::{
+    ConnectionSlot, Context, NEVER_EXPIRES, Open, Reason, Refusal, Reject, Session, SessionKey,
+};
+use pith_wire::Code;
+
+use crate::vouch;
+
+/// A session for publishing holds only outcomes and requests for bodies, for the same run.
+const PUBLISHER_EXPIRY_S: u32 = 24 * 3600;
+
+/// A login that the broker has granted.
+pub(crate) struct Opened {
+    pub identity: Identity,
+    pub session: Session,
+    pub was_present: bool,
+    pub slot: Option<Arc<ConnectionSlot>>,
+}
+
+/// What a CONNECT claims, kept while it is checked.
+pub(crate) struct Claim {
+    pub node: NodeId,
+    /// Who it is, if the CONNECT was sealed. Its user and password then count for nothing.
+    pub by_key: Option<Identity>,
+    pub from: IpAddr,
+    pub client: String,
+    pub user: String,
+    pub password: String,
+    pub clean_start: bool,
+    pub publishes_only: bool,
+    pub over_udp: bool,
+    /// That of the session to be replaced, so that a node can reconnect at the limit.
+    pub slot: Option<Arc<ConnectionSlot>>,
+}
+
+impl Claim {
+    pub async fn open(self, context: &Context) -> Result<Opened, Code> {
+        let refuse = |refusal: Refusal, code| {
+            context.reject(
+                &refusal,
+                Reject {
+                    node: Some(self.node),
+                    client: Some(&self.client),
+                    ..Reject::default()
+                },
+            );
+            code
+        };
+        let credentials = Credentials {
+            client: &self.client,
+            user: Some(&self.user),
+            password: Some(self.password.as_bytes()),
+            certificate_name: vouch::is_certified(&self.password).then_some(&self.user),
+            node: Some(self.node),
+            peer: self.from,
+        };
+        let identity = match &self.by_key {
+            Some(identity) => Ok(identity.clone()),
+            None => context.policy().login(credentials).await,
+        };
+        let identity = identity.map_err(|denied| {
+            let (reason, code) = match denied {
+                Denied::BadCredentials => (Reason::Auth, Code::BAD_LOGIN),
+                Denied::NotAuthorized => (Reason::Auth, Code::NOT_AUTHORIZED),
+                Denied::Busy => (Reason::Limit, Code::BUSY),
+            };
+            refuse(Refusal::new(reason, denied), code)
+        })?;
+        let pass_on = |refusal: Refusal| {
+            let code = Code(refusal.reason.code());
+            refuse(refusal, code)
+        };
+        let slot = match &self.slot {
+            _ if !self.over_udp => None,
+            Some(slot) => Some(slot.clone()),
+            None => Some(Arc::new(context.connection("compact").map_err(pass_on)?)),
+        };
+        let NodeId { network, node } = self.node;
+        let (key, expiry_s) = match self.publishes_only {
+            true => (SessionKey::Publisher { network, node }, PUBLISHER_EXPIRY_S),
+            // A device asks for a clean start only after a boot, and counts on its session until then.
+            false => (SessionKey::Node { network, node }, NEVER_EXPIRES),
+        };
+        let open = Open {
+            key,
+            identity: identity.clone(),
+            clean_start: self.clean_start,
+            expiry_s,
+            will: None,
+        };
+        let (session, was_present) = context.sessions().open(open).await.map_err(pass_on)?;
+        Ok(Opened {
+            identity,
+            session,
+            was_present,
+            slot,
+        })
+    }
+}

@@ -1,0 +1,89 @@
+//! The ways in. Each is one module behind [`Transport`], and needs nothing but a [`Gate`].
+
+mod posts;
+mod serial;
+mod tcp;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use metrics::Counter;
+use pith_link::Millis;
+use pith_plugin::Context;
+pub use posts::{Post, PostError, Posts};
+pub use serial::Serial;
+pub use tcp::Tcp;
+use tokio::net::UdpSocket;
+
+use crate::hub::{Inbox, Input};
+use crate::stream::{Line, Terms};
+use crate::{Config, FrameLimit};
+
+/// A way in, which [`Front::attach`](crate::Front::attach) runs.
+///
+/// One that carries compact frames opens a [`Line`] for each connection, and only moves bytes.
+/// One that speaks a foreign protocol publishes to [`Gate::broker`] itself.
+pub trait Transport {
+    /// Serves until [`Gate::stopped`], and then has a second to finish.
+    fn serve(self, gate: Gate) -> impl Future<Output = ()> + Send + 'static;
+}
+
+/// A transport's way into one network of the gateway.
+#[derive(Clone)]
+pub struct Gate {
+    context: Context,
+    inbox: Inbox,
+    networks: Arc<BTreeMap<u16, Inbox>>,
+    lines: Arc<AtomicU64>,
+    idempotency_window_ms: Millis,
+}
+
+impl Gate {
+    pub(crate) fn new(context: Context, networks: BTreeMap<u16, Inbox>, config: &Config) -> Self {
+        Self {
+            context,
+            inbox: networks[&0].clone(),
+            networks: Arc::new(networks),
+            lines: Arc::default(),
+            idempotency_window_ms: Millis::from(config.idempotency_window_s.get()) * 1000,
+        }
+    }
+
+    /// `None` for a network that the configuration does not name.
+    pub fn of_network(&self, network: u16) -> Option<Self> {
+        Some(Self {
+            inbox: self.networks.get(&network)?.clone(),
+            ..self.clone()
+        })
+    }
+
+    pub(crate) fn hand_over(&self, socket: UdpSocket, max_frame: FrameLimit) {
+        self.inbox.send(Input::Bound(socket, max_frame)).ok();
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn open(&self, terms: Terms) -> Line {
+        let number = self.lines.fetch_add(1, Ordering::Relaxed);
+        Line::open(number, terms, self.inbox.clone())
+    }
+
+    pub async fn stopped(&self) {
+        self.inbox.closed().await;
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.inbox.is_closed()
+    }
+}
+
+/// A transport's series of `pith_frames_received_total`, which shows from now on.
+pub fn frames_received(transport: &'static str) -> Counter {
+    metrics::describe_counter!("pith_frames_received_total", "Frames, good or bad");
+    let counter = metrics::counter!("pith_frames_received_total", "transport" => transport);
+    counter.increment(0);
+    counter
+}

@@ -1,0 +1,267 @@
+//! One client's connection, from CONNACK to its end.
+
+use std::{
+    future::poll_fn,
+    mem,
+    pin::Pin,
+    task::{self, Poll},
+    time::Duration,
+};
+
+use pith_plugin::{ConnectionSlot, DisconnectReason, Reason, Refusal, Reject};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::{
+    codec::code,
+    handshake::Fault,
+    inbound::{End, Inbound},
+    outbound::{Outbound, WRITE_BYTES},
+    stream::Stream,
+};
+
+/// Reading pauses while this many answers wait for the store, or this many bytes of them for
+/// a client that does not read.
+const WAITING_REPLIES: usize = 1 << 16;
+const UNREAD_REPLY_BYTES: usize = 1 << 20;
+/// A displaced connection is read until it is quiet for this long, or at most this many times:
+/// enough to empty a socket's buffer.
+const QUIET: Duration = Duration::from_millis(5);
+const LAST_READS: usize = 100;
+
+pub struct Connection {
+    stream: Stream,
+    inbound: Inbound,
+    outbound: Outbound,
+    keep_alive: Option<KeepAlive>,
+    /// Where the last delivery ends in the output; only answers follow.
+    deliveries_end: usize,
+    /// The last `drain` stopped at a full buffer.
+    has_more: bool,
+    _slot: ConnectionSlot,
+}
+
+enum Event {
+    Input,
+    Deliveries,
+    Answered,
+}
+
+impl Connection {
+    pub fn new(
+        stream: Stream,
+        inbound: Inbound,
+        outbound: Outbound,
+        keep_alive_s: u16,
+        slot: ConnectionSlot,
+    ) -> Self {
+        let keep_alive = (keep_alive_s > 0).then(|| KeepAlive::new(keep_alive_s));
+        Self {
+            stream,
+            inbound,
+            outbound,
+            keep_alive,
+            deliveries_end: 0,
+            has_more: false,
+            _slot: slot,
+        }
+    }
+
+    pub async fn run(mut self: Box<Self>) {
+        let Err(end) = self.exchange().await;
+        Box::pin(self.finish(end)).await;
+    }
+
+    async fn exchange(&mut self) -> Result<std::convert::Infallible, End> {
+        // Repeats go first, and packets may have come in one piece with CONNECT.
+        self.deliver().await?;
+        let mut event = Event::Input;
+        loop {
+            if let Event::Input = event {
+                self.take_input().await?;
+            }
+            if mem::take(&mut self.inbound.drain_is_due) || matches!(event, Event::Deliveries) {
+                self.deliver().await?;
+            }
+            tokio::task::coop::consume_budget().await;
+            event = poll_fn(|cx| self.poll_event(cx)).await?;
+        }
+    }
+
+    async fn take_input(&mut self) -> Result<(), End> {
+        let input = mem::take(&mut self.stream.input);
+        let mut rest = &input[..];
+        while self
+            .inbound
+            .read(&mut rest, &mut self.stream.output)
+            .await?
+        {
+            self.deliver().await?;
+        }
+        let unread = rest.len();
+        self.stream.keep_unread(input, unread);
+        Ok(())
+    }
+
+    /// A client that reconnects at once must not overtake its own last publishes and DISCONNECT.
+    async fn hear_out(&mut self) -> Result<(), End> {
+        for _ in 0..LAST_READS {
+            match timeout(QUIET, poll_fn(|cx| self.stream.poll_read(cx))).await {
+                Ok(true) => self.take_input().await?,
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    async fn deliver(&mut self) -> Result<(), End> {
+        if self.stream.output.len() < WRITE_BYTES {
+            let session = &self.inbound.session;
+            self.stream
+                .fill(|output| session.drain(&mut self.outbound.writer(output)));
+            self.deliveries_end = self.stream.output.len();
+        }
+        self.has_more = self.stream.output.len() >= WRITE_BYTES;
+        self.checkpoint().await
+    }
+
+    async fn checkpoint(&mut self) -> Result<(), End> {
+        self.inbound.session.checkpoint().await.map_err(|error| {
+            self.stream.abandon();
+            Refusal::new(Reason::Store, error).into()
+        })
+    }
+
+    fn poll_event(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Event, End>> {
+        if let Poll::Ready(outcome) = self.inbound.poll_replies(cx, &mut self.stream.output) {
+            return Poll::Ready(outcome.map(|()| Event::Answered));
+        }
+        if !self.stream.output.is_empty() && self.stream.poll_write(cx).is_ready() {
+            self.deliveries_end = 0;
+        }
+        let has_news = self.inbound.session.poll_ready(cx).is_ready();
+        if let Some(disconnect_reason) = has_news
+            .then(|| self.inbound.session.disconnect_reason())
+            .flatten()
+        {
+            return Poll::Ready(Err(dismissed(disconnect_reason)));
+        }
+        let wants_to_deliver = (has_news || self.has_more)
+            && self.stream.output.len() < WRITE_BYTES
+            && !self.stream.is_deaf();
+        let may_read = self.inbound.replies.len() < WAITING_REPLIES
+            && self.stream.output.len().saturating_sub(self.deliveries_end) < UNREAD_REPLY_BYTES;
+        if let Some(Poll::Ready(is_open)) = may_read.then(|| self.stream.poll_read(cx)) {
+            if let Some(keep_alive) = &mut self.keep_alive {
+                keep_alive.heard = Instant::now();
+            }
+            // Neither direction may starve the other.
+            self.inbound.drain_is_due = wants_to_deliver;
+            return Poll::Ready(if is_open {
+                Ok(Event::Input)
+            } else {
+                Err(End::Left)
+            });
+        }
+        if self
+            .keep_alive
+            .as_mut()
+            .is_some_and(|keep_alive| keep_alive.poll_lapse(cx).is_ready())
+        {
+            return Poll::Ready(Err(End::Dismissed(
+                code::KEEP_ALIVE_TIMEOUT,
+                "the keep-alive has lapsed".into(),
+            )));
+        }
+        if wants_to_deliver {
+            Poll::Ready(Ok(Event::Deliveries))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    async fn finish(mut self: Box<Self>, mut end: End) {
+        if matches!(end, End::Dismissed(code::TAKEN_OVER, _)) {
+            end = self.hear_out().await.err().unwrap_or(end);
+        }
+        if matches!(end, End::Dismissed(code::SHUTTING_DOWN, _)) {
+            self.inbound
+                .session
+                .drain(&mut self.outbound.writer(&mut self.stream.output));
+        }
+        // A successor must find this connection's publishes stored, or forgotten.
+        let _ = self.inbound.settle(&mut self.stream.output).await;
+        let _ = self.checkpoint().await;
+        let Self {
+            mut stream,
+            inbound,
+            _slot,
+            ..
+        } = *self;
+        let client = &*inbound.identity.client;
+        match end {
+            End::Left => tracing::debug!(client, "disconnected"),
+            End::Dismissed(code, why) => {
+                tracing::debug!(client, why, "disconnected");
+                inbound.encoder.disconnect(&mut stream.output, code, &why);
+            }
+            End::Fault(Fault { code, refusal }) => {
+                inbound.context.reject(
+                    &refusal,
+                    Reject {
+                        client: Some(client),
+                        ..Reject::default()
+                    },
+                );
+                inbound
+                    .encoder
+                    .disconnect(&mut stream.output, code, &refusal.detail);
+            }
+        }
+        // Started before the session goes, so that a stopping gateway does not exit first.
+        poll_fn(|cx| Poll::Ready(stream.poll_write(cx).is_ready())).await;
+        drop(inbound);
+        stream.close().await;
+    }
+}
+
+fn dismissed(disconnect_reason: DisconnectReason) -> End {
+    let (code, why) = match disconnect_reason {
+        DisconnectReason::TakenOver => (code::TAKEN_OVER, "another connection has this client id"),
+        DisconnectReason::NotAuthorized => (code::NOT_AUTHORIZED, "the login is no longer valid"),
+        DisconnectReason::Administrative => (
+            code::ADMINISTRATIVE,
+            "an administrator has ended the connection",
+        ),
+        DisconnectReason::ShuttingDown => (code::SHUTTING_DOWN, "the gateway is stopping"),
+    };
+    End::Dismissed(code, why.into())
+}
+
+struct KeepAlive {
+    silence: Duration,
+    heard: Instant,
+    /// Moved only when it fires, which is far less often than the client speaks.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl KeepAlive {
+    fn new(seconds: u16) -> Self {
+        let silence = Duration::from_millis(u64::from(seconds) * 1500);
+        Self {
+            silence,
+            heard: Instant::now(),
+            timer: Box::pin(sleep(silence)),
+        }
+    }
+
+    fn poll_lapse(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
+        while self.timer.as_mut().poll(cx).is_ready() {
+            let due = self.heard + self.silence;
+            if due <= Instant::now() {
+                return Poll::Ready(());
+            }
+            self.timer.as_mut().reset(due);
+        }
+        Poll::Pending
+    }
+}

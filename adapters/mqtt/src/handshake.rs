@@ -1,0 +1,358 @@
+//! From CONNECT to CONNACK.
+
+use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc};
+
+use pith_access::{Credentials, Denied};
+use pith_plugin::{
+    ConnectionSlot, Context, Limit, NEVER_EXPIRES, Open, Reason, Refusal, Reject, SessionKey, Will,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    Options, RECEIVE_MAXIMUM, TOPIC_ALIASES,
+    codec::{
+        Connect, LastWill, Raw, Version, Violation, code,
+        encode::{Encoder, MAX_PACKET_BYTES, PropertyList},
+        kind, properties as id,
+    },
+    connection::Connection,
+    inbound::Inbound,
+    outbound::Outbound,
+    stream::Stream,
+};
+
+/// A stranger gets no more memory than the longest fields of a CONNECT need.
+const CONNECT_BYTES: u32 = 512 << 10;
+const CLIENT_ID_BYTES: usize = 32 << 10;
+
+pub struct Peer {
+    pub address: SocketAddr,
+    pub certificate_name: Option<String>,
+    pub foreign_origin: Option<String>,
+    /// By when its CONNECT must have come.
+    pub deadline: Instant,
+}
+
+/// Why a connection ends, as the client and the operator are told.
+pub struct Fault {
+    pub code: u8,
+    pub refusal: Refusal,
+}
+
+impl Fault {
+    pub fn new(code: u8, reason: Reason, detail: impl ToString) -> Self {
+        Self {
+            code,
+            refusal: Refusal::new(reason, detail),
+        }
+    }
+
+    /// A packet's violation; `limit` is what it was measured against.
+    pub fn of_packet(violation: Violation, limit: u32) -> Self {
+        match violation.code {
+            code::TOO_LARGE => Self {
+                code: violation.code,
+                refusal: Limit::PacketBytes.refuse(limit),
+            },
+            _ => violation.into(),
+        }
+    }
+}
+
+impl From<Violation> for Fault {
+    fn from(violation: Violation) -> Self {
+        let reason = if violation.code == code::BAD_TOPIC {
+            Reason::Topic
+        } else {
+            Reason::Malformed
+        };
+        Self::new(violation.code, reason, violation.detail)
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self {
+            code: refusal.reason.code(),
+            refusal,
+        }
+    }
+}
+
+pub async fn accept(
+    context: &Context,
+    options: &Options,
+    stream: Stream,
+    peer: Peer,
+    slot: Result<ConnectionSlot, Refusal>,
+) -> Option<Box<Connection>> {
+    let encoder = Encoder::new(Version::V311);
+    let mut handshake = Handshake {
+        context,
+        options,
+        peer,
+        stream,
+        encoder,
+        client: None,
+    };
+    match handshake.run(slot).await {
+        Ok(None) => None,
+        Ok(Some((inbound, outbound, keep_alive_s, slot))) => Some(Box::new(Connection::new(
+            handshake.stream,
+            inbound,
+            outbound,
+            keep_alive_s,
+            slot,
+        ))),
+        Err(Fault { code, mut refusal }) => {
+            let Handshake {
+                mut stream,
+                encoder,
+                client,
+                peer,
+                ..
+            } = handshake;
+            encoder.refuse(&mut stream.output, code, &refusal.detail);
+            refusal.detail = format!(
+                "a connection from {} is refused: {}",
+                peer.address, refusal.detail
+            );
+            context.reject(
+                &refusal,
+                Reject {
+                    client: client.as_deref(),
+                    ..Reject::default()
+                },
+            );
+            stream.close().await;
+            None
+        }
+    }
+}
+
+struct Handshake<'a> {
+    context: &'a Context,
+    options: &'a Options,
+    peer: Peer,
+    stream: Stream,
+    encoder: Encoder,
+    client: Option<Arc<str>>,
+}
+
+type Accepted = (Inbound, Outbound, u16, ConnectionSlot);
+
+impl Handshake<'_> {
+    async fn run(
+        &mut self,
+        slot: Result<ConnectionSlot, Refusal>,
+    ) -> Result<Option<Accepted>, Fault> {
+        let Some(body) = self.read_connect().await? else {
+            return Ok(None);
+        };
+        let connect = Connect::parse(&body)?;
+        let number = |property| connect.properties.number(property);
+        self.encoder.max_packet_bytes = number(id::MAXIMUM_PACKET_SIZE)
+            .map_or(MAX_PACKET_BYTES, |bytes| {
+                MAX_PACKET_BYTES.min(bytes as usize)
+            });
+        self.encoder.explains = number(id::REQUEST_PROBLEM_INFO) != Some(0);
+        let slot = slot?;
+        if connect.properties.has(id::AUTH_METHOD) {
+            return Err(Fault::new(
+                code::BAD_AUTH_METHOD,
+                Reason::Auth,
+                "enhanced authentication is not offered",
+            ));
+        }
+        let client = self.client_id(&connect)?;
+        self.client = Some(client.clone());
+        let will = connect.will.as_ref().map(will).transpose()?;
+        let credentials = Credentials {
+            client: &client,
+            user: connect.user,
+            password: connect.password,
+            certificate_name: self.peer.certificate_name.as_deref(),
+            node: None,
+            peer: self.peer.address.ip(),
+        };
+        let mut identity = self
+            .context
+            .policy()
+            .login(credentials)
+            .await
+            .map_err(denial)?;
+        identity.is_bridge = connect.is_bridge;
+        if identity.user.is_none() || self.peer.certificate_name.is_some() {
+            self.check_origin()?;
+        }
+
+        let (keep_alive_s, properties) = self.terms(&connect, &client);
+        if !self.encoder.accept(&mut Vec::new(), false, &properties) {
+            return Err(Fault::new(
+                code::TOO_LARGE,
+                Reason::Limit,
+                "its maximum packet size cannot hold a CONNACK",
+            ));
+        }
+        let open = Open {
+            key: SessionKey::Client(client),
+            identity: identity.clone(),
+            clean_start: connect.clean_start,
+            expiry_s: match self.encoder.version {
+                Version::V5 => number(id::SESSION_EXPIRY).unwrap_or(0),
+                _ if connect.clean_start => 0,
+                _ => NEVER_EXPIRES,
+            },
+            will,
+        };
+        let (session, is_present) = self.context.sessions().open(open).await?;
+        self.encoder
+            .accept(&mut self.stream.output, is_present, &properties);
+        tracing::debug!(client = &*identity.client, address = %self.peer.address, "connected");
+        let inbound = Inbound::new(
+            self.context.clone(),
+            session,
+            identity,
+            self.encoder,
+            connect.is_bridge,
+        );
+        let outbound = Outbound::new(
+            self.encoder,
+            number(id::RECEIVE_MAXIMUM),
+            number(id::TOPIC_ALIAS_MAXIMUM),
+        );
+        Ok(Some((inbound, outbound, keep_alive_s, slot)))
+    }
+
+    /// The body of the first packet, or `None` if the peer left without sending anything. It sets
+    /// the encoder's version.
+    async fn read_connect(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+        let limit = CONNECT_BYTES.min(self.context.limits().packet_bytes);
+        loop {
+            let read =
+                timeout_at(self.peer.deadline, poll_fn(|cx| self.stream.poll_read(cx))).await;
+            let is_open = read.map_err(|_| Violation::protocol("CONNECT did not come in time"))?;
+            let input = mem::take(&mut self.stream.input);
+            let Some(&first) = input.first() else {
+                return Ok(None);
+            };
+            Violation::protocol("the first packet is not CONNECT")
+                .unless(first >> 4 == kind::CONNECT)?;
+            let mut rest = &input[..];
+            let raw = Raw::split(&mut rest, limit)
+                .map_err(|violation| Fault::of_packet(violation, limit))?;
+            let found = raw.map(|raw| (raw.flags, raw.body.to_vec()));
+            let unread = rest.len();
+            self.stream.keep_unread(input, unread);
+            if let Some((flags, body)) = found {
+                self.encoder.version = Connect::version(&body)?;
+                Violation::malformed("the reserved flags of the fixed header are wrong")
+                    .unless(flags == 0)?;
+                return Ok(Some(body));
+            }
+            Violation::malformed("the connection ends inside CONNECT").unless(is_open)?;
+        }
+    }
+
+    /// Any page that a browser shows can open a WebSocket, with the browser's certificate too.
+    fn check_origin(&self) -> Result<(), Fault> {
+        let is_listed = |origin: &str| {
+            self.options
+                .origins
+                .iter()
+                .any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
+        };
+        match self
+            .peer
+            .foreign_origin
+            .as_deref()
+            .filter(|origin| !is_listed(origin))
+        {
+            None => Ok(()),
+            Some(origin) => {
+                let detail = format!(
+                    "a page from {origin:?} needs a password, or a place in `mqtt.origins`"
+                );
+                Err(Fault::new(code::NOT_AUTHORIZED, Reason::Auth, detail))
+            }
+        }
+    }
+
+    fn client_id(&self, connect: &Connect<'_>) -> Result<Arc<str>, Fault> {
+        let refuse = |detail| Err(Fault::new(code::BAD_CLIENT_ID, Reason::Malformed, detail));
+        match (connect.client, self.encoder.version) {
+            ("", Version::V31) => refuse("MQTT 3.1 needs a client id"),
+            ("", Version::V311) if !connect.clean_start => {
+                refuse("a persistent session needs a client id")
+            }
+            ("", _) => Ok(format!("pith{:019}", fastrand::u64(..) >> 1).into()),
+            (client, _) if client.len() > CLIENT_ID_BYTES => {
+                refuse("the client id is longer than 32,768 bytes")
+            }
+            (client, _) => Ok(client.into()),
+        }
+    }
+
+    /// The keep-alive that will hold, and what an MQTT 5 client is told.
+    fn terms(&self, connect: &Connect<'_>, client: &str) -> (u16, PropertyList) {
+        let mut properties = PropertyList::default();
+        properties.u16(id::RECEIVE_MAXIMUM, RECEIVE_MAXIMUM);
+        properties.u16(id::TOPIC_ALIAS_MAXIMUM, TOPIC_ALIASES);
+        properties.u32(
+            id::MAXIMUM_PACKET_SIZE,
+            self.context.ingest().announced_packet_bytes(),
+        );
+        if connect.client.is_empty() {
+            properties.text(id::ASSIGNED_CLIENT_ID, client);
+        }
+        let asked = connect.keep_alive_s;
+        let is_v5 = self.encoder.version == Version::V5;
+        let imposed = self
+            .options
+            .max_keep_alive_s
+            .filter(|&most| is_v5 && (asked == 0 || asked > most));
+        if let Some(seconds) = imposed {
+            properties.u16(id::SERVER_KEEP_ALIVE, seconds);
+        }
+        (imposed.unwrap_or(asked), properties)
+    }
+}
+
+fn will(will: &LastWill<'_>) -> Result<Will, Fault> {
+    if !will.properties.fit(will.payload) {
+        return Err(Fault::new(
+            code::BAD_PAYLOAD,
+            Reason::Malformed,
+            "the will is declared UTF-8, and is not",
+        ));
+    }
+    Ok(Will {
+        topic: will.topic.to_owned(),
+        payload: will.payload.to_vec(),
+        qos: will.qos.into(),
+        retain: will.retain,
+        delay_s: will.properties.number(id::WILL_DELAY).unwrap_or(0),
+        expiry_s: will.properties.number(id::MESSAGE_EXPIRY),
+        properties: will.properties.forwarded().into_owned(),
+    })
+}
+
+fn denial(denied: Denied) -> Fault {
+    match denied {
+        Denied::BadCredentials => Fault::new(
+            code::BAD_CREDENTIALS,
+            Reason::Auth,
+            "the user name or password is wrong",
+        ),
+        Denied::NotAuthorized => Fault::new(
+            code::NOT_AUTHORIZED,
+            Reason::Auth,
+            "this gateway needs a login",
+        ),
+        Denied::Busy => Fault::new(
+            code::BUSY,
+            Reason::Limit,
+            "too many logins wait to be checked",
+        ),
+    }
+}

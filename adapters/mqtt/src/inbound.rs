@@ -1,0 +1,348 @@
+//! Acts on the packets that a connected client sends.
+
+use std::{
+    future::poll_fn,
+    task::{self, Poll},
+};
+
+use pith_access::Identity;
+use pith_plugin::{
+    Answer, Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject, Session,
+};
+
+use crate::{
+    RECEIVE_MAXIMUM, TOPIC_ALIASES,
+    codec::{
+        Ack, Packet, Publish, Raw, Version, Violation, code, encode::Encoder, kind,
+        properties as id,
+    },
+    handshake::Fault,
+    replies::{Replies, Reply},
+};
+
+/// A message grows by each row that it matches, so the size of a read does not bound its batch.
+const BATCH_BYTES: usize = 512 << 10;
+const NOT_STORED: &str = "the store cannot be written";
+
+/// Why a connection ends.
+pub enum End {
+    /// The client said so, or is gone.
+    Left,
+    /// The client is told, and the operator has been or need not be.
+    Dismissed(u8, String),
+    Fault(Fault),
+}
+
+impl<T: Into<Fault>> From<T> for End {
+    fn from(fault: T) -> Self {
+        Self::Fault(fault.into())
+    }
+}
+
+pub struct Inbound {
+    pub context: Context,
+    pub session: Session,
+    pub identity: Identity,
+    pub encoder: Encoder,
+    pub replies: Replies,
+    /// Set when the client answers a delivery, since there may then be room for more.
+    pub drain_is_due: bool,
+    publisher: Publisher,
+    rate_limiter: RateLimiter,
+    aliases: Vec<String>,
+    /// The client's publishes that count against [`RECEIVE_MAXIMUM`].
+    unanswered: usize,
+    /// A failed write could not be answered, and no later answer may overtake it.
+    has_gap: bool,
+    pub is_bridge: bool,
+}
+
+impl Inbound {
+    pub fn new(
+        context: Context,
+        session: Session,
+        identity: Identity,
+        encoder: Encoder,
+        is_bridge: bool,
+    ) -> Self {
+        Self {
+            publisher: context.publisher(),
+            context,
+            session,
+            identity,
+            encoder,
+            replies: Replies::default(),
+            drain_is_due: false,
+            rate_limiter: RateLimiter::default(),
+            aliases: Vec::new(),
+            unanswered: 0,
+            has_gap: false,
+            is_bridge,
+        }
+    }
+
+    pub fn is_v5(&self) -> bool {
+        self.encoder.version == Version::V5
+    }
+
+    /// Takes the whole packets off `input`; their publishes make one batch. True if it stopped
+    /// after a SUBSCRIBE, whose retained messages are to go out before it reads on.
+    pub async fn read(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, End> {
+        let outcome = self.read_packets(input, output).await;
+        self.flush().await;
+        outcome
+    }
+
+    async fn read_packets(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, End> {
+        let limit = self.context.limits().packet_bytes;
+        while let Some(raw) =
+            Raw::split(input, limit).map_err(|violation| Fault::of_packet(violation, limit))?
+        {
+            match Packet::parse(raw, self.encoder.version)? {
+                Packet::Publish(publish) => {
+                    let was_empty = self.publisher.bytes() == 0;
+                    self.publish(&publish)?;
+                    if was_empty && self.publisher.bytes() > 0 {
+                        self.publisher.expect(input.len().min(BATCH_BYTES));
+                    }
+                    if self.publisher.bytes() >= BATCH_BYTES {
+                        self.flush().await;
+                    }
+                }
+                Packet::Ack(ack) => self.ack(ack, output),
+                Packet::Ping => self.replies.push(Reply::Pong),
+                Packet::Subscribe {
+                    id,
+                    properties,
+                    filters,
+                } => {
+                    Box::pin(self.subscribe(id, properties, &filters, output)).await?;
+                    return Ok(true);
+                }
+                Packet::Unsubscribe { id, filters } => {
+                    Box::pin(self.unsubscribe(id, &filters, output)).await?
+                }
+                Packet::Disconnect {
+                    code,
+                    session_expiry_s,
+                } => {
+                    Violation::protocol("DISCONNECT gives an expiry to a session that had none")
+                        .unless(
+                            session_expiry_s.is_none_or(|seconds| self.session.set_expiry(seconds)),
+                        )?;
+                    if code == code::SUCCESS {
+                        self.session.withdraw_will();
+                    }
+                    return Err(End::Left);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    async fn flush(&mut self) {
+        let receipt = self.publisher.flush().await;
+        self.replies.close(receipt);
+    }
+
+    fn publish(&mut self, packet: &Publish<'_>) -> Result<(), End> {
+        let alias = self.resolve_alias(packet)?;
+        let kind = if packet.qos == 1 {
+            kind::PUBACK
+        } else {
+            kind::PUBREC
+        };
+        let ack = |code| Ack {
+            kind,
+            id: packet.id,
+            code,
+        };
+        if packet.qos == 2 && self.session.is_unreleased(packet.id) {
+            self.replies.push(Reply::Repeat(ack(code::SUCCESS)));
+            return Ok(());
+        }
+        self.unanswered += usize::from(packet.qos > 0);
+        Violation::new(
+            code::RECEIVE_MAXIMUM_EXCEEDED,
+            "more publishes are unanswered than the receive maximum",
+        )
+        .unless(!self.is_v5() || self.unanswered <= RECEIVE_MAXIMUM.into())?;
+        match self.admit(packet, alias) {
+            Ok(_) if packet.qos == 0 => {}
+            Ok(has_subscribers) => {
+                if packet.qos == 2
+                    && let Some(change) = self.session.hold(packet.id)
+                {
+                    self.publisher.record(change);
+                }
+                self.replies.push(Reply::Ack(ack(if has_subscribers {
+                    code::SUCCESS
+                } else {
+                    code::NO_SUBSCRIBERS
+                })));
+            }
+            Err(refusal) => {
+                let topic = alias.map_or(packet.topic, |alias| &self.aliases[alias]);
+                if refusal.reason == Reason::Topic
+                    && (topic.is_empty() || topic.contains(['+', '#']))
+                {
+                    return Err(End::Dismissed(code::PROTOCOL_ERROR, refusal.detail));
+                }
+                // MQTT has this code for DISCONNECT, but not for an acknowledgement.
+                if refusal.reason == Reason::TooLarge {
+                    return Err(End::Dismissed(code::TOO_LARGE, refusal.detail));
+                }
+                // An older client would take an acknowledgement for success, and not try again.
+                let would_be_lost =
+                    !self.is_v5() && matches!(refusal.reason, Reason::Limit | Reason::Store);
+                match packet.qos {
+                    0 => {}
+                    _ if would_be_lost => return Err(End::Dismissed(code::QUOTA, refusal.detail)),
+                    _ => self.replies.push(Reply::Refusal(
+                        ack(refusal.reason.code()),
+                        refusal.detail.into(),
+                    )),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The place in `aliases` of the topic, for a packet that has an alias.
+    fn resolve_alias(&mut self, packet: &Publish<'_>) -> Result<Option<usize>, Violation> {
+        let Some(alias) = packet.properties.number(id::TOPIC_ALIAS) else {
+            return Ok(None);
+        };
+        Violation::new(code::BAD_ALIAS, "the topic alias is 0 or above the maximum")
+            .unless((1..=TOPIC_ALIASES.into()).contains(&alias))?;
+        let place = alias as usize - 1;
+        if self.aliases.len() <= place {
+            self.aliases.resize(place + 1, String::new());
+        }
+        if !packet.topic.is_empty() {
+            packet.topic.clone_into(&mut self.aliases[place]);
+        }
+        Violation::protocol("the topic alias stands for no topic yet")
+            .unless(!self.aliases[place].is_empty())?;
+        Ok(Some(place))
+    }
+
+    /// Says whether anyone subscribes to it.
+    fn admit(&mut self, packet: &Publish<'_>, alias: Option<usize>) -> Result<bool, Refusal> {
+        let client = &*self.identity.client;
+        let topic = alias.map_or(packet.topic, |alias| &self.aliases[alias]);
+        let mut publish = pith_plugin::Publish::new(Origin::Client(client), topic, packet.payload);
+        (publish.qos, publish.retain) = (packet.qos, packet.retain);
+        let forwarded;
+        if !packet.properties.is_empty() {
+            if !packet.properties.fit(packet.payload) {
+                let refusal =
+                    Refusal::new(Reason::Schema, "the payload is declared UTF-8, and is not");
+                self.context.reject(
+                    &refusal,
+                    Reject {
+                        client: Some(client),
+                        topic: Some(topic),
+                        ..Reject::default()
+                    },
+                );
+                return Err(refusal);
+            }
+            forwarded = packet.properties.forwarded();
+            (publish.properties, publish.expiry_s) =
+                (&forwarded, packet.properties.number(id::MESSAGE_EXPIRY));
+        }
+        Ok(self
+            .publisher
+            .admit(&self.identity, &mut self.rate_limiter, &publish)?
+            .has_subscribers)
+    }
+
+    fn ack(&mut self, Ack { kind, id, code }: Ack, output: &mut Vec<u8>) {
+        let follow_up = |kind, is_known| Ack {
+            kind,
+            id,
+            code: if is_known {
+                code::SUCCESS
+            } else {
+                code::ID_NOT_FOUND
+            },
+        };
+        let answer = match kind {
+            kind::PUBACK | kind::PUBREC if code >= code::FAILURE => Answer::Refused,
+            kind::PUBACK => Answer::Acknowledged,
+            kind::PUBREC => Answer::Received,
+            kind::PUBCOMP => Answer::Completed,
+            _ => {
+                let (is_known, change) = self.session.release(id);
+                if let Some(change) = change {
+                    self.publisher.record(change);
+                }
+                return self
+                    .replies
+                    .push(Reply::Ack(follow_up(kind::PUBCOMP, is_known)));
+            }
+        };
+        let is_known = self.session.answer(id, answer);
+        self.drain_is_due = true;
+        if answer == Answer::Received {
+            self.encoder
+                .ack(output, follow_up(kind::PUBREL, is_known), None);
+        }
+    }
+
+    /// Sends the batch so far, and waits until all that was read has been answered.
+    pub async fn settle(&mut self, output: &mut Vec<u8>) -> Result<(), End> {
+        self.flush().await;
+        let mut outcome = Ok(());
+        while self.replies.is_waiting() {
+            outcome = outcome.and(poll_fn(|cx| self.poll_replies(cx, output)).await);
+        }
+        outcome
+    }
+
+    /// Writes the answers to the next batch that the store has finished with.
+    pub fn poll_replies(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        output: &mut Vec<u8>,
+    ) -> Poll<Result<(), End>> {
+        self.replies.poll_next(cx).map(|(replies, is_stored)| {
+            for reply in replies {
+                match reply {
+                    Reply::Ack(ack) if !is_stored => {
+                        if ack.kind == kind::PUBREC {
+                            self.session.release(ack.id);
+                        }
+                        self.has_gap |= !self.is_v5() || ack.kind == kind::PUBCOMP;
+                        if !self.has_gap {
+                            self.send(
+                                Ack {
+                                    code: code::QUOTA,
+                                    ..ack
+                                },
+                                Some(NOT_STORED),
+                                output,
+                            );
+                        }
+                    }
+                    _ if self.has_gap => {}
+                    Reply::Ack(ack) | Reply::Repeat(ack) => self.send(ack, None, output),
+                    Reply::Refusal(ack, why) => self.send(ack, Some(&why), output),
+                    Reply::Pong => self.encoder.pong(output),
+                }
+            }
+            if self.has_gap {
+                Err(End::Dismissed(code::QUOTA, NOT_STORED.into()))
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    fn send(&mut self, ack: Ack, why: Option<&str>, output: &mut Vec<u8>) {
+        let ends_exchange = ack.kind != kind::PUBREC || ack.code >= code::FAILURE;
+        self.unanswered = self.unanswered.saturating_sub(ends_exchange.into());
+        self.encoder.ack(output, ack, why);
+    }
+}

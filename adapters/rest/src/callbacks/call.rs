@@ -1,0 +1,97 @@
+//! A batch as an HTTP request, and what it takes to make the same request again.
+
+use std::ops::Range;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use pith_plugin::Offset;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+use crate::{Message, secret, subscriptions::feed::Batch};
+
+/// All of a request's body except the messages, which the log holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Call {
+    /// The `webhook-id`. It holds a digest of the body, so two bodies never share an id.
+    pub id: String,
+    /// The offset of the first message.
+    pub first: Offset,
+    pub next: Offset,
+    more: bool,
+    dropped: u64,
+    trimmed: bool,
+}
+
+impl Call {
+    pub fn span(&self) -> Range<Offset> {
+        self.first..self.next
+    }
+
+    /// The call's batch, with its messages as they have been read again.
+    pub fn batch(&self, messages: Vec<Message>) -> Batch {
+        Batch {
+            messages,
+            next: self.next,
+            more: self.more,
+            dropped: self.dropped,
+            trimmed: self.trimmed,
+        }
+    }
+}
+
+pub struct Request {
+    pub call: Call,
+    pub batch: Batch,
+    pub body: Bytes,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    subscription: &'a str,
+    #[serde(flatten)]
+    batch: &'a Batch,
+}
+
+impl Request {
+    /// `None` if the batch is empty.
+    pub fn new(subscription: &str, batch: Batch) -> Option<Self> {
+        let (first, last) = (
+            batch.messages.first()?.offset,
+            batch.messages.last()?.offset,
+        );
+        let body = Body {
+            subscription,
+            batch: &batch,
+        };
+        let body = serde_json::to_vec(&body).ok()?;
+        let digest = secret::digest(&[&body]);
+        let call = Call {
+            id: format!("{subscription}-{first}-{last}-{}", &digest[..16]),
+            first,
+            next: batch.next,
+            more: batch.more,
+            dropped: batch.dropped,
+            trimmed: batch.trimmed,
+        };
+        Some(Self {
+            call,
+            batch,
+            body: body.into(),
+        })
+    }
+
+    /// The headers of Standard Webhooks. Each attempt has its own time, and so its own signature.
+    pub fn headers(&self, key: &[u8], wall_ms: u64) -> [(&'static str, String); 3] {
+        let (id, time) = (self.call.id.clone(), (wall_ms / 1000).to_string());
+        let mut signature = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
+        signature.update(format!("{id}.{time}.").as_bytes());
+        signature.update(&self.body);
+        let signature = BASE64_STANDARD.encode(signature.sign());
+        [
+            ("webhook-id", id),
+            ("webhook-timestamp", time),
+            ("webhook-signature", format!("v1,{signature}")),
+        ]
+    }
+}

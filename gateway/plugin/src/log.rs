@@ -1,0 +1,137 @@
+//! Stored messages for readers that are not sessions: history by offset, watches on the log, and
+//! the retained messages.
+
+use std::{collections::HashMap, pin::Pin};
+
+use pith_access::Identity;
+use pith_filter::{Filter, Format, Selector};
+use pith_model::{MessageType, NodeId};
+
+use crate::{Extras, NodeState, Origin, Pending};
+
+/// A message's place in the log. Offsets only grow, across restarts too.
+pub type Offset = u64;
+
+pub trait Log: Send + Sync {
+    /// The offset of the oldest message that retention has left.
+    fn start(&self) -> Pending<'_, Offset>;
+
+    /// The offset after the last message that this gateway has stored or read.
+    fn end(&self) -> Offset;
+
+    /// The end, once it is past all that was published before the call, at any gateway.
+    fn settle(&self) -> Pending<'_, Offset>;
+
+    /// To be awaited before subscribing, so that the subscription does not get what another
+    /// gateway acknowledged just before it was made.
+    fn catch_up(&self) -> Pending<'_, ()>;
+
+    /// One page of history, from `from` on.
+    fn read(&self, from: Offset, max_bytes: usize) -> Pending<'_, LogPage>;
+
+    /// `id` is the caller's own, below 2^62, and the same again after a restart.
+    fn watch<'a>(&'a self, id: u64, selector: &'a Selector, filter: Filter) -> Pending<'a, Watch>;
+
+    /// The share of `store.max_bytes` that this gateway's index of history may take.
+    fn most_search_bytes(&self) -> u64;
+
+    /// Shows the payload of each retained message under `prefix`, with the rest of its topic.
+    /// No access rule is applied, and the states of devices are left to [`Self::node_states`].
+    fn each_retained(&self, prefix: &str, each: &mut dyn FnMut(&str, &[u8]));
+
+    /// The devices that this gateway has heard, in no useful order.
+    fn node_states(&self) -> Vec<(NodeId, NodeState)>;
+
+    /// Forgets a device's state, without telling subscribers.
+    fn forget_node(&self, node: NodeId);
+
+    /// How often each [publication](Extras::publication) was delivered since the last call.
+    fn take_delivery_counts(&self) -> HashMap<u64, u64>;
+
+    /// Stops a publication's further deliveries. This is not stored, so repeat it after a start.
+    fn withdraw(&self, publication: u64, until_ms: u64);
+}
+
+/// While a watch is held, every message that matches it is logged, at QoS 0 too, and can be read
+/// apart from the rest of the log.
+pub type Watch = Box<dyn DynWatch>;
+
+/// The methods of a [`Watch`].
+pub trait DynWatch: Send + Sync {
+    /// From this offset on, [`Self::read`] misses nothing.
+    fn since(&self) -> Offset;
+
+    /// Resolves when a match is logged after this call. So call it, then read, then await it.
+    fn changed(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>>;
+
+    /// Has `changed` and `every` start at `since`, so that a watch which is made again, perhaps
+    /// at another gateway, picks the same messages.
+    fn start_at(&mut self, since: Offset);
+
+    /// Whether another watch would have to read the log from the start of this one's filter.
+    fn is_costly_to_replace(&self) -> bool;
+
+    /// One page of the matches, from `from` on.
+    fn read(&self, from: Offset, max_bytes: usize) -> Pending<'_, LogPage>;
+}
+
+pub struct LogPage {
+    /// Where to read on. It is the log's end once there is no more.
+    pub next: Offset,
+    /// Retention has removed messages that this page would have had.
+    pub trimmed: bool,
+    /// How many messages were read, whether or not they are visited.
+    pub messages: u64,
+    pub records: Box<dyn Records>,
+}
+
+impl LogPage {
+    /// Visits the messages in order of offset.
+    pub fn for_each(&self, mut visit: impl FnMut(&mut Stored<'_>)) {
+        self.records.for_each(&mut visit);
+    }
+}
+
+/// The messages of a page, which only the gateway can take apart.
+pub trait Records: Send + Sync {
+    fn for_each(&self, visit: &mut dyn FnMut(&mut Stored<'_>));
+}
+
+/// A message in history.
+pub struct Stored<'a> {
+    pub offset: Offset,
+    pub topic: &'a str,
+    pub origin: Origin<'a>,
+    pub node: Option<NodeId>,
+    pub qos: u8,
+    /// On the wall clock.
+    pub received_ms: u64,
+    /// On the steady clock.
+    pub expires_ms: Option<u64>,
+    /// MQTT 5 properties, as on the wire.
+    pub properties: &'a [u8],
+    /// The definition that the message was admitted under, if it has a schema.
+    pub message_type: Option<&'a MessageType>,
+    /// The size of the payload as it is stored: compact, if it has a schema.
+    pub stored_bytes: usize,
+    pub content: &'a mut dyn Content,
+}
+
+/// What it takes work to learn about a stored message, and so is only done when asked.
+pub trait Content {
+    fn extras(&self) -> Extras;
+
+    /// `None` if the message does not fit the format.
+    fn payload(&mut self, format: Format) -> Option<&[u8]>;
+
+    fn matches(&mut self, filter: &Filter) -> bool;
+
+    /// Whether the message is still valid, and `who` may see it.
+    fn is_for(&self, who: &Identity) -> bool;
+}
+
+impl<'a> Stored<'a> {
+    pub fn message_name(&self) -> Option<&'a str> {
+        self.message_type.map(|kind| &*kind.name)
+    }
+}
