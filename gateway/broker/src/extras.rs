@@ -1,6 +1,7 @@
 //! What only some messages carry. It ends the stored form, as Protobuf, so it can grow.
 
 use pith_access::{Identity, Policy};
+use pith_filter::Format;
 pub use pith_plugin::{Extras, Visibility};
 use pith_store::Offset;
 use prost::Message as _;
@@ -38,7 +39,29 @@ pub(crate) struct Address {
     pub recipient: Vec<u8>,
 }
 
+/// For a payload that is the JSON which a plugin's decoder made.
+#[derive(prost::Message)]
+pub(crate) struct Decoded {
+    #[prost(string, tag = "16")]
+    pub name: String,
+    /// A JSON object.
+    #[prost(string, tag = "17")]
+    pub units: String,
+}
+
 impl Message<'_> {
+    pub fn decoded(&self) -> Option<Decoded> {
+        (Decoded::decode(self.extras).ok())
+            .filter(|it| !it.name.is_empty() && !self.payload.is_empty())
+    }
+
+    /// Whether the payload has to be rendered for a subscriber that takes `format`.
+    #[inline]
+    pub fn needs_rendering(&self, format: Format) -> bool {
+        self.schema.is_some()
+            || !self.extras.is_empty() && format != Format::Json && self.decoded().is_some()
+    }
+
     pub fn extras(&self) -> Extras {
         Extras::read(self.extras)
     }

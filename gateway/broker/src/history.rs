@@ -281,7 +281,7 @@ impl Content for StoredContent<'_> {
     }
 
     fn payload(&mut self, format: Format) -> Option<&[u8]> {
-        if self.message.schema.is_none() {
+        if !self.message.needs_rendering(format) {
             return Some(self.message.payload);
         }
         render::stored(

@@ -38,7 +38,10 @@ impl Router<'_> {
     ) -> Result<(), Refusal> {
         let topics = &self.table.rules.topics;
         message.priority = topics.priority(message.topic);
-        message.is_kept = topics.keeps(message.topic, decoded.is_some());
+        message.is_kept = topics.keeps(
+            message.topic,
+            decoded.is_some() || !message.extras.is_empty() && message.decoded().is_some(),
+        );
         if message.retain {
             self.retain(message, limits)?;
         }

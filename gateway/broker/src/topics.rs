@@ -1,15 +1,17 @@
 //! What the configuration says about topics.
 
-use pith_filter::topic;
 pub use pith_plugin::PRIORITIES;
+use pith_plugin::{Decoding, TopicFilter};
 use serde::{Deserialize, Deserializer, de::Error};
 
 const USUAL_PRIORITY: u8 = 1;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Topics {
     pub priorities: Vec<Priority>,
     pub history: History,
+    /// The first that names a topic reads its payloads.
+    pub decoders: Vec<Decoding>,
 }
 
 /// One `[[priority]]` table. The first that fits a topic decides.
@@ -43,11 +45,17 @@ impl Default for History {
 }
 
 impl Topics {
+    #[inline]
+    pub(crate) fn decoder(&self, topic: &str) -> Option<&Decoding> {
+        let names_it = |it: &&Decoding| it.topics.iter().any(|filter| filter.matches(topic));
+        self.decoders.iter().find(names_it)
+    }
+
     pub(crate) fn priority(&self, topic: &str) -> u8 {
         let rule = self
             .priorities
             .iter()
-            .find(|rule| topic::matches(&rule.topic.0, topic));
+            .find(|rule| rule.topic.matches(topic));
         rule.map_or(USUAL_PRIORITY, |rule| rule.level)
     }
 
@@ -57,19 +65,7 @@ impl Topics {
 
     pub(crate) fn keeps(&self, topic: &str, has_schema: bool) -> bool {
         let History { readings, topics } = &self.history;
-        *readings && has_schema || topics.iter().any(|filter| topic::matches(&filter.0, topic))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-struct TopicFilter(String);
-
-impl TryFrom<String> for TopicFilter {
-    type Error = topic::TopicError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        topic::check_filter(&text).map(|()| Self(text))
+        *readings && has_schema || topics.iter().any(|filter| filter.matches(topic))
     }
 }
 

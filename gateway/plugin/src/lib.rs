@@ -7,6 +7,7 @@
 
 mod context;
 mod coordinator;
+mod decoder;
 mod ingest;
 mod limits;
 mod log;
@@ -19,6 +20,6 @@ mod session;
 mod state;
 
 pub use self::{
-    context::*, coordinator::*, ingest::*, limits::*, log::*, message::*, node::*, outbox::*,
-    properties::*, refusal::*, session::*, state::*,
+    context::*, coordinator::*, decoder::*, ingest::*, limits::*, log::*, message::*, node::*,
+    outbox::*, properties::*, refusal::*, session::*, state::*,
 };

@@ -83,6 +83,7 @@ pub fn assemble(
         topics: Topics {
             priorities: config.priority.clone(),
             history: config.history.clone(),
+            decoders: Vec::new(),
         },
         accepts_breaking,
     })

@@ -1,5 +1,6 @@
 //! Admission: what every publish passes, whatever brought it.
 
+mod decode;
 mod permission;
 
 pub use pith_plugin::Admitted;
@@ -232,7 +233,15 @@ impl<'a> Admission<'a> {
             framed,
         };
         permission.check()?;
+        let decoder = (self.table.rules.topics.decoder(topic)).filter(|_| framed.is_none());
+        let by_plugin = match decoder {
+            Some(decoder) => decode::decode(decoder, publish)?,
+            None => None,
+        };
         let mut message = as_sent(publish, topic, topic_node, self.now);
+        if let Some((json, _)) = &by_plugin {
+            message.payload = json.as_bytes();
+        }
         let mut notes = self.note_envelope(&mut message, pass)?;
         if let (Some(_), Some((kind, node))) = (notes.tracker, owner)
             && !matches!(publish.envelope, Envelope::Relayed { ticket, .. } if ticket.is_reading)
@@ -251,7 +260,9 @@ impl<'a> Admission<'a> {
                 message.retain |= kind.retain;
                 Some(kind)
             }
-            (None, Some((kind, _))) if self.read_json(kind, &mut scratch.reading)? => {
+            (None, Some((kind, _)))
+                if self.read_json(kind, message.payload, &mut scratch.reading)? =>
+            {
                 scratch.compact.clear();
                 kind.encode(&scratch.reading, &mut scratch.compact);
                 message.payload = &scratch.compact;
@@ -262,12 +273,15 @@ impl<'a> Admission<'a> {
         message.schema =
             kind.and_then(|kind| self.table.rules.schemas.use_current(kind.id, self.broker));
         let decoded = kind.map(|kind| (&**kind, &scratch.reading));
-        if publish.extras.is_some() || publish.envelope != Envelope::None {
+        // A schema on the topic has the last word on the fields.
+        let decoded_by = (by_plugin.as_ref().map(|(_, by)| by)).filter(|_| kind.is_none());
+        if publish.extras.is_some() || publish.envelope != Envelope::None || decoded_by.is_some() {
             scratch.extras = publish
                 .extras
                 .map(Extras::encode_to_vec)
                 .unwrap_or_default();
             scratch.extras.extend(notes.encode_to_vec());
+            (scratch.extras).extend(decoded_by.iter().flat_map(|by| by.encode_to_vec()));
             message.extras = &scratch.extras;
         }
         if pass == Pass::Trial {
@@ -438,13 +452,16 @@ impl<'a> Admission<'a> {
     }
 
     /// Checks bytes sent on a message's topic. False if they are to pass on unchanged.
-    fn read_json(&self, kind: &MessageType, reading: &mut Reading) -> Result<bool, Refusal> {
-        if self.publish.retain && self.publish.payload.is_empty() {
+    fn read_json(
+        &self,
+        kind: &MessageType,
+        json: &[u8],
+        reading: &mut Reading,
+    ) -> Result<bool, Refusal> {
+        if self.publish.retain && json.is_empty() {
             return Ok(false);
         }
-        let fits = kind
-            .parse_json(self.publish.payload, reading)
-            .map_err(misfit);
+        let fits = kind.parse_json(json, reading).map_err(misfit);
         match kind.enforce {
             Enforce::Strict => fits.map(|()| true),
             Enforce::Warn => {
@@ -469,7 +486,8 @@ impl<'a> Admission<'a> {
         let about = Reject {
             node: publish.device(),
             client: Some(&self.who.client),
-            message: kind.map(|kind| &*kind.name),
+            message: (kind.map(|kind| &*kind.name))
+                .or_else(|| Some(self.table.rules.topics.decoder(&topic)?.name)),
             topic: Some(&topic),
             frame: publish.frame,
         };

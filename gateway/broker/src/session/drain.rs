@@ -387,7 +387,7 @@ impl Drain<'_> {
     ) -> Result<(Taken, bool), Dropped> {
         // MQTT finishes a delivery that has begun; a device is never sent what has expired.
         let expiry_s = self.time_left_s(message, is_repeat && self.shared.key.node().is_none())?;
-        let format = route.format.filter(|_| message.schema.is_some());
+        let format = (route.format).filter(|&format| message.needs_rendering(format));
         let payload = match format.map(|format| (format, entry.rendering(index, format))) {
             None => message.payload,
             Some((_, Some(rendered))) => rendered,
