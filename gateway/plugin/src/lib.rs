@@ -9,6 +9,7 @@ mod context;
 mod coordinator;
 mod decoder;
 mod ingest;
+mod leased;
 mod limits;
 mod log;
 mod message;
@@ -20,6 +21,6 @@ mod session;
 mod state;
 
 pub use self::{
-    context::*, coordinator::*, decoder::*, ingest::*, limits::*, log::*, message::*, node::*,
-    outbox::*, properties::*, refusal::*, session::*, state::*,
+    context::*, coordinator::*, decoder::*, ingest::*, leased::*, limits::*, log::*, message::*,
+    node::*, outbox::*, properties::*, refusal::*, session::*, state::*,
 };
