@@ -144,6 +144,20 @@ impl Log for Handle {
         Box::pin(async move { Ok(Box::new(self.0.watch(id, selector, filter).await?) as _) })
     }
 
+    fn standing_watch<'a>(
+        &'a self,
+        id: u64,
+        selector: &'a Selector,
+        filter: Filter,
+    ) -> Pending<'a, Option<Watch>> {
+        Box::pin(async move {
+            match self.0.cluster() {
+                Some(_) => Ok(None),
+                None => self.watch(id, selector, filter).await.map(Some),
+            }
+        })
+    }
+
     fn each_retained(&self, prefix: &str, each: &mut dyn FnMut(&str, &[u8])) {
         self.0.each_retained(prefix, each)
     }

@@ -30,6 +30,17 @@ pub type Lease = Box<dyn Send + Sync>;
 pub trait Coordinator: Send + Sync {
     fn id(&self) -> GatewayId;
 
+    /// The id that answers show to users. `None` if there can never be another gateway.
+    fn shown_id(&self) -> Option<GatewayId> {
+        Some(self.id())
+    }
+
+    /// Whether gateways of other versions may write the state. If not, a record that cannot be
+    /// read is a damaged one.
+    fn may_mix_versions(&self) -> bool {
+        true
+    }
+
     /// The gateways that are alive, in order.
     fn gateways(&self) -> watch::Receiver<Vec<GatewayId>>;
 

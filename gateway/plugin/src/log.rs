@@ -32,6 +32,15 @@ pub trait Log: Send + Sync {
     /// `id` is the caller's own, below 2^62, and the same again after a restart.
     fn watch<'a>(&'a self, id: u64, selector: &'a Selector, filter: Filter) -> Pending<'a, Watch>;
 
+    /// The watch that a durable reader must hold from the gateway's start on, so that its matches
+    /// are logged. `None` if this log keeps every message, since a later watch then misses nothing.
+    fn standing_watch<'a>(
+        &'a self,
+        id: u64,
+        selector: &'a Selector,
+        filter: Filter,
+    ) -> Pending<'a, Option<Watch>>;
+
     /// The share of `store.max_bytes` that this gateway's index of history may take.
     fn most_search_bytes(&self) -> u64;
 

@@ -101,6 +101,14 @@ impl Coordinator for Standalone {
         ID
     }
 
+    fn shown_id(&self) -> Option<GatewayId> {
+        None
+    }
+
+    fn may_mix_versions(&self) -> bool {
+        false
+    }
+
     fn gateways(&self) -> watch::Receiver<Vec<GatewayId>> {
         self.gateways.subscribe()
     }
