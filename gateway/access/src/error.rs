@@ -17,6 +17,10 @@ pub enum AccessError {
     Unprotected,
     #[error("`require_client_cert` needs `client_ca`, the authority that signs the clients")]
     NoClientCa,
+    #[error("no authority is trusted; install the system's, or name a PEM file of them as `ca`")]
+    NoSystemAuthority,
+    #[error("each protocol in `tls.alpn` is 1 to 255 bytes")]
+    BadAlpn,
 }
 
 impl AccessError {

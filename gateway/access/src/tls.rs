@@ -1,4 +1,7 @@
-//! A listener's certificates, and the user that a client's certificate names.
+//! TLS set-ups for listeners and for clients, and the user that a client's certificate names.
+//!
+//! Listeners call [`TlsConfig::load`], and all that dials out calls [`client_config`], so that
+//! every PEM file is read, and every fault in one is explained, in the same way.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,7 +10,7 @@ use std::{
 };
 
 use rustls::{
-    RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
+    ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
@@ -90,53 +93,82 @@ impl TlsConfig {
     }
 
     pub fn load_with_validity(&self) -> Result<(Arc<ServerConfig>, Validity), AccessError> {
-        #[expect(deprecated, reason = "the other provider needs a large C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let clients = self.client_verifier(&provider)?;
+        let clients = self.client_verifier()?;
         let chain = certificates(&self.cert)?;
         let validity = Validity::of(&chain);
         let versions: &[&SupportedProtocolVersion] = match self.min_version {
             None | Some(TlsVersion::V1_2) => &[&TLS13, &TLS12],
             Some(TlsVersion::V1_3) => &[&TLS13],
         };
-        let key = PrivateKeyDer::from_pem_file(&self.key)
-            .map_err(|error| pem_error(&self.key, error, "private key without a passphrase"))?;
-        let config = ServerConfig::builder_with_provider(provider)
+        let key = private_key(&self.key)?;
+        let config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(versions)
             .and_then(|builder| {
                 (builder.with_client_cert_verifier(clients)).with_single_cert(chain, key)
             })
-            .map_err(|error| {
-                let key = self.key.display();
-                let problem = format!(
-                    "cannot be used with the key {key} ({error}); the first certificate must be \
-                     X.509 version 3, and made for that key"
-                );
-                AccessError::file(&self.cert, problem)
-            })?;
+            .map_err(|error| key_mismatch(&self.cert, &self.key, error))?;
         Ok((Arc::new(config), validity))
     }
 
-    fn client_verifier(
-        &self,
-        provider: &Arc<CryptoProvider>,
-    ) -> Result<Arc<dyn ClientCertVerifier>, AccessError> {
+    fn client_verifier(&self) -> Result<Arc<dyn ClientCertVerifier>, AccessError> {
         let path = match &self.client_ca {
             Some(path) => path,
             None if self.require_client_cert => return Err(AccessError::NoClientCa),
             None => return Ok(WebPkiClientVerifier::no_client_auth()),
         };
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(path)? {
-            (roots.add(authority)).map_err(|error| AccessError::file(path, error))?;
-        }
-        let mut verifier =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let roots = authorities(path)?;
+        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
         if !self.require_client_cert {
             verifier = verifier.allow_unauthenticated();
         }
         (verifier.build()).map_err(|error| AccessError::file(path, error))
     }
+}
+
+/// The authorities whose server certificates a client accepts.
+#[derive(Debug, Clone, Copy)]
+pub enum Trust<'a> {
+    /// Those of the operating system, which take some milliseconds to read.
+    System,
+    /// Those in a PEM file.
+    File(&'a Path),
+    /// For an HTTP client that needs a TLS set-up although it only makes plain requests.
+    Nobody,
+}
+
+/// A client's set-up. `identity` is the PEM files of a certificate and of its key, and `alpn` is
+/// the protocols to offer.
+pub fn client_config(
+    trust: Trust<'_>,
+    identity: Option<(&Path, &Path)>,
+    alpn: &[String],
+) -> Result<ClientConfig, AccessError> {
+    let mut roots = RootCertStore::empty();
+    match trust {
+        Trust::File(path) => roots = authorities(path)?,
+        Trust::System => {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            if roots.is_empty() {
+                return Err(AccessError::NoSystemAuthority);
+            }
+        }
+        Trust::Nobody => {}
+    }
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots);
+    let mut config = match identity {
+        Some((cert, key)) => builder
+            .with_client_auth_cert(certificates(cert)?, private_key(key)?)
+            .map_err(|error| key_mismatch(cert, key, error))?,
+        None => builder.with_no_client_auth(),
+    };
+    if alpn.iter().any(|name| !(1..=255).contains(&name.len())) {
+        return Err(AccessError::BadAlpn);
+    }
+    config.alpn_protocols = alpn.iter().cloned().map(Vec::from).collect();
+    Ok(config)
 }
 
 /// The common name of the client's verified certificate, once the handshake is over.
@@ -147,6 +179,34 @@ pub fn certificate_name(connection: &ServerConnection) -> Option<String> {
     let certificate = Certificate::from_der(connection.peer_certificates()?.first()?).ok()?;
     let name = certificate.tbs_certificate().subject().common_name();
     Some(name.ok()??.value().into_owned()).filter(|name| !name.is_empty())
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "the other provider needs a large C build")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Bundles often hold a few certificates that rustls cannot parse, so one usable one is enough.
+fn authorities(path: &Path) -> Result<RootCertStore, AccessError> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates(path)?) {
+        (0, _) => Err(AccessError::file(path, "holds no usable certificate")),
+        _ => Ok(roots),
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, AccessError> {
+    PrivateKeyDer::from_pem_file(path)
+        .map_err(|error| pem_error(path, error, "private key without a passphrase"))
+}
+
+fn key_mismatch(cert: &Path, key: &Path, error: rustls::Error) -> AccessError {
+    let problem = format!(
+        "cannot be used with the key {} ({error}); the first certificate must be X.509 version 3, \
+         and made for that key",
+        key.display()
+    );
+    AccessError::file(cert, problem)
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, AccessError> {

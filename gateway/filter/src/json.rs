@@ -38,10 +38,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 impl<'a> Json<'a> {
     /// Filters name fields, so only an object has anything for them to see.
     pub fn object(payload: &'a [u8]) -> Option<Self> {
-        let payload = payload
-            .strip_prefix(b"\xEF\xBB\xBF")
-            .unwrap_or(payload)
-            .trim_ascii_start();
+        let payload = pith_model::without_bom(payload).trim_ascii_start();
         if !payload.starts_with(b"{") {
             return None;
         }

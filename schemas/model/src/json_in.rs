@@ -16,7 +16,7 @@ use crate::{Builder, Kind, MessageType, Misfit, Reading};
 impl MessageType {
     /// Reads and checks a JSON object. Unknown and repeated keys are refused.
     pub fn parse_json(&self, json: &[u8], reading: &mut Reading) -> Result<(), Misfit> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let json = crate::without_bom(json);
         if !json.trim_ascii_start().starts_with(b"{") {
             let start = String::from_utf8_lossy(&json[..json.len().min(256)]);
             let fault = Token::String(&start).fault("but must be a JSON object");

@@ -3,6 +3,7 @@
 //! A [`Catalog`] holds [`MessageType`]s. Each reads a payload, in any form, into a [`Reading`],
 //! checking it on the way, and writes a reading in any form.
 
+mod bom;
 mod builder;
 mod catalog;
 mod check;
@@ -24,6 +25,7 @@ mod template_index;
 mod text;
 mod time;
 
+pub use bom::without_bom;
 pub use builder::Builder;
 pub use catalog::{Catalog, Conflict};
 pub use compact::Part;

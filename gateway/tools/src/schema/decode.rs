@@ -48,7 +48,9 @@ impl DecodeArgs {
 
 pub(super) fn parse_hex(text: &str) -> miette::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    for word in text.split(|c: char| c.is_whitespace() || ",:-\u{feff}".contains(c)) {
+    for word in
+        pith_model::without_bom(text).split(|c: char| c.is_whitespace() || ",:-".contains(c))
+    {
         let digits = word
             .strip_prefix("0x")
             .or(word.strip_prefix("0X"))

@@ -24,7 +24,7 @@ pub fn read(path: &Path) -> Result<Vec<Line>, AccessError> {
     let file = Rc::<Path>::from(path);
     let lines = (1..).zip(
         text.lines()
-            .map(|line| line.trim_start_matches('\u{feff}').trim()),
+            .map(|line| pith_model::without_bom(line).trim()),
     );
     let lines = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#'));
     let line = |(number, text): (usize, &str)| Line {

@@ -2,14 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use miette::{IntoDiagnostic, bail, ensure, miette};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use miette::bail;
+use pith_access::tls::{Trust, client_config};
+use rustls::{ClientConfig, ClientConnection, StreamOwned, pki_types::ServerName};
 
 use super::Address;
 use super::tcp::Socket;
@@ -32,7 +31,10 @@ impl TlsOptions {
     /// Reads the files into a `tls://` address.
     pub fn apply(&self, address: &mut Address) -> miette::Result<()> {
         match (address, &self.ca) {
-            (Address::Tls(_, config), Some(ca)) => *config = Some(self.load(ca)?),
+            (Address::Tls(_, config), Some(ca)) => {
+                let identity = self.cert.as_deref().zip(self.cert_key.as_deref());
+                *config = Some(client_config(Trust::File(ca), identity, &[])?.into());
+            }
             (Address::Tls(..), None) => {
                 bail!("tls:// needs --ca, the authority that signed the gateway's certificate")
             }
@@ -41,39 +43,6 @@ impl TlsOptions {
         }
         Ok(())
     }
-
-    fn load(&self, ca: &Path) -> miette::Result<Arc<ClientConfig>> {
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(ca)? {
-            (roots.add(authority)).map_err(|error| miette!("{}: {error}", ca.display()))?;
-        }
-        #[expect(deprecated, reason = "the other provider needs a large C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .into_diagnostic()?
-            .with_root_certificates(roots);
-        let (Some(cert), Some(key)) = (&self.cert, &self.cert_key) else {
-            return Ok(Arc::new(builder.with_no_client_auth()));
-        };
-        let key = PrivateKeyDer::from_pem_file(key)
-            .map_err(|error| miette!("cannot read a key from {}: {error}", key.display()))?;
-        let config = builder.with_client_auth_cert(certificates(cert)?, key);
-        (config.map(Arc::new))
-            .map_err(|error| miette!("--cert does not go with --cert-key: {error}"))
-    }
-}
-
-fn certificates(path: &Path) -> miette::Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| miette!("cannot read {}: {error}", path.display()))?;
-    ensure!(
-        !all.is_empty(),
-        "{} holds no certificate in PEM form",
-        path.display()
-    );
-    Ok(all)
 }
 
 type Secured = StreamOwned<ClientConnection, TcpStream>;
