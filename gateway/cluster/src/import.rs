@@ -18,7 +18,7 @@ use crate::{
 
 const PAGE_BYTES: usize = 256 << 10;
 const AT_ONCE: usize = 512;
-const SPACES: [Space; 11] = [
+const SPACES: [Space; 12] = [
     Space::Schemas,
     Space::Retained,
     Space::Sessions,
@@ -30,6 +30,7 @@ const SPACES: [Space; 11] = [
     Space::Relay,
     Space::Rest,
     Space::Outcomes,
+    Space::Plugins,
 ];
 
 /// Cuts a record of the source into runs of at most so many messages.

@@ -7,7 +7,8 @@ use pith_filter::{Filter, Selector};
 use pith_model::Catalog;
 
 use crate::{
-    ConnectionSlot, Coordinator, Ingest, Limits, Log, Publisher, Refusal, Reject, Sessions, State,
+    ConnectionSlot, Coordinator, Ingest, Limits, Log, PluginState, Publisher, Refusal, Reject,
+    Sessions, State,
 };
 
 /// What is in force now. A reload replaces the policy and the catalog, so ask again for each job.
@@ -69,6 +70,11 @@ impl Context {
 
     pub fn state(&self) -> &dyn State {
         &*self.services.state
+    }
+
+    /// The keyed state of one plugin, which passes its own [`NAME`](crate::Plugin::NAME).
+    pub fn state_of(&self, plugin: &str) -> PluginState {
+        PluginState::new(self.services.state.clone(), plugin)
     }
 
     pub fn coordinator(&self) -> &dyn Coordinator {

@@ -1,26 +1,38 @@
 //! What a plugin of the Pith gateway implements, and what it may call.
 //!
-//! A plugin reaches the gateway through a [`Context`], and depends on neither the broker, the
-//! store nor the cluster. Messages come in through a [`Publisher`], and go out from a [`Session`]
+//! Start at [`Plugin`]. It reaches the gateway through a [`Context`], and depends on neither the
+//! broker, the store nor the cluster.
+//!
+//! Messages come in through a [`Publisher`], and go out from a [`Session`]
 //! into an [`Outbox`]. The [`Log`] has history, [`State`] what must outlive a restart, and the
 //! [`Coordinator`] what gateways must agree on.
 
+mod accept;
 mod context;
 mod coordinator;
 mod decoder;
+mod error;
+mod host;
 mod ingest;
 mod leased;
 mod limits;
+mod listeners;
 mod log;
 mod message;
+mod name;
 mod node;
 mod outbox;
+mod plugin;
+mod plugin_state;
 mod properties;
 mod refusal;
 mod session;
 mod state;
 
+pub use axum;
+
 pub use self::{
-    context::*, coordinator::*, decoder::*, ingest::*, leased::*, limits::*, log::*, message::*,
-    node::*, outbox::*, properties::*, refusal::*, session::*, state::*,
+    accept::*, context::*, coordinator::*, decoder::*, error::*, host::*, ingest::*, leased::*,
+    limits::*, listeners::*, log::*, message::*, name::*, node::*, outbox::*, plugin::*,
+    plugin_state::*, properties::*, refusal::*, session::*, state::*,
 };

@@ -88,6 +88,8 @@ pub enum Space {
     Journals = 16,
     /// What holds for the store as a whole. A single gateway has it too, for the steady clock.
     Settings = 17,
+    /// What plugins keep under their own names, alone or in a cluster.
+    Plugins = 18,
 }
 
 impl Space {

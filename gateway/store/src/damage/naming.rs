@@ -7,7 +7,7 @@ use crate::Space;
 
 const MOST_NAMED: usize = 20;
 
-const KINDS: [(Space, &str); 11] = [
+const KINDS: [(Space, &str); 12] = [
     (Space::Schemas, "message definitions"),
     (Space::Retained, "retained messages"),
     (Space::Sessions, "sessions"),
@@ -22,6 +22,7 @@ const KINDS: [(Space, &str); 11] = [
         "the REST API's tokens, publications and subscriptions",
     ),
     (Space::Outcomes, "awaited outcomes"),
+    (Space::Plugins, "the state of plugins"),
 ];
 
 /// `None` for the store's own bookkeeping, which a repair works out again.
