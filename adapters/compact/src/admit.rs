@@ -1,62 +1,95 @@
-//! From a device's publish or batch to the broker's admission.
+//! Publishes what devices send, and reports what is refused. The protocol calls it through `Host`.
 
-use pith_access::Identity;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use pith_access::{Identity, Policy};
 use pith_clock::steady_ms;
-use pith_link::gateway::{Fault, Host as _};
-use pith_plugin::{Limit, Origin, RateLimiter, Reason, Refusal, Reject};
-use pith_wire::batch::Readings;
-use pith_wire::{Code, Form, Frame, Publish};
+use pith_link::gateway::Fault;
+use pith_model::NodeId;
+use pith_plugin::{Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject};
+use pith_wire::{Code, Error, Form, Frame, Publish};
 
-use crate::host::Host;
+use crate::savings::Savings;
 
-/// The publish rate may be used this far ahead, as it may by single frames.
-const BURST_US: u64 = 1_000_000;
-
-#[derive(Default)]
-pub(crate) struct Sender {
-    rate_limiter: RateLimiter,
-    /// Until when its batches have used up the publish rate.
-    spent_until_us: u64,
-    /// Who it is without a login, under the current policy: anonymous, or known by its key.
-    pub identity: Option<Identity>,
+/// One network's way into the broker.
+pub(crate) struct Admission {
+    pub publisher: Publisher,
+    pub policy: Arc<Policy>,
+    pub savings: Savings,
+    context: Context,
+    network: u16,
+    senders: HashMap<u16, Sender>,
 }
 
-impl Host {
-    /// Admits the payloads of one frame, all of them or none.
+#[derive(Default)]
+struct Sender {
+    rate_limiter: RateLimiter,
+    /// Who the node is without a login, under the current policy: anonymous, or known by its key.
+    identity: Option<Identity>,
+}
+
+impl Admission {
+    pub fn new(context: Context, network: u16) -> Self {
+        Self {
+            publisher: context.publisher(),
+            policy: context.policy(),
+            savings: Savings::new(),
+            context,
+            network,
+            senders: HashMap::default(),
+        }
+    }
+
+    /// Takes up the users and rules of a reload.
+    pub fn refresh_policy(&mut self) {
+        let policy = self.context.policy();
+        if !Arc::ptr_eq(&policy, &self.policy) {
+            self.policy = policy;
+            (self.senders.values_mut()).for_each(|sender| sender.identity = None);
+        }
+    }
+
     #[inline]
-    pub fn offer<'a>(
+    pub fn allows_anonymous(&mut self, id: NodeId) -> bool {
+        let sender = self.senders.entry(id.node).or_default();
+        if sender.identity.is_none() {
+            sender.identity = self.policy.anonymous(&id.to_string(), Some(id));
+        }
+        sender.identity.is_some()
+    }
+
+    /// Admits all the payloads of one frame or none, and charges the publish rate for each.
+    /// `login` is the identity of the session that the frame came in, if it came in one.
+    #[inline]
+    pub fn admit<'a>(
         &mut self,
         frame: Frame,
         publish: Publish,
-        payloads: impl Iterator<Item = &'a [u8]> + Clone,
-        in_session: bool,
+        payloads: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        login: Option<&Identity>,
         expiry_s: Option<u32>,
     ) -> Code {
-        let (node, is_sealed) = (frame.node(), frame.form() == Form::Sealed);
+        let id = NodeId::new(self.network, frame.node());
+        let is_sealed = frame.form() == Form::Sealed;
         if is_sealed && !self.context.state().is_writable() {
             let detail =
                 "the store cannot be written, so a replay could not be told; is the disk full?";
-            return self.refuse(frame, Refusal::new(Reason::Store, detail));
+            let refusal = Refusal::new(Reason::Store, detail);
+            self.report(&refusal, id.device(), Some(frame.as_bytes()));
+            return Code(refusal.reason.code());
         }
-        let id = self.id(node);
-        let sender = self.senders.entry(node).or_default();
+        let sender = self.senders.entry(id.node).or_default();
         if is_sealed && sender.identity.is_none() {
             sender.identity = self.policy.sealed(&id.to_string(), id);
         }
-        let identity = if in_session {
-            self.attached.get(&node).map(|it| &it.identity)
-        } else {
-            sender.identity.as_ref()
-        };
-        let Some(identity) = identity else {
-            // Its login was revoked while another is being checked, which the repeat will meet.
-            self.reject(Some(node), Fault::NoSession, Some(frame.as_bytes()));
-            return Code::QUOTA;
+        let Some(identity) = login.or(sender.identity.as_ref()) else {
+            return self.refuse_without_login(frame);
         };
         let mut publishes = (0..).zip(payloads.clone()).map(|(at, payload)| {
             let origin = Origin::Device {
                 network: id.network,
-                node,
+                node: id.node,
                 seq: frame.seq().wrapping_add(at),
             };
             pith_plugin::Publish {
@@ -68,11 +101,14 @@ impl Host {
             }
         });
         let (publisher, rate_limiter) = (&mut self.publisher, &mut sender.rate_limiter);
-        let admitted = match payloads.size_hint() {
-            // A single reading is spared the vector.
-            (_, Some(1)) => publishes
+        let admitted = match payloads.len() {
+            // A single reading needs no vector.
+            1 => publishes
                 .try_for_each(|only| publisher.admit(identity, rate_limiter, &only).map(drop)),
-            _ => publisher.admit_all(identity, rate_limiter, &publishes.collect::<Vec<_>>()),
+            // `admit_all` charges for one reading only.
+            count => publisher
+                .admit_all(identity, rate_limiter, &publishes.collect::<Vec<_>>())
+                .map(|()| rate_limiter.charge(count.saturating_sub(1) as u64)),
         };
         if let Err(refusal) = admitted {
             return Code(refusal.reason.code());
@@ -83,48 +119,53 @@ impl Host {
         Code::SUCCESS
     }
 
-    /// Admits a batch whole or not at all, and charges the publish rate for each of its readings.
-    pub fn offer_batch(
-        &mut self,
-        frame: Frame,
-        batch: Publish,
-        readings: &Readings,
-        in_session: bool,
-    ) -> Code {
-        let count = readings.iter().len();
-        let (rate, now_us) = (self.context.limits().publish_rate, steady_ms() * 1000);
-        let spent_until_us = self.senders.entry(frame.node()).or_default().spent_until_us;
-        // A batch larger than the rate passes too, and is paid for afterwards.
-        if spent_until_us >= now_us + BURST_US {
-            return self.refuse(frame, Limit::PublishRate.refuse(rate));
-        }
-        let code = self.offer(frame, batch, readings.iter(), in_session, None);
-        if !code.is_failure() {
-            let cost_us = count as u64 * 1_000_000 / u64::from(rate.max(1));
-            let sender = self.senders.entry(frame.node()).or_default();
-            sender.spent_until_us = now_us.max(spent_until_us) + cost_us;
-        }
-        code
+    /// The node's login was revoked while a new one is being checked. The code makes the device
+    /// repeat the frame, and by then the new login has been granted or refused.
+    pub fn refuse_without_login(&self, frame: Frame) -> Code {
+        self.reject(Some(frame.node()), Fault::NoSession, Some(frame.as_bytes()));
+        Code::QUOTA
     }
 
-    /// Frees what is kept of a node that has gone quiet, if it has its whole publish rate back.
-    pub fn forget_sender(&mut self, node: u16, last_seen_ms: u64, now_ms: u64) {
-        let is_rested = |sender: &Sender| {
-            sender.spent_until_us.max(last_seen_ms * 1000 + BURST_US) <= now_ms * 1000
-        };
-        if self.senders.get(&node).is_some_and(is_rested) {
+    /// Frees the memory of a node that has gone quiet, unless that would reset its rate limiter.
+    pub fn forget_sender(&mut self, node: u16) {
+        let rate = self.context.limits().publish_rate;
+        let is_idle = |sender: &Sender| sender.rate_limiter.is_idle(rate, steady_ms());
+        if self.senders.get(&node).is_some_and(is_idle) {
             self.senders.remove(&node);
             self.senders.shrink_to(4 * self.senders.len());
         }
     }
 
-    fn refuse(&self, frame: Frame, refusal: Refusal) -> Code {
+    /// Counts and reports a frame that the protocol has refused.
+    pub fn reject(&self, node: Option<u16>, fault: Fault, frame: Option<&[u8]>) {
+        let reason = match fault {
+            Fault::Wire(error) => reason_of(&error),
+            Fault::Misdirected | Fault::NoNode | Fault::WrongDigest => Reason::Malformed,
+            Fault::NoSession | Fault::Replay => Reason::Auth,
+            Fault::NoRecords => Reason::Store,
+            Fault::BehindRefusal
+            | Fault::TooManyRecords
+            | Fault::TooManyHeld
+            | Fault::TooManyBodies
+            | Fault::BodyTooLarge { .. } => Reason::Limit,
+        };
+        let node = node.map(|node| NodeId::new(self.network, node));
+        self.report(&Refusal::new(reason, fault), node, frame);
+    }
+
+    fn report(&self, refusal: &Refusal, node: Option<NodeId>, frame: Option<&[u8]>) {
         let about = Reject {
-            node: self.id(frame.node()).device(),
-            frame: Some(frame.as_bytes()),
+            node,
+            frame,
             ..Reject::default()
         };
-        self.context.reject(&refusal, about);
-        Code(refusal.reason.code())
+        self.context.reject(refusal, about);
     }
+}
+
+pub(crate) fn reason_of(error: &Error) -> Reason {
+    [Reason::Crc, Reason::Length, Reason::Auth]
+        .into_iter()
+        .find(|reason| reason.name() == error.reason())
+        .unwrap_or(Reason::Malformed)
 }

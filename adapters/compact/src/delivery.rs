@@ -1,115 +1,36 @@
-//! From a node's session in the broker to its outbox.
+//! Drains the nodes' sessions into the protocol's outboxes, at the end of each dispatcher round.
 
 use std::sync::Arc;
-use std::task::{self, Wake, Waker};
 use std::time::Duration;
 
-use pith_access::Identity;
-use pith_link::gateway::{Gateway, Login};
+use pith_link::gateway::Gateway;
 use pith_link::{Millis, SendError};
 use pith_model::{Catalog, NodeId};
-use pith_plugin::{ConnectionSlot, Delivery, DisconnectReason, Outbox, Session, Taken};
+use pith_plugin::{Delivery, DisconnectReason, Outbox, Taken};
 use pith_wire::{Code, Publish, QoS};
 
+use crate::attached::{Attached, Output};
 use crate::host::Host;
-use crate::hub::{Inbox, Input};
-use crate::login::Opened;
+use crate::input::{self, Checkpoint, Input};
 use crate::peer::Peer;
 
 /// The wait before a checkpoint is tried again on a store that failed it.
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
-/// Lets the broker's own timer tell a publisher `expired` before a dropped delivery says `failed`.
+/// A delivery expires here this much later than in the broker, so that its publisher is told
+/// `expired` by the broker's timer rather than `failed` by our drop.
 const EXPIRY_SLACK_MS: Millis = 100;
 
-/// The broker's side of a node's session.
-pub(crate) struct Attached {
-    pub identity: Identity,
-    /// `None` once it has been given up for a newer login of the node.
-    pub session: Option<Session>,
-    /// A session over UDP counts as a connection. One over TCP shares that of its stream.
-    pub slot: Option<Arc<ConnectionSlot>>,
-    output: Output,
-    waker: Waker,
-}
-
-impl Attached {
-    /// A backlog in the log counts, though it has not been read yet.
-    pub fn has_deliveries(&self) -> bool {
-        let waits = |session: &Session| {
-            session.waiting() > 0
-                || (session.poll_ready(&task::Context::from_waker(&self.waker))).is_ready()
-        };
-        !matches!(self.output, Output::Open) || self.session.as_ref().is_none_or(waits)
-    }
-}
-
-/// A QoS 2 publish or its PUBREL leaves only once the store knows that it may have.
-enum Output {
-    Open,
-    Held(Checkpoint),
-    /// The checkpoint has ended, though answers that came meanwhile may call for another.
-    Stored,
-}
-
-/// Equal only to its clones, so that one of an earlier session is never taken for the current.
-#[derive(Clone, Default)]
-pub(crate) struct Checkpoint(Arc<()>);
-
-struct NodeWaker {
-    node: u16,
-    inbox: Inbox,
-}
-
-impl Wake for NodeWaker {
-    fn wake(self: Arc<Self>) {
-        self.inbox.send(Input::News(self.node)).ok();
-    }
-}
-
 impl Host {
-    pub fn attach(
-        &mut self,
-        node: u16,
-        Opened {
-            identity,
-            session,
-            was_present,
-            slot,
-        }: Opened,
-    ) -> Login {
-        let waker = Waker::from(Arc::new(NodeWaker {
-            node,
-            inbox: self.inbox.clone(),
-        }));
-        // Only to leave the waker: a new session is served in any case.
-        let _ = session.poll_ready(&task::Context::from_waker(&waker));
-        let login = Login {
-            session_present: was_present,
-            anonymous: identity.user.is_none(),
-        };
-        self.attached.insert(
-            node,
-            Attached {
-                identity,
-                session: Some(session),
-                slot,
-                output: Output::Open,
-                waker,
-            },
-        );
-        login
-    }
-
     pub fn finish_checkpoint(&mut self, node: u16, finished: &Checkpoint) {
         if let Some(attached) = self.attached.get_mut(&node)
-            && matches!(&attached.output, Output::Held(awaited) if Arc::ptr_eq(&awaited.0, &finished.0))
+            && matches!(&attached.output, Output::Held(awaited) if Arc::ptr_eq(awaited, finished))
         {
             attached.output = Output::Stored;
             self.to_serve.push(node);
         }
     }
 
-    /// Gives each node that has news or room what waits for it.
+    /// Sends the waiting deliveries of each node in `to_serve`.
     pub fn serve(&mut self, now: Millis, gateway: &mut Gateway<Peer>) {
         if self.to_serve.is_empty() {
             return;
@@ -119,7 +40,7 @@ impl Host {
         nodes.sort_unstable();
         nodes.dedup();
         for node in nodes {
-            self.serve_one(Outlet {
+            self.serve_one(NodeOutbox {
                 now,
                 network: self.network,
                 node,
@@ -129,8 +50,8 @@ impl Host {
         }
     }
 
-    fn serve_one(&mut self, mut outlet: Outlet) {
-        let node = outlet.node;
+    fn serve_one(&mut self, mut outbox: NodeOutbox) {
+        let node = outbox.node;
         let Some(Attached {
             session: Some(session),
             output,
@@ -140,23 +61,24 @@ impl Host {
             return;
         };
         if let Some(why) = session.disconnect_reason() {
-            return self.give_up(why, outlet);
+            return self.disconnect(why, outbox);
         }
         match output {
-            Output::Open => session.drain(&mut outlet),
+            Output::Open => session.drain(&mut outbox),
             Output::Held(_) => return,
-            // What was stored leaves before more is added, or a busy session would never send.
+            // Send what the checkpoint covers before draining more, or a busy session would go
+            // from checkpoint to checkpoint and never send.
             Output::Stored => self.to_serve.push(node),
         }
         let stored = session.checkpoint();
-        outlet.gateway.pause(node, !stored.is_done());
+        outbox.gateway.pause(node, !stored.is_done());
         if stored.is_done() {
             *output = Output::Open;
             return;
         }
         let checkpoint = Checkpoint::default();
         *output = Output::Held(checkpoint.clone());
-        self.later(async move {
+        input::spawn(&self.inbox, async move {
             if stored.await.is_err() {
                 tokio::time::sleep(CHECKPOINT_RETRY).await;
             }
@@ -164,13 +86,8 @@ impl Host {
         });
     }
 
-    fn give_up(
-        &mut self,
-        why: DisconnectReason,
-        Outlet {
-            now, node, gateway, ..
-        }: Outlet,
-    ) {
+    fn disconnect(&mut self, why: DisconnectReason, outbox: NodeOutbox) {
+        let (now, node, gateway) = (outbox.now, outbox.node, outbox.gateway);
         let code = match why {
             DisconnectReason::TakenOver => Code::TAKEN_OVER,
             DisconnectReason::NotAuthorized => Code::NOT_AUTHORIZED,
@@ -184,13 +101,13 @@ impl Host {
         }
         gateway.pause(node, true);
         gateway.dismiss(now, node, code, self);
-        if why == DisconnectReason::TakenOver && self.context.cluster().is_some() {
-            self.forget_status(node, gateway);
+        if why == DisconnectReason::TakenOver && self.leases.nodes_can_move() {
+            self.leases.forget_status(node, gateway);
         }
     }
 }
 
-struct Outlet<'a> {
+struct NodeOutbox<'a> {
     now: Millis,
     network: u16,
     node: u16,
@@ -198,7 +115,7 @@ struct Outlet<'a> {
     catalog: &'a Catalog,
 }
 
-impl Outbox for Outlet<'_> {
+impl Outbox for NodeOutbox<'_> {
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
         let kind = self.catalog.by_id(delivery.message_id);
         let id = NodeId::new(self.network, self.node);
@@ -213,7 +130,8 @@ impl Outbox for Outlet<'_> {
             qos: QoS::new(delivery.qos).unwrap_or(QoS::ExactlyOnce),
             topic: if is_own_topic { "" } else { topic },
             payload: match delivery.payload {
-                // Like `expired`, neither says that the message has arrived or was refused.
+                // An older device knows neither word. `expired` is the closest that it does know,
+                // since it too says neither that the message arrived nor that it was refused.
                 b"superseded" | b"forwarded"
                     if topic.starts_with("$outcome/")
                         && !self.gateway.knows_all_outcomes(self.node) =>

@@ -1,60 +1,48 @@
-//! The sockets, the access rules and the broker, as the protocol sees them.
+//! Implements the `Host` trait, through which the protocol reaches the sockets, the access rules
+//! and the broker. `pith_link` does no I/O of its own, so that it can be tested in virtual time.
 
-use std::hash::{BuildHasher, RandomState};
 use std::iter::once;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::task::{self, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use metrics::Counter;
-use pith_access::Policy;
-use pith_link::Timing;
 use pith_link::gateway::{
     self, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey, SpentValue,
 };
 use pith_model::NodeId;
-use pith_plugin::{
-    Answer, Change, Context, Dropped, Publisher, Reason, Refusal, Reject, Session, Subscribe,
-};
+use pith_plugin::{Answer, Change, Context, Dropped, Receipt, Session, Subscribe};
 use pith_wire::batch::Readings;
-use pith_wire::{Code, Connect, Error, Frame, Publish, QoS};
+use pith_wire::{Code, Connect, Frame, Publish, QoS};
 
-use crate::admit::Sender;
-use crate::delivery::Attached;
-use crate::hub::{Inbox, Input};
-use crate::login::Claim;
-use crate::peer::{Peer, StreamId};
+use crate::admit::Admission;
+use crate::attached::Attached;
+use crate::connection::ConnectionHandle;
+use crate::input::{self, Inbox, Input};
+use crate::leases::Leases;
+use crate::login::LoginRequest;
+use crate::peer::{ConnectionId, Peer};
 use crate::records;
-use crate::savings::Savings;
 use crate::sockets::Sockets;
-use crate::stream::Stream;
-use crate::tenancy::Tenancy;
-
-/// Those of a SUBSCRIBE, each with its QoS.
-pub(crate) type Filters = Vec<(String, QoS)>;
 
 pub(crate) struct Host {
     pub context: Context,
-    pub publisher: Publisher,
     pub inbox: Inbox,
     pub network: u16,
     pub sockets: Sockets,
-    pub streams: HashMap<StreamId, Stream>,
+    pub connections: HashMap<ConnectionId, ConnectionHandle>,
     pub attached: HashMap<u16, Attached>,
     /// Nodes whose sessions are to be drained in this round.
     pub to_serve: Vec<u16>,
-    pub senders: HashMap<u16, Sender>,
-    pub policy: Arc<Policy>,
-    pub savings: Savings,
-    pub tenancy: Tenancy,
-    secret: RandomState,
-    draws: u64,
+    pub admission: Admission,
+    pub leases: Leases,
     unsent: Counter,
 }
 
 impl Host {
-    pub fn new(context: Context, network: u16, timing: &Timing, inbox: Inbox) -> Self {
+    pub fn new(context: Context, network: u16, inbox: Inbox, leases: Leases) -> Self {
         metrics::describe_counter!(
             "pith_datagrams_unsent_total",
             "Datagrams that the system did not take"
@@ -62,20 +50,15 @@ impl Host {
         let unsent = metrics::counter!("pith_datagrams_unsent_total");
         unsent.increment(0);
         Self {
-            publisher: context.publisher(),
-            policy: context.policy(),
+            admission: Admission::new(context.clone(), network),
             context,
             inbox,
             network,
             sockets: Sockets::default(),
-            streams: HashMap::default(),
+            connections: HashMap::default(),
             attached: HashMap::default(),
             to_serve: Vec::new(),
-            senders: HashMap::default(),
-            savings: Savings::new(),
-            tenancy: Tenancy::new(timing),
-            secret: RandomState::new(),
-            draws: 0,
+            leases,
             unsent,
         }
     }
@@ -85,21 +68,20 @@ impl Host {
         NodeId::new(self.network, node)
     }
 
-    /// Takes up the users and rules of a reload.
-    pub fn refresh_policy(&mut self) {
-        let policy = self.context.policy();
-        if !Arc::ptr_eq(&policy, &self.policy) {
-            self.policy = policy;
-            self.senders
-                .values_mut()
-                .for_each(|sender| sender.identity = None);
-        }
-    }
-
-    /// Gives the hub the outcome of slow work.
-    pub fn later(&self, work: impl Future<Output = Input> + Send + 'static) {
-        let inbox = self.inbox.clone();
-        tokio::spawn(async move { inbox.send(work.await).ok() });
+    #[inline]
+    fn publish<'a>(
+        &mut self,
+        frame: Frame,
+        publish: Publish,
+        payloads: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        in_session: bool,
+        expiry_s: Option<u32>,
+    ) -> Code {
+        let login = match in_session.then(|| self.attached.get(&frame.node())) {
+            Some(None) => return self.admission.refuse_without_login(frame),
+            attached => attached.flatten().map(|it| &it.identity),
+        };
+        (self.admission).admit(frame, publish, payloads, login, expiry_s)
     }
 
     fn session(&self, node: u16) -> Option<&Session> {
@@ -134,20 +116,19 @@ impl Host {
     }
 
     fn answer_when_saved(&self, node: u16, codes: Vec<u8>) {
-        let saved =
-            (self.session(node)).map_or_else(pith_plugin::Receipt::done, |session| session.save());
-        self.later(async move {
+        let saved = (self.session(node)).map_or_else(Receipt::done, |session| session.save());
+        input::spawn(&self.inbox, async move {
             // On a full disk the change holds in memory, and the broker writes it later.
             saved.await.ok();
             Input::Requested(node, codes)
         });
     }
 
-    /// Only such a stream can carry posts, so UDP and TCP are spared the lookup for each frame.
+    /// Only a connection that delimits its frames can carry posts, so UDP and TCP skip this lookup.
     #[inline]
-    fn delimited_stream(&self, peer: Peer) -> Option<&Stream> {
+    fn delimited_connection(&self, peer: Peer) -> Option<&ConnectionHandle> {
         match peer {
-            Peer::Tcp(id) if id.delimits => self.streams.get(&id),
+            Peer::Connection(id) if id.delimits => self.connections.get(&id),
             _ => None,
         }
     }
@@ -155,31 +136,30 @@ impl Host {
     fn address_of(&self, peer: Peer) -> IpAddr {
         match peer {
             Peer::Udp(address) => address.ip(),
-            Peer::Tcp(id) => self
-                .streams
+            Peer::Connection(id) => self
+                .connections
                 .get(&id)
-                .map_or(Ipv4Addr::UNSPECIFIED.into(), |stream| stream.from),
+                .map_or(Ipv4Addr::UNSPECIFIED.into(), |connection| connection.from),
         }
     }
 }
 
 impl gateway::Host<Peer> for Host {
     fn random(&mut self) -> u32 {
-        self.draws += 1;
-        self.secret.hash_one(self.draws) as u32
+        rand::random()
     }
 
     fn send(&mut self, peer: Peer, bytes: &[u8]) {
         match peer {
-            // As good as lost on the way: what matters is repeated.
+            // An unsent datagram is like one lost on the way: the protocol repeats what matters.
             Peer::Udp(address) => {
                 if !self.sockets.send(address, bytes) {
                     self.unsent.increment(1);
                 }
             }
-            Peer::Tcp(id) => {
-                if let Some(stream) = self.streams.get(&id) {
-                    stream.send(bytes);
+            Peer::Connection(id) => {
+                if let Some(connection) = self.connections.get(&id) {
+                    connection.send(bytes);
                 }
             }
         }
@@ -188,41 +168,48 @@ impl gateway::Host<Peer> for Host {
     fn is_writable(&mut self, peer: Peer) -> bool {
         match peer {
             Peer::Udp(_) => true,
-            Peer::Tcp(id) => self.streams.get(&id).is_some_and(Stream::is_writable),
+            Peer::Connection(id) => self
+                .connections
+                .get(&id)
+                .is_some_and(ConnectionHandle::is_writable),
         }
     }
 
     fn largest_frame(&mut self, peer: Peer) -> Option<usize> {
-        self.delimited_stream(peer)?.post_terms().largest_frame
+        self.delimited_connection(peer)?
+            .post_options()
+            .largest_frame
     }
 
     fn passed_over(&mut self, peer: Peer) {
-        if let Some(stream) = self.delimited_stream(peer) {
-            stream.note_passed_over();
+        if let Some(connection) = self.delimited_connection(peer) {
+            connection.note_passed_over();
         }
     }
 
     #[inline]
     fn idempotency_key(&mut self, peer: Peer) -> Option<IdempotencyKey> {
-        self.delimited_stream(peer)?.post_terms().key
+        self.delimited_connection(peer)?.post_options().key
     }
 
     fn close(&mut self, peer: Peer) {
-        if let Peer::Tcp(id) = peer {
-            self.streams.remove(&id);
+        if let Peer::Connection(id) = peer {
+            self.connections.remove(&id);
         }
     }
 
     #[inline]
     fn key(&mut self, node: u16) -> Option<[u8; 16]> {
-        self.policy
+        self.admission
+            .policy
             .device_key(self.id(node))
             .map(|key| *key.bytes())
     }
 
     fn store_spent(&mut self, key: SpentKey, value: SpentValue) {
         let key = records::key(self.network, &key);
-        self.publisher
+        self.admission
+            .publisher
             .record(Change::Put(key, Bytes::copy_from_slice(&value)));
     }
 
@@ -233,22 +220,17 @@ impl gateway::Host<Peer> for Host {
         readings: &Readings,
         in_session: bool,
     ) -> Code {
-        self.offer_batch(frame, batch, readings, in_session)
+        self.publish(frame, batch, readings.iter(), in_session, None)
     }
 
     #[inline]
     fn allows_anonymous(&mut self, node: u16) -> bool {
-        let id = self.id(node);
-        let sender = self.senders.entry(node).or_default();
-        if sender.identity.is_none() {
-            sender.identity = self.policy.anonymous(&id.to_string(), Some(id));
-        }
-        sender.identity.is_some()
+        self.admission.allows_anonymous(self.id(node))
     }
 
     #[inline]
     fn admit(&mut self, frame: Frame, publish: Publish, in_session: bool) -> Code {
-        self.offer(frame, publish, once(publish.payload), in_session, None)
+        self.publish(frame, publish, once(publish.payload), in_session, None)
     }
 
     fn admit_expiring(
@@ -258,13 +240,8 @@ impl gateway::Host<Peer> for Host {
         in_session: bool,
         left_s: u32,
     ) -> Code {
-        self.offer(
-            frame,
-            publish,
-            once(publish.payload),
-            in_session,
-            Some(left_s),
-        )
+        let payloads = once(publish.payload);
+        self.publish(frame, publish, payloads, in_session, Some(left_s))
     }
 
     fn max_body_bytes(&mut self) -> usize {
@@ -283,9 +260,9 @@ impl gateway::Host<Peer> for Host {
             "" => id.to_string(),
             named => named.to_owned(),
         };
-        let claim = Claim {
+        let request = LoginRequest {
             // Only a sealed CONNECT gets here from a node that has a key.
-            by_key: self.policy.sealed(&client, id),
+            by_key: self.admission.policy.sealed(&client, id),
             node: id,
             from: self.address_of(peer),
             client,
@@ -297,27 +274,34 @@ impl gateway::Host<Peer> for Host {
             slot: self.attached.get(&node).and_then(|old| old.slot.clone()),
         };
         let context = self.context.clone();
-        self.later(async move { Input::LoggedIn(node, claim.open(&context).await.map(Box::new)) });
+        input::spawn(&self.inbox, async move {
+            Input::LoggedIn(node, request.open(&context).await.map(Box::new))
+        });
     }
 
     fn fetch(&mut self, node: u16, for_frame: Option<Sealed>) {
-        self.start_fetch(node, for_frame, None);
+        self.leases.fetch(node, for_frame, Duration::ZERO);
     }
 
     fn request(&mut self, node: u16, request: Request) {
-        match request {
-            Request::Subscribe(filters) if self.context.cluster().is_some() => {
-                let filters = filters.iter().map(|(filter, qos)| (filter.to_owned(), qos));
-                let (context, filters) = (self.context.clone(), filters.collect());
-                self.later(async move {
-                    // If this fails, the subscription only starts a little early.
-                    context.log().catch_up().await.ok();
-                    Input::CaughtUp(node, filters)
-                });
-            }
-            Request::Subscribe(filters) => self.subscribe(node, filters.iter()),
-            Request::Unsubscribe(filters) => self.unsubscribe(node, filters.iter()),
+        let filters = match request {
+            Request::Subscribe(filters) => filters,
+            Request::Unsubscribe(filters) => return self.unsubscribe(node, filters.iter()),
+        };
+        let context = self.context.clone();
+        // If catching up fails, the subscription only starts a little early.
+        let mut caught_up = Box::pin(async move { context.log().catch_up().await.ok() });
+        // With nothing to wait for, the subscription applies to the very next frame.
+        let at_once = &mut task::Context::from_waker(Waker::noop());
+        if caught_up.as_mut().poll(at_once).is_ready() {
+            return self.subscribe(node, filters.iter());
         }
+        let filters = filters.iter().map(|(filter, qos)| (filter.to_owned(), qos));
+        let input = Input::CaughtUp(node, filters.collect());
+        input::spawn(&self.inbox, async move {
+            caught_up.await;
+            input
+        });
     }
 
     fn progress(&mut self, node: u16, seq: u16, progress: Progress) {
@@ -353,31 +337,6 @@ impl gateway::Host<Peer> for Host {
     }
 
     fn reject(&mut self, node: Option<u16>, fault: Fault, frame: Option<&[u8]>) {
-        let reason = match fault {
-            Fault::Wire(error) => reason_of(&error),
-            Fault::Misdirected | Fault::NoNode | Fault::WrongDigest => Reason::Malformed,
-            Fault::NoSession | Fault::Replay => Reason::Auth,
-            Fault::NoRecords => Reason::Store,
-            Fault::BehindRefusal
-            | Fault::TooManyRecords
-            | Fault::TooManyHeld
-            | Fault::TooManyBodies
-            | Fault::BodyTooLarge { .. } => Reason::Limit,
-        };
-        self.context.reject(
-            &Refusal::new(reason, fault),
-            Reject {
-                node: node.map(|node| self.id(node)),
-                frame,
-                ..Reject::default()
-            },
-        );
+        self.admission.reject(node, fault, frame);
     }
-}
-
-pub(crate) fn reason_of(error: &Error) -> Reason {
-    [Reason::Crc, Reason::Length, Reason::Auth]
-        .into_iter()
-        .find(|reason| reason.name() == error.reason())
-        .unwrap_or(Reason::Malformed)
 }

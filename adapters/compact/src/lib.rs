@@ -1,30 +1,34 @@
-//! The gateway's front for the compact protocol.
+//! The gateway's adapter for the compact protocol.
 //!
-//! One task, the `hub`, owns the protocol's state for all nodes of a network, since a node may use
-//! any transport. It reads datagrams itself, and every other way in is a `transport`, which
-//! only moves bytes over a line (`stream`).
-//! `host` turns the protocol's calls into the broker's, and `delivery` goes the
-//! other way. Whatever is slow, such as a login or a sync, comes back to the hub as an input.
-//! In a cluster, `tenancy` moves each node's `records` to the gateway that hears it.
+//! A node may use any transport, so one task, the `dispatcher`, owns the protocol's state for all
+//! nodes of a network. It reads datagrams itself. Every other way in is a `transport`, which only
+//! moves bytes over a `connection`.
+//!
+//! The protocol itself is in `pith_link`, and calls `host` for all that it needs. From there,
+//! `admit` publishes what devices send, and `delivery` sends them what their sessions receive.
+//! Slow work, such as a login or a sync, runs in a task and returns to the dispatcher as an
+//! `input`. `leases` ensures that one gateway at a time uses a node's stored `records`.
 
 mod admit;
+mod attached;
 mod config;
+mod connection;
 mod delivery;
+mod dispatcher;
 mod host;
-mod hub;
+mod input;
+mod leases;
 mod listen;
 mod login;
 mod peer;
 mod records;
+mod reframe;
 mod savings;
 mod sockets;
 mod status;
-mod stream;
-mod tenancy;
 mod transport;
-mod vouch;
 
 pub use config::{Config, FrameLimit, ListenerConfig, SerialConfig};
-pub use listen::{Front, StartError, start};
-pub use stream::{Closed, Line, Terms, Wrap};
-pub use transport::{Gate, Post, PostError, Posts, Serial, Tcp, Transport, frames_received};
+pub use connection::{Closed, Connection, ConnectionOptions, Wrap};
+pub use listen::{Adapter, StartError, start};
+pub use transport::{Ingress, Post, PostError, Posts, Serial, Tcp, Transport, frames_received};

@@ -1,22 +1,21 @@
-//! Binding the port, and starting and stopping the front.
+//! Binding the port, and starting and stopping the adapter.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use pith_link::gateway::Gateway;
 use pith_plugin::{Context, StoreError};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::host::Host;
-use crate::hub::Hub;
-use crate::{Config, FrameLimit, Gate, ListenerConfig, Tcp, Transport, records};
+use crate::dispatcher::Dispatcher;
+use crate::{Config, FrameLimit, Ingress, ListenerConfig, Tcp, Transport, leases, records};
 
-/// Room for the datagrams that come while the hub is busy. The system may grant less.
+/// Room for the datagrams that come while the dispatcher is busy. The system may grant less.
 const UDP_BUFFER_BYTES: usize = 8 << 20;
 const BACKLOG: u32 = 4096;
 /// With port 0, how many of TCP's free ports are tried for UDP.
@@ -45,36 +44,36 @@ pub enum StartError {
     Unreadable,
 }
 
-/// The running front. Dropping it stops it too, without waiting.
-pub struct Front {
+/// The running adapter. Dropping it stops it too, without waiting.
+pub struct Adapter {
     address: SocketAddr,
     stop: watch::Sender<()>,
     /// One for each network.
-    hubs: JoinSet<()>,
-    gate: Gate,
+    dispatchers: JoinSet<()>,
+    ingress: Ingress,
     transports: JoinSet<()>,
 }
 
-impl Front {
+impl Adapter {
     /// The address of both sockets.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
     /// For a way in that has no listener of its own. It leads into the default network.
-    pub fn gate(&self) -> Gate {
-        self.gate.clone()
+    pub fn ingress(&self) -> Ingress {
+        self.ingress.clone()
     }
 
-    /// Runs another way in, for as long as the front runs.
+    /// Runs another way in, for as long as the adapter runs.
     pub fn attach(&mut self, transport: impl Transport) {
-        self.transports.spawn(transport.serve(self.gate.clone()));
+        self.transports.spawn(transport.serve(self.ingress.clone()));
     }
 
     /// The same, into a network that the configuration names.
     pub fn attach_to(&mut self, network: u16, transport: impl Transport) {
         self.transports
-            .spawn(transport.serve(self.gate_of(network)));
+            .spawn(transport.serve(self.ingress_of(network)));
     }
 
     /// Serves a further port over both UDP and TCP, and gives its address.
@@ -88,19 +87,20 @@ impl Front {
 
     fn serve(&mut self, bound: Bound, network: u16, max_frame: FrameLimit) -> SocketAddr {
         let (listener, socket, address) = bound;
-        self.gate_of(network).hand_over(socket, max_frame);
+        self.ingress_of(network).hand_over(socket, max_frame);
         self.attach_to(network, Tcp::new(listener, max_frame, None));
         address
     }
 
-    fn gate_of(&self, network: u16) -> Gate {
-        (self.gate.of_network(network)).expect("each network in the configuration has a hub")
+    fn ingress_of(&self, network: u16) -> Ingress {
+        (self.ingress.of_network(network))
+            .expect("each network in the configuration has a dispatcher")
     }
 
-    /// Resolves only if a hub or a transport dies. The process must then exit.
+    /// Resolves only if a dispatcher or a transport dies. The process must then exit.
     pub async fn failed(&mut self) {
         tokio::select! {
-            Some(_) = self.hubs.join_next() => {}
+            Some(_) = self.dispatchers.join_next() => {}
             Some(_) = self.transports.join_next() => {}
         }
     }
@@ -109,45 +109,44 @@ impl Front {
     pub async fn stop(mut self) {
         drop(self.stop);
         // A panic has been reported where it happened.
-        while self.hubs.join_next().await.is_some() {}
+        while self.dispatchers.join_next().await.is_some() {}
         let finished = async { while self.transports.join_next().await.is_some() {} };
         let _ = tokio::time::timeout(STOP_WAIT, finished).await;
     }
 }
 
-/// Restores the duplicate records, unless a cluster has them, and serves UDP and TCP on one port.
-pub async fn start(context: Context, config: &Config) -> Result<Front, StartError> {
+/// Restores the records of the nodes that this gateway leases from the start, and
+/// serves UDP and TCP on one port.
+pub async fn start(context: Context, config: &Config) -> Result<Adapter, StartError> {
     let bound = bind(config.listen, "--compact or `compact.listen`").await?;
-    let mut gateways: BTreeMap<_, _> = (config.networks().into_iter())
-        .map(|network| match Gateway::new(config.timing(network)) {
-            gateway if context.cluster().is_some() => (network, gateway.taking_turns()),
-            gateway => (network, gateway),
-        })
+    let all_nodes = (context.coordinator().acquire_range(leases::PREFIX)).map(Arc::new);
+    let new =
+        |network| Dispatcher::new(&context, network, config.timing(network), all_nodes.clone());
+    let mut networks: BTreeMap<_, _> = (config.networks().into_iter())
+        .map(|network| (network, new(network)))
         .collect();
-    // Those of a network that is not served now stay in the store, for when it is again.
+    // The records of a network that is not served now stay in the store, for when it is again.
     let restore = |network, name: &[u8], value: &[u8]| {
-        (gateways.get_mut(&network)).is_none_or(|gateway| gateway.restore(name, value))
+        (networks.get_mut(&network)).is_none_or(|dispatcher| dispatcher.restore(name, value))
     };
-    if context.cluster().is_none() && !records::read_all(context.state(), restore).await? {
+    if all_nodes.is_some() && !records::read_all(context.state(), restore).await? {
         return Err(StartError::Unreadable);
     }
-    let (stop, mut hubs, mut inboxes) = (watch::Sender::new(()), JoinSet::new(), BTreeMap::new());
-    for (network, gateway) in gateways {
-        let (inbox, inputs) = mpsc::unbounded_channel();
-        inboxes.insert(network, inbox.clone());
-        let host = Host::new(context.clone(), network, &config.timing(network), inbox);
-        let hub = Hub::new(gateway, host, inputs);
-        hubs.spawn(hub.run(stop.subscribe()));
+    let (stop, mut dispatchers, mut inboxes) =
+        (watch::Sender::new(()), JoinSet::new(), BTreeMap::new());
+    for (network, dispatcher) in networks {
+        inboxes.insert(network, dispatcher.inbox());
+        dispatchers.spawn(dispatcher.run(stop.subscribe()));
     }
-    let mut front = Front {
+    let mut adapter = Adapter {
         address: bound.2,
         stop,
-        hubs,
-        gate: Gate::new(context, inboxes, config),
+        dispatchers,
+        ingress: Ingress::new(context, inboxes, config),
         transports: JoinSet::new(),
     };
-    front.serve(bound, config.network, config.max_frame_bytes);
-    Ok(front)
+    adapter.serve(bound, config.network, config.max_frame_bytes);
+    Ok(adapter)
 }
 
 type Bound = (TcpListener, UdpSocket, SocketAddr);

@@ -1,4 +1,4 @@
-//! From a CONNECT to a session in the broker. It runs beside the hub, as it can take long.
+//! From a CONNECT to a session in the broker. It runs beside the dispatcher, as it can take long.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use pith_plugin::{
 };
 use pith_wire::Code;
 
-use crate::vouch;
+use crate::reframe;
 
 /// A session for publishing holds only outcomes and requests for bodies, for the same run.
 const PUBLISHER_EXPIRY_S: u32 = 24 * 3600;
@@ -24,7 +24,7 @@ pub(crate) struct Opened {
 }
 
 /// What a CONNECT claims, kept while it is checked.
-pub(crate) struct Claim {
+pub(crate) struct LoginRequest {
     pub node: NodeId,
     /// Who it is, if the CONNECT was sealed. Its user and password then count for nothing.
     pub by_key: Option<Identity>,
@@ -39,7 +39,7 @@ pub(crate) struct Claim {
     pub slot: Option<Arc<ConnectionSlot>>,
 }
 
-impl Claim {
+impl LoginRequest {
     pub async fn open(self, context: &Context) -> Result<Opened, Code> {
         let refuse = |refusal: Refusal, code| {
             context.reject(
@@ -56,7 +56,7 @@ impl Claim {
             client: &self.client,
             user: Some(&self.user),
             password: Some(self.password.as_bytes()),
-            certificate_name: vouch::is_certified(&self.password).then_some(&self.user),
+            certificate_name: reframe::is_certified(&self.password).then_some(&self.user),
             node: Some(self.node),
             peer: self.from,
         };

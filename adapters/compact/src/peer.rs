@@ -7,14 +7,14 @@ use pith_link::Link;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Peer {
     Udp(Remote),
-    /// Any transport's line.
-    Tcp(StreamId),
+    /// Any transport's connection.
+    Connection(ConnectionId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Remote {
     pub address: SocketAddr,
-    /// Which of the hub's sockets it wrote to.
+    /// Which of the dispatcher's sockets it wrote to.
     pub socket: u16,
     pub max_frame: u16,
 }
@@ -26,7 +26,7 @@ impl Remote {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct StreamId {
+pub(crate) struct ConnectionId {
     /// Never used twice.
     pub number: u64,
     pub max_frame: u16,
@@ -43,7 +43,7 @@ impl pith_link::gateway::Peer for Peer {
                 pack_bytes: Link::UDP.pack_bytes.min(max_frame.into()),
                 ..Link::UDP
             },
-            Self::Tcp(id) => Link {
+            Self::Connection(id) => Link {
                 max_frame: id.max_frame.into(),
                 pack_bytes: if id.delimits { 0 } else { Link::TCP.pack_bytes },
                 ..if id.delimits { Link::SERIAL } else { Link::TCP }

@@ -1,4 +1,4 @@
-//! A network's UDP sockets, which its hub reads and writes itself.
+//! A network's UDP sockets, which its dispatcher reads and writes itself.
 
 use std::future::poll_fn;
 use std::task::Poll;

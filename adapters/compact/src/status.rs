@@ -1,10 +1,12 @@
-//! Tells the broker of the nodes whose status has changed, at most once a second.
+//! Publishes the nodes' changed states on `$SYS/pith/nodes`. The dispatcher calls it every round,
+//! but it publishes at most once a second, since a state changes with every frame.
 
 use pith_link::Millis;
 use pith_link::gateway::Gateway;
+use pith_model::NodeId;
 use pith_plugin::NodeState;
 
-use crate::host::Host;
+use crate::admit::Admission;
 use crate::peer::Peer;
 
 const INTERVAL_MS: Millis = 1000;
@@ -19,7 +21,13 @@ impl Announcer {
         gateway.has_changes().then_some(self.not_before)
     }
 
-    pub fn announce(&mut self, now: Millis, gateway: &mut Gateway<Peer>, host: &mut Host) {
+    pub fn announce(
+        &mut self,
+        now: Millis,
+        gateway: &mut Gateway<Peer>,
+        network: u16,
+        admission: &mut Admission,
+    ) {
         if self.due_at(gateway).is_none_or(|due| now < due) {
             return;
         }
@@ -37,9 +45,11 @@ impl Announcer {
                 duplicates: status.duplicates,
                 rejects: status.rejects,
             };
-            host.publisher.announce_node(host.id(node), state);
+            admission
+                .publisher
+                .announce_node(NodeId::new(network, node), state);
             if !state.online {
-                host.forget_sender(node, status.last_seen, now);
+                admission.forget_sender(node);
             }
         });
     }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::{
     codec::code,
-    handshake::Fault,
-    inbound::{End, Inbound},
+    end::{End, Fault},
+    inbound::Inbound,
     outbound::{Outbound, WRITE_BYTES},
     stream::Stream,
 };
@@ -103,7 +103,7 @@ impl Connection {
     }
 
     /// A client that reconnects at once must not overtake its own last publishes and DISCONNECT.
-    async fn hear_out(&mut self) -> Result<(), End> {
+    async fn read_remaining(&mut self) -> Result<(), End> {
         for _ in 0..LAST_READS {
             match timeout(QUIET, poll_fn(|cx| self.stream.poll_read(cx))).await {
                 Ok(true) => self.take_input().await?,
@@ -138,16 +138,16 @@ impl Connection {
         if !self.stream.output.is_empty() && self.stream.poll_write(cx).is_ready() {
             self.deliveries_end = 0;
         }
-        let has_news = self.inbound.session.poll_ready(cx).is_ready();
-        if let Some(disconnect_reason) = has_news
+        let is_ready = self.inbound.session.poll_ready(cx).is_ready();
+        if let Some(disconnect_reason) = is_ready
             .then(|| self.inbound.session.disconnect_reason())
             .flatten()
         {
-            return Poll::Ready(Err(dismissed(disconnect_reason)));
+            return Poll::Ready(Err(disconnected(disconnect_reason)));
         }
-        let wants_to_deliver = (has_news || self.has_more)
+        let wants_to_deliver = (is_ready || self.has_more)
             && self.stream.output.len() < WRITE_BYTES
-            && !self.stream.is_deaf();
+            && !self.stream.is_unwritable();
         let may_read = self.inbound.replies.len() < WAITING_REPLIES
             && self.stream.output.len().saturating_sub(self.deliveries_end) < UNREAD_REPLY_BYTES;
         if let Some(Poll::Ready(is_open)) = may_read.then(|| self.stream.poll_read(cx)) {
@@ -167,7 +167,7 @@ impl Connection {
             .as_mut()
             .is_some_and(|keep_alive| keep_alive.poll_lapse(cx).is_ready())
         {
-            return Poll::Ready(Err(End::Dismissed(
+            return Poll::Ready(Err(End::Disconnected(
                 code::KEEP_ALIVE_TIMEOUT,
                 "the keep-alive has lapsed".into(),
             )));
@@ -180,10 +180,10 @@ impl Connection {
     }
 
     async fn finish(mut self: Box<Self>, mut end: End) {
-        if matches!(end, End::Dismissed(code::TAKEN_OVER, _)) {
-            end = self.hear_out().await.err().unwrap_or(end);
+        if matches!(end, End::Disconnected(code::TAKEN_OVER, _)) {
+            end = self.read_remaining().await.err().unwrap_or(end);
         }
-        if matches!(end, End::Dismissed(code::SHUTTING_DOWN, _)) {
+        if matches!(end, End::Disconnected(code::SHUTTING_DOWN, _)) {
             self.inbound
                 .session
                 .drain(&mut self.outbound.writer(&mut self.stream.output));
@@ -200,7 +200,7 @@ impl Connection {
         let client = &*inbound.identity.client;
         match end {
             End::Left => tracing::debug!(client, "disconnected"),
-            End::Dismissed(code, why) => {
+            End::Disconnected(code, why) => {
                 tracing::debug!(client, why, "disconnected");
                 inbound.encoder.disconnect(&mut stream.output, code, &why);
             }
@@ -224,7 +224,7 @@ impl Connection {
     }
 }
 
-fn dismissed(disconnect_reason: DisconnectReason) -> End {
+fn disconnected(disconnect_reason: DisconnectReason) -> End {
     let (code, why) = match disconnect_reason {
         DisconnectReason::TakenOver => (code::TAKEN_OVER, "another connection has this client id"),
         DisconnectReason::NotAuthorized => (code::NOT_AUTHORIZED, "the login is no longer valid"),
@@ -234,7 +234,7 @@ fn dismissed(disconnect_reason: DisconnectReason) -> End {
         ),
         DisconnectReason::ShuttingDown => (code::SHUTTING_DOWN, "the gateway is stopping"),
     };
-    End::Dismissed(code, why.into())
+    End::Disconnected(code, why.into())
 }
 
 struct KeepAlive {

@@ -4,7 +4,8 @@ use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc};
 
 use pith_access::{Credentials, Denied};
 use pith_plugin::{
-    ConnectionSlot, Context, Limit, NEVER_EXPIRES, Open, Reason, Refusal, Reject, SessionKey, Will,
+    ConnectionSlot, Context, NEVER_EXPIRES, Open, Reason, Refusal, Reject, SessionKey, Will,
+    properties::{self as id, PropertyList},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -12,10 +13,11 @@ use crate::{
     Options, RECEIVE_MAXIMUM, TOPIC_ALIASES,
     codec::{
         Connect, LastWill, Raw, Version, Violation, code,
-        encode::{Encoder, MAX_PACKET_BYTES, PropertyList},
-        kind, properties as id,
+        encode::{Encoder, MAX_PACKET_BYTES},
+        kind,
     },
     connection::Connection,
+    end::Fault,
     inbound::Inbound,
     outbound::Outbound,
     stream::Stream,
@@ -31,52 +33,6 @@ pub struct Peer {
     pub foreign_origin: Option<String>,
     /// By when its CONNECT must have come.
     pub deadline: Instant,
-}
-
-/// Why a connection ends, as the client and the operator are told.
-pub struct Fault {
-    pub code: u8,
-    pub refusal: Refusal,
-}
-
-impl Fault {
-    pub fn new(code: u8, reason: Reason, detail: impl ToString) -> Self {
-        Self {
-            code,
-            refusal: Refusal::new(reason, detail),
-        }
-    }
-
-    /// A packet's violation; `limit` is what it was measured against.
-    pub fn of_packet(violation: Violation, limit: u32) -> Self {
-        match violation.code {
-            code::TOO_LARGE => Self {
-                code: violation.code,
-                refusal: Limit::PacketBytes.refuse(limit),
-            },
-            _ => violation.into(),
-        }
-    }
-}
-
-impl From<Violation> for Fault {
-    fn from(violation: Violation) -> Self {
-        let reason = if violation.code == code::BAD_TOPIC {
-            Reason::Topic
-        } else {
-            Reason::Malformed
-        };
-        Self::new(violation.code, reason, violation.detail)
-    }
-}
-
-impl From<Refusal> for Fault {
-    fn from(refusal: Refusal) -> Self {
-        Self {
-            code: refusal.reason.code(),
-            refusal,
-        }
-    }
 }
 
 pub async fn accept(
@@ -186,7 +142,7 @@ impl Handshake<'_> {
             self.check_origin()?;
         }
 
-        let (keep_alive_s, properties) = self.terms(&connect, &client);
+        let (keep_alive_s, properties) = self.connack_properties(&connect, &client);
         if !self.encoder.accept(&mut Vec::new(), false, &properties) {
             return Err(Fault::new(
                 code::TOO_LARGE,
@@ -294,7 +250,7 @@ impl Handshake<'_> {
     }
 
     /// The keep-alive that will hold, and what an MQTT 5 client is told.
-    fn terms(&self, connect: &Connect<'_>, client: &str) -> (u16, PropertyList) {
+    fn connack_properties(&self, connect: &Connect<'_>, client: &str) -> (u16, PropertyList) {
         let mut properties = PropertyList::default();
         properties.u16(id::RECEIVE_MAXIMUM, RECEIVE_MAXIMUM);
         properties.u16(id::TOPIC_ALIAS_MAXIMUM, TOPIC_ALIASES);

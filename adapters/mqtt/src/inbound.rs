@@ -8,36 +8,19 @@ use std::{
 use pith_access::Identity;
 use pith_plugin::{
     Answer, Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject, Session,
+    properties as id,
 };
 
 use crate::{
     RECEIVE_MAXIMUM, TOPIC_ALIASES,
-    codec::{
-        Ack, Packet, Publish, Raw, Version, Violation, code, encode::Encoder, kind,
-        properties as id,
-    },
-    handshake::Fault,
+    codec::{Ack, Packet, Publish, Raw, Version, Violation, code, encode::Encoder, kind},
+    end::{End, Fault},
     replies::{Replies, Reply},
 };
 
 /// A message grows by each row that it matches, so the size of a read does not bound its batch.
 const BATCH_BYTES: usize = 512 << 10;
 const NOT_STORED: &str = "the store cannot be written";
-
-/// Why a connection ends.
-pub enum End {
-    /// The client said so, or is gone.
-    Left,
-    /// The client is told, and the operator has been or need not be.
-    Dismissed(u8, String),
-    Fault(Fault),
-}
-
-impl<T: Into<Fault>> From<T> for End {
-    fn from(fault: T) -> Self {
-        Self::Fault(fault.into())
-    }
-}
 
 pub struct Inbound {
     pub context: Context,
@@ -186,18 +169,20 @@ impl Inbound {
                 if refusal.reason == Reason::Topic
                     && (topic.is_empty() || topic.contains(['+', '#']))
                 {
-                    return Err(End::Dismissed(code::PROTOCOL_ERROR, refusal.detail));
+                    return Err(End::Disconnected(code::PROTOCOL_ERROR, refusal.detail));
                 }
                 // MQTT has this code for DISCONNECT, but not for an acknowledgement.
                 if refusal.reason == Reason::TooLarge {
-                    return Err(End::Dismissed(code::TOO_LARGE, refusal.detail));
+                    return Err(End::Disconnected(code::TOO_LARGE, refusal.detail));
                 }
                 // An older client would take an acknowledgement for success, and not try again.
                 let would_be_lost =
                     !self.is_v5() && matches!(refusal.reason, Reason::Limit | Reason::Store);
                 match packet.qos {
                     0 => {}
-                    _ if would_be_lost => return Err(End::Dismissed(code::QUOTA, refusal.detail)),
+                    _ if would_be_lost => {
+                        return Err(End::Disconnected(code::QUOTA, refusal.detail));
+                    }
                     _ => self.replies.push(Reply::Refusal(
                         ack(refusal.reason.code()),
                         refusal.detail.into(),
@@ -333,7 +318,7 @@ impl Inbound {
                 }
             }
             if self.has_gap {
-                Err(End::Dismissed(code::QUOTA, NOT_STORED.into()))
+                Err(End::Disconnected(code::QUOTA, NOT_STORED.into()))
             } else {
                 Ok(())
             }

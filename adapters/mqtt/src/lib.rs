@@ -1,10 +1,11 @@
-//! The MQTT front of the gateway: 3.1, 3.1.1 and 5.0, over TCP, TLS and WebSocket.
+//! The MQTT adapter of the gateway: 3.1, 3.1.1 and 5.0, over TCP, TLS and WebSocket.
 //!
 //! `listener` accepts, `handshake` answers CONNECT, and `connection` moves the bytes from then
 //! on: `inbound` and `subscribing` act on what the client sends, and `outbound` writes its deliveries.
 
 pub mod codec;
 mod connection;
+mod end;
 mod handshake;
 mod inbound;
 mod listener;

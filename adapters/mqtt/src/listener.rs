@@ -34,7 +34,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Accepts until dropped. Connections live on until the broker dismisses them.
+    /// Accepts until dropped. Connections live on until the broker disconnects them.
     pub async fn serve(self, socket: TcpListener) {
         let listener = Arc::new(self);
         let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));

@@ -1,15 +1,17 @@
 //! Deliveries as PUBLISH packets, within what the client said that it can take.
 
 use foldhash::HashMap;
-use pith_plugin::{Delivery, Outbox, Taken};
+use pith_plugin::{
+    Delivery, Outbox, Taken,
+    properties::{self as id, Properties, PropertyList},
+};
 
 use crate::{
     TOPIC_ALIASES,
     codec::{
         Ack, Version, code,
-        encode::{Encoder, PropertyList, Publish},
+        encode::{Encoder, Publish},
         kind,
-        properties::{self as id, Properties},
     },
 };
 
@@ -80,7 +82,7 @@ impl Writer<'_> {
 
     fn list_properties(&mut self, delivery: &Delivery<'_>, alias: Option<Alias>) {
         let list = &mut self.properties;
-        list.clear();
+        list.0.clear();
         if let Some(Alias::Known(alias) | Alias::New(alias)) = alias {
             list.u16(id::TOPIC_ALIAS, alias);
         }
@@ -92,9 +94,10 @@ impl Writer<'_> {
         }
         if delivery.is_converted {
             let still_true = |property| !matches!(property, id::PAYLOAD_FORMAT | id::CONTENT_TYPE);
-            list.raw(&Properties::stored(delivery.properties).only(still_true));
+            list.0
+                .extend_from_slice(&Properties(delivery.properties).only(still_true));
         } else {
-            list.raw(delivery.properties);
+            list.0.extend_from_slice(delivery.properties);
         }
     }
 

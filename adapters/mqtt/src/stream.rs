@@ -30,7 +30,7 @@ pub struct Stream {
     pub output: Vec<u8>,
     written: usize,
     /// The peer has stopped reading. What it sent before that still counts.
-    is_deaf: bool,
+    is_unwritable: bool,
 }
 
 impl Stream {
@@ -40,7 +40,7 @@ impl Stream {
             input: Vec::new(),
             output: Vec::new(),
             written: 0,
-            is_deaf: false,
+            is_unwritable: false,
         }
     }
 
@@ -64,8 +64,8 @@ impl Stream {
 
     /// Ready when all of `output` has left, or never will.
     pub fn poll_write(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        if !self.is_deaf {
-            self.is_deaf = ready!(self.poll_send(cx)).is_err();
+        if !self.is_unwritable {
+            self.is_unwritable = ready!(self.poll_send(cx)).is_err();
         }
         self.pass_output_on();
         Poll::Ready(())
@@ -104,11 +104,11 @@ impl Stream {
 
     /// Sends nothing more, not even what is in `output`.
     pub fn abandon(&mut self) {
-        self.is_deaf = true;
+        self.is_unwritable = true;
     }
 
-    pub fn is_deaf(&self) -> bool {
-        self.is_deaf
+    pub fn is_unwritable(&self) -> bool {
+        self.is_unwritable
     }
 
     /// Reads to the end before it closes: unread input would reset the connection, and the

@@ -1,15 +1,16 @@
 //! SUBSCRIBE and UNSUBSCRIBE. Each waits for what came before it, and for its own write.
 
 use pith_filter::topic::{self, TopicError};
-use pith_plugin::{Reason, Refusal, RetainHandling, Subscribe};
+use pith_plugin::{
+    Reason, Refusal, RetainHandling, Subscribe,
+    properties::{self as id, Properties},
+    user_properties,
+};
 
 use crate::{
-    codec::{
-        SubscribeOptions, Violation, code, kind,
-        properties::{self as id, Properties},
-    },
-    handshake::Fault,
-    inbound::{End, Inbound},
+    codec::{SubscribeOptions, Violation, code, kind},
+    end::{End, Fault},
+    inbound::Inbound,
 };
 
 impl Inbound {
@@ -24,7 +25,9 @@ impl Inbound {
         self.settle(output).await?;
         let caught_up = self.context.log().catch_up().await;
         caught_up.map_err(|error| Refusal::new(Reason::Store, error))?;
-        let expression = match properties.user("where").collect::<Vec<_>>()[..] {
+        let expressions = user_properties(properties.0)
+            .filter_map(|(name, value)| (name == "where").then_some(value));
+        let expression = match expressions.collect::<Vec<_>>()[..] {
             [] => None,
             [one] => Some(one.to_owned()),
             ref all => Some(format!("({})", all.join(") and ("))),

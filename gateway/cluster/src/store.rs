@@ -259,6 +259,10 @@ impl Coordinator for JetStream {
         Box::pin(patiently(self.0.spread(space)))
     }
 
+    fn acquire_range(&self, _: &[u8]) -> Option<pith_plugin::Lease> {
+        None
+    }
+
     fn acquire(
         &self,
         name: Bytes,

@@ -61,6 +61,10 @@ pub trait Coordinator: Send + Sync {
         on_handover_request: OnHandoverRequest,
     ) -> Pending<'_, Option<Lease>>;
 
+    /// Takes one lease on all names that start with `prefix`, which spares a plugin with many
+    /// names a lease for each. `None` wherever another gateway may come to want one of them.
+    fn acquire_range(&self, prefix: &[u8]) -> Option<Lease>;
+
     /// Resolves once `mirror` has all of the space. A space has one mirror.
     fn mirror(&self, space: Space, mirror: Mirror) -> Pending<'_, ()>;
 

@@ -24,7 +24,7 @@ mod node;
 mod outbox;
 mod plugin;
 mod plugin_state;
-mod properties;
+pub mod properties;
 mod refusal;
 mod session;
 mod state;
@@ -32,7 +32,25 @@ mod state;
 pub use axum;
 
 pub use self::{
-    accept::*, context::*, coordinator::*, decoder::*, error::*, host::*, ingest::*, leased::*,
-    limits::*, listeners::*, log::*, message::*, name::*, node::*, outbox::*, plugin::*,
-    plugin_state::*, properties::*, refusal::*, session::*, state::*,
+    accept::*,
+    context::*,
+    coordinator::*,
+    decoder::*,
+    error::*,
+    host::*,
+    ingest::*,
+    leased::*,
+    limits::*,
+    listeners::*,
+    log::*,
+    message::*,
+    name::*,
+    node::*,
+    outbox::*,
+    plugin::*,
+    plugin_state::*,
+    properties::{component, user_properties, write_user_property},
+    refusal::*,
+    session::*,
+    state::*,
 };

@@ -1,5 +1,7 @@
 //! The limits that an operator can set, which adapters enforce on what they read.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
 use crate::{Reason, Refusal};
@@ -113,16 +115,37 @@ pub struct RateLimiter {
 }
 
 impl RateLimiter {
+    /// Counts one message and returns true, unless a second's worth is used already.
     pub fn take(&mut self, per_second: u32, now_ms: u64) -> bool {
-        let per_second = u64::from(per_second);
-        let drained = now_ms.saturating_sub(self.at_ms).saturating_mul(per_second);
-        self.used = self.used.saturating_sub(drained);
-        self.at_ms = now_ms;
-        let allowed = self.used + 1000 <= per_second * 1000;
+        (self.used, self.at_ms) = (self.used_at(per_second, now_ms), now_ms);
+        let allowed = self.used + 1000 <= u64::from(per_second) * 1000;
         if allowed {
             self.used += 1000;
         }
         allowed
+    }
+
+    /// Counts the further messages of a batch whose first was just taken. So a batch larger than
+    /// the rate passes, and is paid for afterwards.
+    pub fn charge(&mut self, messages: u64) {
+        self.used += messages * 1000;
+    }
+
+    /// How long from `now_ms` until [`Self::take`] succeeds, for a rate above 0.
+    pub fn wait(&self, per_second: u32, now_ms: u64) -> Duration {
+        let rate = u64::from(per_second.max(1));
+        let excess = (self.used_at(per_second, now_ms) + 1000).saturating_sub(rate * 1000);
+        Duration::from_millis(excess.div_ceil(rate))
+    }
+
+    /// Whether the bucket is empty, so that a new limiter could take this one's place.
+    pub fn is_idle(&self, per_second: u32, now_ms: u64) -> bool {
+        self.used_at(per_second, now_ms) == 0
+    }
+
+    fn used_at(&self, per_second: u32, now_ms: u64) -> u64 {
+        let elapsed_ms = now_ms.saturating_sub(self.at_ms);
+        (self.used).saturating_sub(elapsed_ms.saturating_mul(per_second.into()))
     }
 }
 
@@ -142,5 +165,15 @@ mod tests {
         assert_eq!(taken(5_100), 1);
         assert_eq!(taken(5_600), 5);
         assert_eq!(taken(1_000_000), 10);
+    }
+
+    #[test]
+    fn a_batch_larger_than_the_rate_is_paid_for_afterwards() {
+        let mut rate_limiter = RateLimiter::default();
+        assert!(rate_limiter.take(10, 5_000));
+        rate_limiter.charge(29);
+        assert_eq!(rate_limiter.wait(10, 5_000), Duration::from_millis(2_100));
+        assert!(!rate_limiter.take(10, 7_099) && rate_limiter.take(10, 7_100));
+        assert!(!rate_limiter.is_idle(10, 8_099) && rate_limiter.is_idle(10, 8_100));
     }
 }

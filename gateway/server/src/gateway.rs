@@ -39,7 +39,7 @@ pub struct Addresses {
 pub struct Gateway {
     pub addresses: Addresses,
     pub broker: Arc<Broker>,
-    pub compact: pith_compact::Front,
+    pub compact: pith_compact::Adapter,
     /// What `pith user` and `pith restore` ask for.
     pub requests: mpsc::Receiver<control::Request>,
     api: Arc<Api>,
@@ -265,7 +265,7 @@ impl Gateway {
         listeners.spawn(web.serve(
             http::routes(metrics, Some(shared)).merge(pith_rest::router(
                 api.clone(),
-                frames::routes(compact.gate()).merge(console.routes()),
+                frames::routes(compact.ingress()).merge(console.routes()),
             )),
             Some(broker.clone()),
         ));

@@ -126,6 +126,10 @@ impl Coordinator for Standalone {
         Box::pin(ready(Ok(Some(Box::new(()) as Lease))))
     }
 
+    fn acquire_range(&self, _: &[u8]) -> Option<Lease> {
+        Some(Box::new(()))
+    }
+
     /// Nothing may write to the space until this has resolved.
     fn mirror(&self, space: Space, mut mirror: Mirror) -> Pending<'_, ()> {
         Box::pin(async move {

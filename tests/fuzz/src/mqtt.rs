@@ -1,7 +1,8 @@
 //! MQTT packets in each version. A publish that is taken can be passed on, and read again.
 
-use crate::codec::encode::{self, Encoder, PropertyList};
-use crate::codec::properties::{MESSAGE_EXPIRY, Properties};
+use pith_plugin::properties::{MESSAGE_EXPIRY, Properties, PropertyList};
+
+use crate::codec::encode::{self, Encoder};
 use crate::codec::{Connect, Packet, Publish, Raw, Version};
 
 pub fn check(mut input: &[u8]) {
@@ -29,17 +30,16 @@ pub fn check(mut input: &[u8]) {
 }
 
 fn look_into(properties: Properties) {
-    properties.user("where").for_each(drop);
+    pith_plugin::user_properties(properties.0).for_each(drop);
     let forwarded = properties.forwarded();
-    assert!(!Properties::stored(&forwarded).has(MESSAGE_EXPIRY));
+    assert!(!Properties(&forwarded).has(MESSAGE_EXPIRY));
 }
 
 fn is_passed_on(publish: Publish, version: Version) {
     look_into(publish.properties);
     publish.properties.fit(publish.payload);
     let forwarded = publish.properties.forwarded();
-    let (mut properties, mut out) = (PropertyList::default(), Vec::new());
-    properties.raw(&forwarded);
+    let (properties, mut out) = (PropertyList(forwarded.to_vec()), Vec::new());
     let outgoing = encode::Publish {
         dup: false,
         qos: publish.qos,
@@ -51,7 +51,7 @@ fn is_passed_on(publish: Publish, version: Version) {
     };
     assert!(Encoder::new(version).publish(&mut out, &outgoing));
     let expected = Publish {
-        properties: Properties::stored(&forwarded),
+        properties: Properties(&forwarded),
         ..publish
     };
     assert_eq!(read(&out, version), Packet::Publish(expected));

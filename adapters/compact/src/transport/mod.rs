@@ -1,4 +1,4 @@
-//! The ways in. Each is one module behind [`Transport`], and needs nothing but a [`Gate`].
+//! The ways in. Each is one module behind [`Transport`], and needs nothing but an [`Ingress`].
 
 mod posts;
 mod serial;
@@ -16,36 +16,36 @@ pub use serial::Serial;
 pub use tcp::Tcp;
 use tokio::net::UdpSocket;
 
-use crate::hub::{Inbox, Input};
-use crate::stream::{Line, Terms};
+use crate::connection::{Connection, ConnectionOptions};
+use crate::input::{Inbox, Input};
 use crate::{Config, FrameLimit};
 
-/// A way in, which [`Front::attach`](crate::Front::attach) runs.
+/// A way in, which [`Adapter::attach`](crate::Adapter::attach) runs.
 ///
-/// One that carries compact frames opens a [`Line`] for each connection, and only moves bytes.
-/// One that speaks a foreign protocol publishes to [`Gate::broker`] itself.
+/// One that carries compact frames opens a [`Connection`] for each connection, and only moves bytes.
+/// One that speaks a foreign protocol publishes to [`Ingress::context`] itself.
 pub trait Transport {
-    /// Serves until [`Gate::stopped`], and then has a second to finish.
-    fn serve(self, gate: Gate) -> impl Future<Output = ()> + Send + 'static;
+    /// Serves until [`Ingress::stopped`], and then has a second to finish.
+    fn serve(self, ingress: Ingress) -> impl Future<Output = ()> + Send + 'static;
 }
 
 /// A transport's way into one network of the gateway.
 #[derive(Clone)]
-pub struct Gate {
+pub struct Ingress {
     context: Context,
     inbox: Inbox,
     networks: Arc<BTreeMap<u16, Inbox>>,
-    lines: Arc<AtomicU64>,
+    connections: Arc<AtomicU64>,
     idempotency_window_ms: Millis,
 }
 
-impl Gate {
+impl Ingress {
     pub(crate) fn new(context: Context, networks: BTreeMap<u16, Inbox>, config: &Config) -> Self {
         Self {
             context,
             inbox: networks[&0].clone(),
             networks: Arc::new(networks),
-            lines: Arc::default(),
+            connections: Arc::default(),
             idempotency_window_ms: Millis::from(config.idempotency_window_s.get()) * 1000,
         }
     }
@@ -66,9 +66,9 @@ impl Gate {
         &self.context
     }
 
-    pub fn open(&self, terms: Terms) -> Line {
-        let number = self.lines.fetch_add(1, Ordering::Relaxed);
-        Line::open(number, terms, self.inbox.clone())
+    pub fn open(&self, options: ConnectionOptions) -> Connection {
+        let number = self.connections.fetch_add(1, Ordering::Relaxed);
+        Connection::open(number, options, self.inbox.clone())
     }
 
     pub async fn stopped(&self) {

@@ -10,64 +10,64 @@ use pith_serial::{Fault, Reader};
 use serial2_tokio::SerialPort;
 use tokio::time::sleep;
 
-use super::{Gate, Transport, frames_received};
-use crate::{Line, SerialConfig, Terms};
+use super::{Ingress, Transport, frames_received};
+use crate::{Connection, ConnectionOptions, SerialConfig};
 
 const REOPEN_EVERY: Duration = Duration::from_millis(250);
 const READ_BYTES: usize = 4096;
-/// Little, so that on a slow line answers do not queue behind deliveries and their repeats.
+/// Little, so that on a slow port answers do not queue behind deliveries and their repeats.
 const DELIVERIES_WAIT_AT: usize = 256;
 
 pub struct Serial {
     config: SerialConfig,
-    terms: Terms,
+    options: ConnectionOptions,
 }
 
 impl Serial {
     pub fn new(config: SerialConfig) -> Self {
-        let terms = Terms {
+        let options = ConnectionOptions {
             frames: frames_received("serial"),
             from: Ipv4Addr::UNSPECIFIED.into(),
             max_frame: config.max_frame_bytes,
             wrap: Some(pith_serial::wrap),
             room: DELIVERIES_WAIT_AT,
         };
-        Self { config, terms }
+        Self { config, options }
     }
 
     /// Returns why the port is lost, or `Ok` when the gateway stops.
-    async fn carry(&self, port: &SerialPort, gate: &Gate) -> io::Result<()> {
+    async fn carry(&self, port: &SerialPort, ingress: &Ingress) -> io::Result<()> {
         let mut reader = Reader::new(self.config.max_frame_bytes.get().into());
         let mut arrived = VecDeque::new();
-        // The hub closes a line as it would a connection, after a refused CONNECT for one. The
+        // The dispatcher closes the connection after a refused CONNECT, for example. The
         // port stays open all the same: closing it loses bytes, and resets some boards.
         loop {
-            let line = gate.open(self.terms.clone());
+            let connection = ingress.open(self.options.clone());
             tokio::select! {
                 // The reader first, so that it learns of a frame taken just before the close.
                 biased;
-                error = self.read(port, &mut reader, &mut arrived, &line, gate) => return Err(error),
-                written = write(port, &line) => written?,
+                error = self.read(port, &mut reader, &mut arrived, &connection, ingress) => return Err(error),
+                written = write(port, &connection) => written?,
             }
-            if gate.has_stopped() {
+            if ingress.has_stopped() {
                 return Ok(());
             }
         }
     }
 
-    /// A frame leaves `arrived` only once the hub has it, or else the next line takes it.
+    /// A frame leaves `arrived` only once the dispatcher has it, or else the next connection takes it.
     async fn read(
         &self,
         port: &SerialPort,
         reader: &mut Reader,
         arrived: &mut VecDeque<Vec<u8>>,
-        line: &Line,
-        gate: &Gate,
+        connection: &Connection,
+        ingress: &Ingress,
     ) -> io::Error {
         let mut bytes = vec![0; READ_BYTES];
         loop {
             while let Some(frame) = arrived.front() {
-                if line.pass_packet(frame).await.is_err() {
+                if connection.pass_packet(frame).await.is_err() {
                     return std::future::pending().await;
                 }
                 arrived.pop_front();
@@ -79,25 +79,26 @@ impl Serial {
             };
             reader.feed(&bytes[..count], |frame| match frame {
                 Ok(frame) => arrived.push_back(frame.to_vec()),
-                Err(fault) => self.reject(fault, gate),
+                Err(fault) => self.reject(fault, ingress),
             });
         }
     }
 
-    fn reject(&self, fault: Fault, gate: &Gate) {
-        self.terms.frames.increment(1);
+    fn reject(&self, fault: Fault, ingress: &Ingress) {
+        self.options.frames.increment(1);
         let reason = match fault {
             Fault::Cobs => Reason::Malformed,
             Fault::TooLong { .. } | Fault::NotAlone => Reason::Length,
         };
         let detail = format!("on {}, {fault}", self.config.path.display());
-        gate.context()
+        ingress
+            .context()
             .reject(&Refusal::new(reason, detail), Reject::default());
     }
 }
 
 impl Transport for Serial {
-    async fn serve(self, gate: Gate) {
+    async fn serve(self, ingress: Ingress) {
         let SerialConfig { path, baud, .. } = &self.config;
         let shown = path.to_string_lossy();
         let open_ports = metrics::gauge!("pith_serial_ports_open");
@@ -108,7 +109,7 @@ impl Transport for Serial {
                     tracing::info!(path = &*shown, baud, "serial port opened");
                     last_trouble = None;
                     open_ports.increment(1);
-                    let carried = self.carry(&port, &gate).await;
+                    let carried = self.carry(&port, &ingress).await;
                     open_ports.decrement(1);
                     let Err(error) = carried else { return };
                     tracing::warn!(path = &*shown, %error, "serial port lost");
@@ -120,17 +121,17 @@ impl Transport for Serial {
             }
             tokio::select! {
                 () = sleep(REOPEN_EVERY) => {}
-                () = gate.stopped() => return,
+                () = ingress.stopped() => return,
             }
         }
     }
 }
 
-/// Ends when the hub has closed the line.
-async fn write(port: &SerialPort, line: &Line) -> io::Result<()> {
+/// Ends when the dispatcher has closed the connection.
+async fn write(port: &SerialPort, connection: &Connection) -> io::Result<()> {
     // Ends whatever noise the device has heard so far.
     port.write_all(&[0]).await?;
-    while let Ok(bytes) = line.output().await {
+    while let Ok(bytes) = connection.output().await {
         port.write_all(&bytes).await?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! TCP, in the clear or under TLS: a line for each connection.
+//! TCP, in the clear or under TLS.
 
 use std::future::pending;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -17,8 +17,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
-use super::{Gate, Transport, frames_received};
-use crate::{Closed, FrameLimit, Line, Terms, vouch};
+use super::{Ingress, Transport, frames_received};
+use crate::{Closed, Connection, ConnectionOptions, FrameLimit, reframe};
 
 /// Reads grow between these sizes while they come back full.
 const MIN_READ: usize = 512;
@@ -33,7 +33,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Tcp {
     listener: TcpListener,
-    terms: Terms,
+    options: ConnectionOptions,
     tls: Option<watch::Receiver<Arc<ServerConfig>>>,
 }
 
@@ -44,7 +44,7 @@ impl Tcp {
         max_frame: FrameLimit,
         tls: Option<watch::Receiver<Arc<ServerConfig>>>,
     ) -> Self {
-        let terms = Terms {
+        let options = ConnectionOptions {
             frames: frames_received(if tls.is_some() { "tls" } else { "tcp" }),
             from: Ipv4Addr::UNSPECIFIED.into(),
             max_frame,
@@ -53,32 +53,38 @@ impl Tcp {
         };
         Self {
             listener,
-            terms,
+            options,
             tls,
         }
     }
 
-    fn admit(&self, socket: TcpStream, from: SocketAddr, gate: &Gate, tasks: &mut JoinSet<()>) {
-        let slot = match gate.context().connection("compact") {
+    fn admit(
+        &self,
+        socket: TcpStream,
+        from: SocketAddr,
+        ingress: &Ingress,
+        tasks: &mut JoinSet<()>,
+    ) {
+        let slot = match ingress.context().connection("compact") {
             Ok(slot) => slot,
-            Err(refusal) => return gate.context().reject(&refusal, Reject::default()),
+            Err(refusal) => return ingress.context().reject(&refusal, Reject::default()),
         };
         // Probes find the dead ones that have no keep-alive of their own. These fail only on a
         // connection that is gone, which its first read tells.
         SockRef::from(&socket).set_keepalive(true).ok();
         socket.set_nodelay(true).ok();
-        let terms = Terms {
+        let options = ConnectionOptions {
             from: from.ip(),
-            ..self.terms.clone()
+            ..self.options.clone()
         };
-        let gate = gate.clone();
+        let ingress = ingress.clone();
         match self.tls.as_ref().map(|config| config.borrow().clone()) {
             None => tasks.spawn(async move {
-                carry(socket, gate.open(terms), None).await;
+                carry(socket, ingress.open(options), None).await;
                 drop(slot);
             }),
             Some(config) => tasks.spawn(async move {
-                Box::pin(carry_secured(socket, config.into(), terms, &gate)).await;
+                Box::pin(carry_secured(socket, config.into(), options, &ingress)).await;
                 drop(slot);
             }),
         };
@@ -86,16 +92,16 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    async fn serve(self, gate: Gate) {
+    async fn serve(self, ingress: Ingress) {
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
                 accepted = self.listener.accept() => accepted,
                 Some(_) = connections.join_next() => continue,
-                () = gate.stopped() => break,
+                () = ingress.stopped() => break,
             };
             match accepted {
-                Ok((socket, from)) => self.admit(socket, from, &gate, &mut connections),
+                Ok((socket, from)) => self.admit(socket, from, &ingress, &mut connections),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a compact connection");
                     sleep(ACCEPT_RETRY).await;
@@ -107,42 +113,51 @@ impl Transport for Tcp {
     }
 }
 
-async fn carry_secured(socket: TcpStream, acceptor: TlsAcceptor, terms: Terms, gate: &Gate) {
+async fn carry_secured(
+    socket: TcpStream,
+    acceptor: TlsAcceptor,
+    options: ConnectionOptions,
+    ingress: &Ingress,
+) {
     let handshake = timeout(FIRST_BYTES_WITHIN, acceptor.accept(socket)).await;
     match handshake.unwrap_or_else(|late| Err(late.into())) {
         Ok(secured) => {
             let name = certificate_name(secured.get_ref().1);
-            carry(secured, gate.open(terms), name.as_deref()).await;
+            carry(secured, ingress.open(options), name.as_deref()).await;
         }
         // A port check opens and closes without a word.
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
         Err(error) => {
-            let detail = format!("the TLS handshake with {} failed: {error}", terms.from);
+            let detail = format!("the TLS handshake with {} failed: {error}", options.from);
             let refusal = Refusal::new(Reason::Malformed, detail);
-            gate.context().reject(&refusal, Reject::default());
+            ingress.context().reject(&refusal, Reject::default());
         }
     }
 }
 
 /// `certified` is the name in the client's certificate.
-async fn carry(socket: impl AsyncRead + AsyncWrite, line: Line, certified: Option<&str>) {
+async fn carry(
+    socket: impl AsyncRead + AsyncWrite,
+    connection: Connection,
+    certified: Option<&str>,
+) {
     let (mut reader, mut writer) = io::split(socket);
     let reading = async {
-        if let Ok(unfinished) = read(&mut reader, &line, certified).await {
-            line.end(unfinished);
+        if let Ok(unfinished) = read(&mut reader, &connection, certified).await {
+            connection.end(unfinished);
         }
         pending().await
     };
     let writing = async {
         // The reader meets the same fault, once it has handed over all that did arrive.
-        while let Ok(bytes) = line.output().await {
+        while let Ok(bytes) = connection.output().await {
             writer.write_all(&bytes).await.ok();
             writer.flush().await.ok();
         }
         writer.shutdown().await.ok();
     };
     let stuck = async {
-        line.closed().await;
+        connection.closed().await;
         sleep(LINGER).await;
     };
     tokio::select! {
@@ -159,7 +174,7 @@ async fn carry(socket: impl AsyncRead + AsyncWrite, line: Line, certified: Optio
 /// Returns what is left at the end of the input.
 async fn read(
     socket: &mut (impl AsyncRead + Unpin),
-    line: &Line,
+    connection: &Connection,
     certified: Option<&str>,
 ) -> Result<Vec<u8>, Closed> {
     let mut bytes = Vec::new();
@@ -177,11 +192,11 @@ async fn read(
         }
         has_spoken = true;
         match certified {
-            None => bytes = line.pass_stream(bytes).await?,
+            None => bytes = connection.pass_stream(bytes).await?,
             Some(name) => {
                 let mut whole = Vec::new();
-                vouch::certify(&mut bytes, name, &mut whole);
-                line.pass_stream(whole).await?;
+                reframe::certify(&mut bytes, name, &mut whole);
+                connection.pass_stream(whole).await?;
             }
         }
         size = if count == room {

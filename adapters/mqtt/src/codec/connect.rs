@@ -1,10 +1,8 @@
-//! CONNECT.
+//! Reads CONNECT, which decides the version that all later packets are read in.
 
-use super::{
-    Version, Violation, code,
-    properties::{self as id, Properties},
-    reader::Reader,
-};
+use pith_plugin::properties::{self as id, Properties, Reader};
+
+use super::{Version, Violation, checks::read_properties, code};
 
 /// Mosquitto sets it in the protocol level when it connects as a bridge.
 const BRIDGE: u8 = 0x80;
@@ -74,15 +72,15 @@ impl<'a> Connect<'a> {
         Violation::malformed("there is a password without a user name")
             .unless(version == Version::V5 || has(USER_NAME) || !has(PASSWORD))?;
         let keep_alive_s = reader.u16()?;
-        let properties = Properties::read(&mut reader, version, CONNECT_PROPERTIES)?;
+        let properties = read_properties(&mut reader, version, CONNECT_PROPERTIES)?;
         Violation::protocol("there is authentication data without a method")
             .unless(properties.has(id::AUTH_METHOD) || !properties.has(id::AUTH_DATA))?;
         let client = reader.text()?;
         let will = has(WILL).then(|| {
-            Ok(LastWill {
+            Ok::<_, Violation>(LastWill {
                 qos: (flags & WILL_QOS) >> WILL_QOS.trailing_zeros(),
                 retain: has(WILL_RETAIN),
-                properties: Properties::read(&mut reader, version, WILL_PROPERTIES)?,
+                properties: read_properties(&mut reader, version, WILL_PROPERTIES)?,
                 topic: reader.text()?,
                 payload: reader.binary()?,
             })

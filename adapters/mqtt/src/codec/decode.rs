@@ -1,9 +1,11 @@
 //! The packets that a client sends after CONNECT, and the framing of them all.
 
+use pith_plugin::properties::{self as id, Properties, Reader, variable_integer};
+
 use super::{
-    Version, Violation, code, kind,
-    properties::{self as id, Properties},
-    reader::{Reader, variable_integer},
+    Version, Violation,
+    checks::{packet_id, read_properties},
+    code, kind,
 };
 
 const DUP: u8 = 0b1000;
@@ -114,11 +116,11 @@ impl<'a> Packet<'a> {
             kind::PUBACK..=kind::PUBCOMP => Self::Ack(ack(raw.kind, &mut reader, version)?),
             kind::SUBSCRIBE => subscribe(&mut reader, version)?,
             kind::UNSUBSCRIBE => {
-                let id = reader.packet_id()?;
-                Properties::read(&mut reader, version, &[])?;
+                let id = packet_id(&mut reader)?;
+                read_properties(&mut reader, version, &[])?;
                 Self::Unsubscribe {
                     id,
-                    filters: filters(&mut reader, Reader::text)?,
+                    filters: filters(&mut reader, |reader| Ok(reader.text()?))?,
                 }
             }
             kind::PINGREQ => Self::Ping,
@@ -130,7 +132,8 @@ impl<'a> Packet<'a> {
             0 | kind::AUTH => return Err(Violation::malformed("the packet type is reserved")),
             _ => return Err(Violation::protocol("only a server sends this packet type")),
         };
-        reader.finish().map(|()| packet)
+        reader.finish()?;
+        Ok(packet)
     }
 }
 
@@ -139,8 +142,8 @@ fn publish(flags: u8, mut reader: Reader<'_>, version: Version) -> Result<Publis
     Violation::malformed("the QoS is 3").unless(qos < 3)?;
     Violation::malformed("DUP is set at QoS 0").unless(qos > 0 || flags & DUP == 0)?;
     let topic = reader.text()?;
-    let id = if qos > 0 { reader.packet_id()? } else { 0 };
-    let properties = Properties::read(&mut reader, version, PUBLISH_PROPERTIES)?;
+    let id = if qos > 0 { packet_id(&mut reader)? } else { 0 };
+    let properties = read_properties(&mut reader, version, PUBLISH_PROPERTIES)?;
     Violation::protocol("a client's PUBLISH has a subscription identifier")
         .unless(properties.is_empty() || !properties.has(id::SUBSCRIPTION_ID))?;
     Ok(Publish {
@@ -166,7 +169,7 @@ fn code_and_properties<'a>(
         Violation::protocol("the reason code does not belong in this packet")
             .unless(codes.contains(&found.0))?;
         if !reader.is_empty() {
-            found.1 = Properties::read(reader, version, allowed)?;
+            found.1 = read_properties(reader, version, allowed)?;
         }
     }
     Ok(found)
@@ -177,7 +180,7 @@ fn ack(kind: u8, reader: &mut Reader<'_>, version: Version) -> Result<Ack, Viola
         kind::PUBACK | kind::PUBREC => &[0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99],
         _ => &[0x00, 0x92],
     };
-    let id = reader.packet_id()?;
+    let id = packet_id(reader)?;
     let (code, _) = code_and_properties(reader, version, codes, &[id::REASON_STRING])?;
     Ok(Ack { kind, id, code })
 }
@@ -195,8 +198,8 @@ fn disconnect<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Packet<'a
 }
 
 fn subscribe<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Packet<'a>, Violation> {
-    let id = reader.packet_id()?;
-    let properties = Properties::read(reader, version, &[id::SUBSCRIPTION_ID])?;
+    let id = packet_id(reader)?;
+    let properties = read_properties(reader, version, &[id::SUBSCRIPTION_ID])?;
     let reserved = if version == Version::V5 {
         0b1100_0000
     } else {

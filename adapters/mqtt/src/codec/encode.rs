@@ -1,57 +1,14 @@
 //! The packets that a server sends.
 
-use bytes::BufMut;
+use pith_plugin::properties::{self as id, PropertyList, put_variable};
 
-use super::{Ack, Version, code, kind, properties as id};
+use super::{Ack, Version, code, kind};
 
 /// The greatest packet that the protocol can carry.
 pub const MAX_PACKET_BYTES: usize = 5 + (1 << 28) - 1;
 
 fn variable_length(value: usize) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
-}
-
-fn put_variable(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-/// Builds the properties of one packet.
-#[derive(Debug, Default)]
-pub struct PropertyList(Vec<u8>);
-
-impl PropertyList {
-    pub fn u16(&mut self, id: u8, value: u16) {
-        self.0.push(id);
-        self.0.put_u16(value);
-    }
-
-    pub fn u32(&mut self, id: u8, value: u32) {
-        self.0.push(id);
-        self.0.put_u32(value);
-    }
-
-    pub fn variable(&mut self, id: u8, value: u32) {
-        self.0.push(id);
-        put_variable(&mut self.0, value as usize);
-    }
-
-    pub fn text(&mut self, id: u8, text: &str) {
-        let text = &text[..text.floor_char_boundary(u16::MAX.into())];
-        self.u16(id, text.len() as u16);
-        self.0.extend_from_slice(text.as_bytes());
-    }
-
-    pub fn raw(&mut self, properties: &[u8]) {
-        self.0.extend_from_slice(properties);
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
-    }
 }
 
 pub struct Publish<'a> {

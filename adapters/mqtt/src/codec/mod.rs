@@ -1,13 +1,16 @@
-//! MQTT packets as a server reads and writes them. Reading borrows, and is strict.
+//! MQTT packets as a server reads and writes them.
+//!
+//! The codec is our own because it borrows from the read buffer, and because it must name the exact
+//! reason code for each malformed packet.
 
+mod checks;
 mod connect;
 mod decode;
 pub mod encode;
-pub mod properties;
-mod reader;
 
 pub use connect::{Connect, LastWill};
 pub use decode::{Ack, Packet, Publish, Raw, SubscribeOptions};
+use pith_plugin::properties::Malformed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Version {
@@ -67,6 +70,12 @@ pub mod code {
 pub struct Violation {
     pub code: u8,
     pub detail: &'static str,
+}
+
+impl From<Malformed> for Violation {
+    fn from(Malformed(detail): Malformed) -> Self {
+        Self::malformed(detail)
+    }
 }
 
 impl Violation {

@@ -16,7 +16,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, general_purpose::PAD},
 };
 use pith_access::Denied;
-use pith_compact::{Gate, Post, PostError, Posts};
+use pith_compact::{Ingress, Post, PostError, Posts};
 use pith_rest::{Caller, Peer, Problem, Query, Result, Routes};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -109,10 +109,10 @@ impl Encoding {
     }
 }
 
-pub fn routes(gate: Gate) -> Routes {
+pub fn routes(ingress: Ingress) -> Routes {
     Routes::default()
         .routes(routes!(post_frames))
-        .layer(Extension(Arc::new(Posts::new(gate))))
+        .layer(Extension(Arc::new(Posts::new(ingress))))
 }
 
 /// Pass on a device's compact frames

@@ -4,7 +4,7 @@ pub mod frames;
 pub mod mavlink;
 
 use miette::{IntoDiagnostic, Result};
-use pith_compact::{Front, Serial, Tcp};
+use pith_compact::{Adapter, Serial, Tcp};
 
 use crate::{
     config::Config,
@@ -12,11 +12,11 @@ use crate::{
 };
 
 /// Starts those that `config` names, and returns the certificates that a reload replaces.
-pub async fn attach(config: &Config, front: &mut Front) -> Result<Vec<Certificate>> {
+pub async fn attach(config: &Config, adapter: &mut Adapter) -> Result<Vec<Certificate>> {
     let mut certificates = Vec::new();
     for listener in &config.compact.listener {
         if listener.udp {
-            let address = front.listen(listener).await.into_diagnostic()?;
+            let address = adapter.listen(listener).await.into_diagnostic()?;
             listeners::announce("compact-udp", address);
             listeners::announce("compact-tcp", address);
             continue;
@@ -32,17 +32,17 @@ pub async fn attach(config: &Config, front: &mut Front) -> Result<Vec<Certificat
             "compact-tcp"
         };
         listeners::announce(name, bound.address);
-        front.attach_to(
+        adapter.attach_to(
             listener.network,
             Tcp::new(bound.socket, listener.max_frame_bytes, tls),
         );
         certificates.extend(certificate);
     }
     for port in &config.compact.serial {
-        front.attach_to(port.network, Serial::new(port.clone()));
+        adapter.attach_to(port.network, Serial::new(port.clone()));
     }
     if let Some(mavlink) = &config.mavlink {
-        front.attach(mavlink::Listener::bind(mavlink).await?);
+        adapter.attach(mavlink::Listener::bind(mavlink).await?);
     }
     Ok(certificates)
 }

@@ -1,6 +1,6 @@
 //! Frames that a back end posts for a device, which hears nothing but the answers to posts.
 //!
-//! Each device has a `mailbox`: a line that outlasts its posts, and takes deliveries only
+//! Each device has a `mailbox`: a connection that outlasts its posts, and takes deliveries only
 //! during one. The device is connected on it in the name of whoever posts.
 
 mod mailbox;
@@ -19,8 +19,8 @@ use pith_plugin::{Reason, Refusal, Reject};
 use pith_wire::{Datagram, Error, Frame};
 
 use self::mailbox::Mailbox;
-use super::{Gate, frames_received};
-use crate::host::reason_of;
+use super::{Ingress, frames_received};
+use crate::admit::reason_of;
 
 /// For the login, the turn at the mailbox, and the sync.
 const POST_TIME: Duration = Duration::from_secs(30);
@@ -65,7 +65,7 @@ pub enum PostError {
 type Slot = Arc<tokio::sync::Mutex<Option<Mailbox>>>;
 
 pub struct Posts {
-    gate: Gate,
+    ingress: Ingress,
     frames: Counter,
     without_room: Counter,
     /// At most one for each node that has logged in.
@@ -73,7 +73,7 @@ pub struct Posts {
 }
 
 impl Posts {
-    pub fn new(gate: Gate) -> Self {
+    pub fn new(ingress: Ingress) -> Self {
         metrics::describe_counter!(
             "pith_posts_without_room_total",
             "Posts whose `max_bytes` left a larger delivery waiting"
@@ -82,7 +82,7 @@ impl Posts {
         without_room.increment(0);
         Self {
             without_room,
-            gate,
+            ingress,
             frames: frames_received("http"),
             mailboxes: parking_lot::Mutex::default(),
         }
@@ -94,7 +94,7 @@ impl Posts {
             .read(post)
             .inspect_err(|error| self.report(error, None))?;
         let node = NodeId::new(post.network, node);
-        let gate = (self.gate.of_network(node.network))
+        let ingress = (self.ingress.of_network(node.network))
             .ok_or(PostError::NoNetwork(node.network))
             .inspect_err(|error| self.report(error, Some(node)))?;
         let work = async {
@@ -105,11 +105,11 @@ impl Posts {
             // Put back only when all went well, so that no post meets the remains of another.
             let mut mailbox = match slot.take().filter(|kept| kept.serves(&identity)) {
                 Some(kept) => kept,
-                None => Mailbox::open(&gate, node.node, identity, post.from)
+                None => Mailbox::open(&ingress, node.node, identity, post.from)
                     .inspect_err(|error| self.report(error, Some(node)))?,
             };
             let key = (post.idempotency_key)
-                .map(|key| IdempotencyKey::new(key, gate.idempotency_window_ms));
+                .map(|key| IdempotencyKey::new(key, ingress.idempotency_window_ms));
             let answer = mailbox.exchange(post, &frames, key).await?;
             let has_passed_over = mailbox.has_passed_over(post.max_bytes);
             self.without_room.increment(has_passed_over.into());
@@ -138,7 +138,7 @@ impl Posts {
 
     /// `None` for a node with a key: its frames log in by themselves, whoever carries them.
     async fn login(&self, post: &Post<'_>, node: NodeId) -> Result<Option<Identity>, PostError> {
-        let policy = self.gate.context().policy();
+        let policy = self.ingress.context().policy();
         let is_clear = policy.device_key(node).is_none();
         let credentials = Credentials {
             client: &node.to_string(),
@@ -167,7 +167,7 @@ impl Posts {
             node,
             ..Reject::default()
         };
-        self.gate
+        self.ingress
             .context()
             .reject(&Refusal::new(reason, error), about);
     }

@@ -10,7 +10,7 @@ use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use metrics::Counter;
 use miette::{Result, miette};
 use pith_clock::steady_ms;
-use pith_compact::{Gate, Transport, frames_received};
+use pith_compact::{Ingress, Transport, frames_received};
 use pith_mavlink::Dialect;
 use pith_model::Catalog;
 use serde::Deserialize;
@@ -108,9 +108,9 @@ impl Listener {
 }
 
 impl Transport for Listener {
-    async fn serve(self, gate: Gate) {
-        let mut intake = Intake::new(gate.context().clone(), self.access);
-        let mut catalog = gate.context().catalog();
+    async fn serve(self, ingress: Ingress) {
+        let mut intake = Intake::new(ingress.context().clone(), self.access);
+        let mut catalog = ingress.context().catalog();
         let mut dialect = Dialect::new(&catalog);
         let (mut datagram, mut whole) = (vec![0; MAX_DATAGRAM], Vec::new());
         let mut senders = Senders::default();
@@ -119,7 +119,7 @@ impl Transport for Listener {
         loop {
             let save_in = (intake.access.signatures.as_ref()).and_then(Signatures::save_in);
             tokio::select! {
-                () = gate.stopped() => return intake.stop().await,
+                () = ingress.stopped() => return intake.stop().await,
                 _ = tick.tick() => {
                     intake.announce(steady_ms());
                     senders.expire(steady_ms()).for_each(|error| intake.reject(&error));
@@ -127,7 +127,7 @@ impl Transport for Listener {
                 () = sleep(save_in.unwrap_or_default()), if save_in.is_some() => {}
                 _ = self.socket.readable() => {}
             }
-            let current = gate.context().catalog();
+            let current = ingress.context().catalog();
             if !Arc::ptr_eq(&current, &catalog) {
                 dialect = Dialect::new(&current);
                 catalog = current;

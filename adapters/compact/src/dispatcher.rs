@@ -1,62 +1,41 @@
-//! The task that runs the protocol. Each round takes all that is waiting as one batch.
+//! The task that runs the protocol for one network.
+//!
+//! Each round takes all the input that is waiting as one batch, so that many frames share one write
+//! to the store. The answers to a batch are sent when that write is done: the batch then *settles*.
 
 use std::collections::VecDeque;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::Counter;
-use pith_link::Millis;
-use pith_link::gateway::{Gateway, Host as _};
-use pith_plugin::{Change, Receipt};
+use pith_link::gateway::{Gateway, Host as _, Login};
+use pith_link::{Millis, Timing};
+use pith_plugin::{Change, Context, Lease, Receipt};
 use pith_wire::Code;
-use tokio::net::UdpSocket;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::delivery::Checkpoint;
-use crate::host::{Filters, Host};
-use crate::login::Opened;
-use crate::peer::{Peer, StreamId};
+use crate::attached::Attached;
+use crate::connection::Read;
+use crate::host::Host;
+use crate::input::{Inbox, Input};
+use crate::leases::Leases;
+use crate::peer::{ConnectionId, Peer};
+use crate::records;
 use crate::status::Announcer;
-use crate::stream::{Read, Stream};
-use crate::tenancy::Outcome;
-use crate::{FrameLimit, frames_received, records};
+use crate::transport::frames_received;
 
-/// A round takes no more from a transport once it has this much, so that all get their turn.
+/// A round takes no more from a transport once it has this much, so that none is starved.
 const ROUND_BYTES: usize = 128 * 1024;
 /// What an input or a datagram counts for besides its bytes.
 const INPUT_COST: usize = 256;
-/// With this many batches in the store, nothing is read.
+/// Reading pauses while this many batches wait for the store.
 const MAX_UNSETTLED: usize = 64;
 const MAX_DATAGRAM: usize = 1 << 16;
 const IDLE_MS: Millis = 3_600_000;
 
-/// Unbounded in type only: a connection or a node has one input of each kind under way.
-pub(crate) type Inbox = mpsc::UnboundedSender<Input>;
-
-pub(crate) enum Input {
-    Bound(UdpSocket, FrameLimit),
-    Opened(StreamId, Stream),
-    Read(Read),
-    Writable(StreamId),
-    /// With the bytes of an unfinished frame.
-    Ended(StreamId, Vec<u8>),
-    /// Asks to be told when all that a line has brought is answered.
-    Awaited(StreamId, oneshot::Sender<()>),
-    /// Asks whether deliveries for a node are still on their way from the store.
-    Probed(u16, oneshot::Sender<bool>),
-    Fetched(u16, Box<Outcome>),
-    /// Another gateway wants the node.
-    Plea(u16),
-    CaughtUp(u16, Filters),
-    LoggedIn(u16, Result<Box<Opened>, Code>),
-    Requested(u16, Vec<u8>),
-    /// The broker has deliveries for the node, or dismisses it.
-    News(u16),
-    Checkpointed(u16, Checkpoint),
-}
-
-/// The steady clock, which stored records need, in terms of the runtime's timers.
+/// Converts between the steady clock, which stored records use, and the runtime's timers.
 struct Clock {
     started: Instant,
     started_ms: Millis,
@@ -72,7 +51,7 @@ impl Clock {
     }
 }
 
-pub(crate) struct Hub {
+pub(crate) struct Dispatcher {
     gateway: Gateway<Peer>,
     host: Host,
     inputs: mpsc::UnboundedReceiver<Input>,
@@ -83,16 +62,30 @@ pub(crate) struct Hub {
     parked: Vec<Read>,
     /// How many batches have settled.
     settled: u64,
-    /// Those who await this round; then those who await that `settled` reaches a number.
-    awaiting: Vec<(StreamId, oneshot::Sender<()>)>,
+    /// Senders of [`Input::Awaited`] whose frames are not all in a batch yet.
+    awaiting: Vec<(ConnectionId, oneshot::Sender<()>)>,
+    /// Those whose frames are, with the value of `settled` at which they are told.
     awaiting_batch: VecDeque<(u64, oneshot::Sender<()>)>,
     announcer: Announcer,
     clock: Clock,
     udp_frames: Counter,
 }
 
-impl Hub {
-    pub fn new(gateway: Gateway<Peer>, host: Host, inputs: mpsc::UnboundedReceiver<Input>) -> Self {
+impl Dispatcher {
+    /// `all_nodes` is the lease on every node, if this gateway could take it.
+    pub fn new(
+        context: &Context,
+        network: u16,
+        timing: Timing,
+        all_nodes: Option<Arc<Lease>>,
+    ) -> Self {
+        let (inbox, inputs) = mpsc::unbounded_channel();
+        let leases = Leases::new(context.clone(), network, &timing, inbox.clone(), all_nodes);
+        let gateway = match Gateway::new(timing) {
+            gateway if leases.nodes_can_move() => gateway.taking_turns(),
+            gateway => gateway,
+        };
+        let host = Host::new(context.clone(), network, inbox, leases);
         Self {
             gateway,
             announcer: Announcer::default(),
@@ -112,6 +105,15 @@ impl Hub {
         }
     }
 
+    pub fn inbox(&self) -> Inbox {
+        self.host.inbox.clone()
+    }
+
+    /// Takes a stored record before the dispatcher runs. Returns whether it could be read.
+    pub fn restore(&mut self, name: &[u8], value: &[u8]) -> bool {
+        self.gateway.restore(name, value)
+    }
+
     pub async fn run(mut self, mut stop: watch::Receiver<()>) {
         let mut stop = pin!(stop.changed());
         let mut timer = pin!(sleep_until(self.clock.started));
@@ -128,7 +130,7 @@ impl Hub {
             }
             let now = self.clock.now();
             if self.receipts.len() < MAX_UNSETTLED {
-                self.host.refresh_policy();
+                self.host.admission.refresh_policy();
                 self.take_inputs(now, first);
                 (0..self.host.sockets.count()).for_each(|socket| self.take_datagrams(now, socket));
                 self.gateway.handle_timeout(now, &mut self.host);
@@ -137,7 +139,7 @@ impl Hub {
             let due = [
                 self.gateway.poll_timeout(),
                 self.announcer.due_at(&self.gateway),
-                self.host.tenancy.due_at(),
+                self.host.leases.due_at(),
             ];
             let due = self
                 .clock
@@ -156,12 +158,10 @@ impl Hub {
         while taken < ROUND_BYTES
             && let Some(input) = first.take().or_else(|| self.inputs.try_recv().ok())
         {
-            taken += INPUT_COST
-                + if let Input::Read(read) = &input {
-                    read.bytes.len()
-                } else {
-                    0
-                };
+            taken += match &input {
+                Input::Read(read) => INPUT_COST + read.bytes.len(),
+                _ => INPUT_COST,
+            };
             self.handle(now, input);
         }
     }
@@ -172,7 +172,7 @@ impl Hub {
             && let Some((len, remote)) = self.host.sockets.receive(socket, &mut self.datagram)
         {
             taken += INPUT_COST + len;
-            self.host.savings.note_received(len);
+            self.host.admission.savings.note_received(len);
             let frames = self.gateway.handle_datagram(
                 now,
                 Peer::Udp(remote),
@@ -190,28 +190,46 @@ impl Hub {
                 self.datagram.resize(MAX_DATAGRAM, 0);
                 host.sockets.add(socket, max_frame);
             }
-            Input::Opened(id, stream) => drop(host.streams.insert(id, stream)),
+            Input::Opened(id, handle) => drop(host.connections.insert(id, handle)),
             Input::Read(Read { id, .. }) | Input::Ended(id, _)
-                if !host.streams.contains_key(&id) => {}
+                if !host.connections.contains_key(&id) => {}
             Input::Read(read) => self.take_read(now, read),
-            Input::Ended(id, unread) => gateway.handle_end(Peer::Tcp(id), &unread, host),
-            Input::Writable(id) => gateway.handle_writable(Peer::Tcp(id)),
+            Input::Ended(id, unread) => gateway.handle_end(Peer::Connection(id), &unread, host),
+            Input::Writable(id) => gateway.handle_writable(Peer::Connection(id)),
             Input::Awaited(id, done) => self.awaiting.push((id, done)),
-            Input::Probed(node, answer) => drop(answer.send(host.has_deliveries(node))),
-            Input::Fetched(node, outcome) => host.finish_fetch(now, node, *outcome, gateway),
-            Input::Plea(node) => host.hear_plea(node, gateway),
+            // If the node stays at this gateway, its next post gets the deliveries just as well.
+            Input::Probed(node, answer) => {
+                (answer.send(host.leases.nodes_can_move() && host.has_deliveries(node))).ok();
+            }
+            Input::Fetched(node, lease, fetched) => {
+                let is_wanted_elsewhere = host.leases.finish_fetch(node, lease);
+                // The frames that waited are taken first, so that each handover gets something done.
+                gateway.finish_fetch(now, node, fetched, host);
+                if is_wanted_elsewhere {
+                    host.leases.hand_over(node, gateway);
+                }
+            }
+            Input::HandoverRequest(node) => host.leases.hand_over(node, gateway),
             Input::CaughtUp(node, filters) => {
                 host.subscribe(node, filters.iter().map(|(filter, qos)| (&**filter, *qos)))
             }
             Input::LoggedIn(node, opened) => {
-                let login = opened.map(|opened| host.attach(node, *opened));
+                let login = opened.map(|opened| {
+                    let login = Login {
+                        session_present: opened.was_present,
+                        anonymous: opened.identity.user.is_none(),
+                    };
+                    let attached = Attached::new(node, *opened, host.inbox.clone());
+                    host.attached.insert(node, attached);
+                    login
+                });
                 gateway.finish_login(now, node, login, host);
             }
             Input::Requested(node, codes) => {
                 gateway.finish_request(now, node, codes, host);
                 host.to_serve.push(node);
             }
-            Input::News(node) => host.to_serve.push(node),
+            Input::SessionReady(node) => host.to_serve.push(node),
             Input::Checkpointed(node, checkpoint) => host.finish_checkpoint(node, &checkpoint),
         }
     }
@@ -219,23 +237,25 @@ impl Hub {
     async fn finish_round(&mut self, now: Millis) {
         self.release_parked();
         let Self { gateway, host, .. } = self;
-        host.savings.finish_round(now);
+        host.admission.savings.finish_round(now);
         host.serve(now, gateway);
-        self.announcer.announce(now, gateway, host);
+        self.announcer
+            .announce(now, gateway, host.network, &mut host.admission);
         self.flush(now).await;
         while self.receipts.front().is_some_and(Receipt::is_done) {
             self.settle(true);
         }
         self.gateway.transmit(self.clock.now(), &mut self.host);
-        self.host.release_nodes(now, &mut self.gateway);
-        // Settling may have closed a line.
+        self.host.leases.release(now, &mut self.gateway);
+        // Settling may have closed a connection.
         self.release_parked();
         self.release_awaiting();
     }
 
     fn release_awaiting(&mut self) {
         let last = self.settled + self.receipts.len() as u64;
-        let is_taken = |(id, _): &mut (StreamId, _)| !self.gateway.holds_frames_of(Peer::Tcp(*id));
+        let is_taken =
+            |(id, _): &mut (ConnectionId, _)| !self.gateway.holds_frames_of(Peer::Connection(*id));
         let taken = self.awaiting.extract_if(.., is_taken);
         (self.awaiting_batch).extend(taken.map(|(_, done)| (last, done)));
         let is_due = |(batch, _): &mut (u64, _)| *batch <= self.settled;
@@ -246,7 +266,7 @@ impl Hub {
 
     fn take_read(&mut self, now: Millis, mut read: Read) {
         let Self { gateway, host, .. } = self;
-        let peer = Peer::Tcp(read.id);
+        let peer = Peer::Connection(read.id);
         let mut unread = &read.bytes[..];
         let frames = match read.is_packet {
             false => gateway.handle_stream(now, peer, &mut unread, host),
@@ -255,13 +275,13 @@ impl Hub {
             }
             true => 0,
         };
-        if let Some(stream) = host.streams.get(&read.id) {
-            stream.frames.increment(frames);
+        if let Some(handle) = host.connections.get(&read.id) {
+            handle.frames.increment(frames);
         }
         let taken = read.bytes.len() - unread.len();
-        host.savings.note_received(taken);
+        host.admission.savings.note_received(taken);
         read.bytes.drain(..taken);
-        // Its transport must know that a packet was taken, even if that closes the line.
+        // Its transport must know that a packet was taken, even if that closes the connection.
         if read.is_packet && read.bytes.is_empty() {
             read.give_back.send(read.bytes).ok();
         } else {
@@ -272,10 +292,10 @@ impl Hub {
     fn release_parked(&mut self) {
         let Self { gateway, host, .. } = self;
         self.parked
-            .retain(|read| host.streams.contains_key(&read.id));
+            .retain(|read| host.connections.contains_key(&read.id));
         for read in self
             .parked
-            .extract_if(.., |read| gateway.may_read(Peer::Tcp(read.id)))
+            .extract_if(.., |read| gateway.may_read(Peer::Connection(read.id)))
         {
             read.give_back.send(read.bytes).ok();
         }
@@ -285,20 +305,20 @@ impl Hub {
         let is_awaited = self.gateway.needs_seal();
         if is_awaited {
             let network = self.host.network;
-            let key = |name: &[u8]| records::key(network, name);
             let mut changes = Vec::new();
             self.gateway.seal(now, &mut self.host, |name, value| {
+                let key = records::key(network, &name);
                 changes.push(match value {
-                    Some(value) => Change::Put(key(&name), value.to_vec().into()),
-                    None => Change::Delete(key(&name)),
+                    Some(value) => Change::Put(key, value.to_vec().into()),
+                    None => Change::Delete(key),
                 });
             });
             // A new record comes with a QoS 1 or 2 message, and so shares its sync.
-            changes
-                .into_iter()
-                .for_each(|change| self.host.publisher.record_behind(change));
+            for change in changes {
+                self.host.admission.publisher.record_behind(change);
+            }
         }
-        let receipt = self.host.publisher.flush().await;
+        let receipt = self.host.admission.publisher.flush().await;
         if is_awaited {
             self.receipts.push_back(receipt);
         }

@@ -1,26 +1,21 @@
-//! A transport that has checked who is there writes that into the CONNECTs that it carries.
-//! The login then goes the usual way, and no copy of such a CONNECT can come from elsewhere.
+//! Rewrites frames for the transports that authenticate a device themselves: TLS with a client
+//! certificate, and posts. They put the login into each CONNECT that they carry, so that the
+//! dispatcher logs every device in the same way.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use pith_wire::{
     Body, Connect, Form, Frame, MAX_FRAME, PREFIX, Packet, Spelling, next_in_stream, varint,
 };
+use subtle::ConstantTimeEq;
 
-/// As a password, it says that the user is the name in a verified certificate. It is drawn at
-/// each start and never leaves the process: no report shows a CONNECT.
-static CERTIFIED: LazyLock<String> = LazyLock::new(|| {
-    let secret = RandomState::new();
-    (0..16)
-        .map(|place| char::from(secret.hash_one(place) as u8 & 0x7F))
-        .collect()
-});
+/// This password says that the user is the name in a verified certificate. It is drawn at each
+/// start and never leaves the process, since no report of a refusal shows a CONNECT.
+static CERTIFIED: LazyLock<String> =
+    LazyLock::new(|| (0..16).map(|_| rand::random_range('\0'..='\x7f')).collect());
 
 pub(crate) fn is_certified(password: &str) -> bool {
-    // Through a keyed hash, the time that comparing takes tells nothing.
-    let key = RandomState::new();
-    key.hash_one(password) == key.hash_one(CERTIFIED.as_str())
+    password.as_bytes().ct_eq(CERTIFIED.as_bytes()).into()
 }
 
 /// Moves the whole frames of a stream to `out`, each CONNECT as one by the certificate's `name`.
@@ -30,22 +25,19 @@ pub(crate) fn certify(stream: &mut Vec<u8>, name: &str, out: &mut Vec<u8>) {
         let before = rest;
         match next_in_stream(&mut rest, MAX_FRAME) {
             Ok(None) => break,
-            // The hub meets the same fault, and closes the line.
+            // The dispatcher meets the same fault, and closes the connection.
             Err(_) => out.extend(std::mem::take(&mut rest)),
             Ok(Some(frame)) => {
-                let vouched = as_connect(frame).and_then(|connect| {
-                    let (user, password) = (name, CERTIFIED.as_str());
-                    respell(
-                        frame,
-                        Body::Connect(Connect {
-                            user,
-                            password,
-                            ..connect
-                        }),
-                    )
+                let certified = as_connect(frame).and_then(|connect| {
+                    let connect = Connect {
+                        user: name,
+                        password: &CERTIFIED,
+                        ..connect
+                    };
+                    reencode(frame, Body::Connect(connect))
                 });
                 out.extend(
-                    vouched
+                    certified
                         .as_deref()
                         .unwrap_or(&before[..before.len() - rest.len()]),
                 );
@@ -55,7 +47,7 @@ pub(crate) fn certify(stream: &mut Vec<u8>, name: &str, out: &mut Vec<u8>) {
     stream.drain(..stream.len() - rest.len());
 }
 
-/// `None` for a sealed one too: its key is its login.
+/// `None` for a sealed CONNECT too, which logs in with its key and must not be changed.
 pub(crate) fn as_connect(frame: Frame<'_>) -> Option<Connect<'_>> {
     match frame.packet().ok()?.body {
         Body::Connect(connect) => Some(connect),
@@ -64,13 +56,13 @@ pub(crate) fn as_connect(frame: Frame<'_>) -> Option<Connect<'_>> {
 }
 
 /// A frame with the node, number and form of `like`, unless it would be too long.
-pub(crate) fn respell(like: Frame, body: Body) -> Option<Vec<u8>> {
+pub(crate) fn reencode(like: Frame, body: Body) -> Option<Vec<u8>> {
     let (seq, node) = (like.seq(), like.node());
-    spell(Packet { seq, node, body }, like.form())
+    encode(Packet { seq, node, body }, like.form())
 }
 
-/// It states its length, so that it can stand anywhere.
-pub(crate) fn spell(packet: Packet, form: Form) -> Option<Vec<u8>> {
+/// The frame states its length, so that it can stand anywhere in a stream or a datagram.
+pub(crate) fn encode(packet: Packet, form: Form) -> Option<Vec<u8>> {
     let spelling = match form {
         Form::Short => Spelling::Short,
         Form::Plain | Form::Sealed => Spelling::Plain,

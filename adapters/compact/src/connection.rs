@@ -1,4 +1,4 @@
-//! The two ends of a line: a transport's ordered way to the hub, which never waits for it.
+//! The two ends of a connection: a transport's ordered way to the dispatcher, which never waits for it.
 
 use std::mem;
 use std::net::IpAddr;
@@ -10,8 +10,8 @@ use pith_link::gateway::IdempotencyKey;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::FrameLimit;
-use crate::hub::{Inbox, Input};
-use crate::peer::StreamId;
+use crate::input::{Inbox, Input};
+use crate::peer::ConnectionId;
 
 /// With this much unwritten, which only answers can reach, reading waits.
 const READING_WAITS_AT: usize = 256 * 1024;
@@ -19,9 +19,9 @@ const READING_WAITS_AT: usize = 256 * 1024;
 /// Appends one frame in a transport's own framing.
 pub type Wrap = fn(frame: &[u8], out: &mut Vec<u8>);
 
-/// What the hub must know of a line.
+/// What the dispatcher must know of a connection.
 #[derive(Clone)]
-pub struct Terms {
+pub struct ConnectionOptions {
     /// From [`frames_received`](crate::frames_received).
     pub frames: Counter,
     /// Failed logins are queued by it.
@@ -33,8 +33,8 @@ pub struct Terms {
     pub room: usize,
 }
 
-/// The hub's end. Dropping it closes the line, after what was sent has left.
-pub(crate) struct Stream {
+/// The dispatcher's end. Dropping it closes the connection, after what was sent has left.
+pub(crate) struct ConnectionHandle {
     pub from: IpAddr,
     pub frames: Counter,
     wrap: Option<Wrap>,
@@ -53,22 +53,22 @@ struct Output {
 struct Unwritten {
     bytes: Vec<u8>,
     room: usize,
-    /// The hub holds deliveries back, and wants to hear when there is room.
+    /// The dispatcher holds deliveries back, and wants to hear when there is room.
     is_awaited: bool,
     is_closed: bool,
-    post: PostTerms,
-    /// A delivery waits in the hub for a post with a larger `max_bytes`.
+    post: PostOptions,
+    /// A delivery waits in the dispatcher for a post with a larger `max_bytes`.
     has_passed_over: bool,
 }
 
-/// What holds on a line for the length of one post.
+/// What holds on a connection for the length of one post.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct PostTerms {
+pub(crate) struct PostOptions {
     pub largest_frame: Option<usize>,
     pub key: Option<IdempotencyKey>,
 }
 
-impl Stream {
+impl ConnectionHandle {
     pub fn send(&self, bytes: &[u8]) {
         let out = &mut self.output.state.lock().bytes;
         match self.wrap {
@@ -84,7 +84,7 @@ impl Stream {
         !state.is_awaited
     }
 
-    pub fn post_terms(&self) -> PostTerms {
+    pub fn post_options(&self) -> PostOptions {
         self.output.state.lock().post
     }
 
@@ -93,48 +93,48 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for ConnectionHandle {
     fn drop(&mut self) {
         self.output.state.lock().is_closed = true;
         self.output.filled.notify_one();
     }
 }
 
-/// What a read brought. The hub gives back what it did not take, and by doing so asks for more.
+/// What a read brought. The dispatcher gives back what it did not take, and by doing so asks for more.
 pub(crate) struct Read {
-    pub id: StreamId,
+    pub id: ConnectionId,
     pub bytes: Vec<u8>,
-    /// The bytes are read as a datagram, and a fault in them does not close the line.
+    /// The bytes are read as a datagram, and a fault in them does not close the connection.
     pub is_packet: bool,
     pub give_back: oneshot::Sender<Vec<u8>>,
 }
 
-/// The hub has closed the line.
+/// The dispatcher has closed the connection.
 #[derive(Debug)]
 pub struct Closed;
 
 /// A transport's end. It may carry many nodes, and dropping it ends their sessions.
-pub struct Line {
-    id: StreamId,
+pub struct Connection {
+    id: ConnectionId,
     inbox: Inbox,
     output: Arc<Output>,
     open: watch::Receiver<()>,
 }
 
-impl Line {
-    pub(crate) fn open(number: u64, terms: Terms, inbox: Inbox) -> Self {
-        let id = StreamId {
+impl Connection {
+    pub(crate) fn open(number: u64, options: ConnectionOptions, inbox: Inbox) -> Self {
+        let id = ConnectionId {
             number,
-            max_frame: terms.max_frame.get(),
-            delimits: terms.wrap.is_some(),
+            max_frame: options.max_frame.get(),
+            delimits: options.wrap.is_some(),
         };
         let output = Arc::new(Output::default());
-        output.state.lock().room = terms.room;
+        output.state.lock().room = options.room;
         let (_open, open) = watch::channel(());
-        let stream = Stream {
-            from: terms.from,
-            frames: terms.frames,
-            wrap: terms.wrap,
+        let stream = ConnectionHandle {
+            from: options.from,
+            frames: options.frames,
+            wrap: options.wrap,
             output: output.clone(),
             _open,
         };
@@ -176,7 +176,7 @@ impl Line {
         given_back.await.map_err(|_| Closed)
     }
 
-    /// No more will come. What did come is still answered; then the hub closes the line.
+    /// No more will come. What did come is still answered; then the dispatcher closes the connection.
     pub fn end(&self, unfinished: Vec<u8>) {
         self.inbox.send(Input::Ended(self.id, unfinished)).ok();
     }
@@ -203,7 +203,7 @@ impl Line {
         mem::take(&mut state.bytes)
     }
 
-    /// Changes [`Terms::room`].
+    /// Changes [`ConnectionOptions::room`].
     pub fn set_room(&self, bytes: usize) {
         let mut state = self.output.state.lock();
         state.room = bytes;
@@ -212,11 +212,11 @@ impl Line {
         }
     }
 
-    /// Sets the terms of the next post. Deliveries that the last one passed over are tried again
+    /// Sets the options of the next post. Deliveries that the last one passed over are tried again
     /// as soon as there is room.
-    pub(crate) fn begin_post(&self, terms: PostTerms) {
+    pub(crate) fn begin_post(&self, options: PostOptions) {
         let state = &mut *self.output.state.lock();
-        state.post = terms;
+        state.post = options;
         state.is_awaited |= mem::take(&mut state.has_passed_over);
     }
 
@@ -233,7 +233,7 @@ impl Line {
         settled.await.map_err(|_| Closed)
     }
 
-    /// Whether the store has deliveries for a node, while the line has nothing to write yet.
+    /// Whether the store has deliveries for a node, while the connection has nothing to write yet.
     pub(crate) async fn awaits_store(&self, node: u16) -> Result<bool, Closed> {
         let (answer, answered) = oneshot::channel();
         (self.inbox.send(Input::Probed(node, answer))).map_err(|_| Closed)?;
@@ -244,13 +244,13 @@ impl Line {
         self.output.state.lock().is_closed
     }
 
-    /// Resolves once the hub has closed the line, though output may be left.
+    /// Resolves once the dispatcher has closed the connection, though output may be left.
     pub async fn closed(&self) {
         self.open.clone().changed().await.ok();
     }
 }
 
-impl Drop for Line {
+impl Drop for Connection {
     fn drop(&mut self) {
         self.end(Vec::new());
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pith_access::Policy;
 use pith_broker::{Broker, Limits, Overlap, Settings, Setup};
-use pith_compact::{Config, Front};
+use pith_compact::{Adapter, Config};
 use pith_filter::Views;
 use pith_store::Memory;
 use pith_wire::{Body, Code, Connect, Frame, Packet, Publish, QoS, Subscriptions};
@@ -27,7 +27,7 @@ pub fn message(qos: u8, payload: &[u8]) -> Body<'_> {
 
 pub struct Rig {
     pub store: Arc<Memory>,
-    pub front: Front,
+    pub adapter: Adapter,
 }
 
 impl Rig {
@@ -61,12 +61,12 @@ impl Rig {
         };
         Self {
             store,
-            front: pith_compact::start(context, &config).await.unwrap(),
+            adapter: pith_compact::start(context, &config).await.unwrap(),
         }
     }
 
     pub async fn client(&self, node: u16) -> Client {
-        let socket = TcpStream::connect(self.front.address()).await.unwrap();
+        let socket = TcpStream::connect(self.adapter.address()).await.unwrap();
         socket.set_nodelay(true).unwrap();
         Client {
             node,

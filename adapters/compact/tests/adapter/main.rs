@@ -1,4 +1,4 @@
-//! The front with the real broker, on a store that can be held, failed and cut off.
+//! The adapter with the real broker, on a store that can be held, failed and cut off.
 
 mod rig;
 
@@ -82,7 +82,7 @@ async fn each_step_of_a_qos_2_delivery_resumes_under_its_number_after_a_power_cu
 
 #[tokio::test]
 async fn a_peer_that_does_not_read_holds_nobody_up_and_then_gets_all() {
-    // Far more than the sockets and the front buffer between them.
+    // Far more than the sockets and the adapter buffer between them.
     const MESSAGES: u16 = 600;
     let payload = |index: u16| index.to_be_bytes().repeat(10_000);
     let rig = Rig::start().await;
@@ -120,7 +120,7 @@ async fn a_stop_answers_what_was_accepted_and_says_goodbye() {
     rig.store.hold();
     device.send(5, message(1, b"a")).await;
     device.expect_silence().await;
-    let stopped = tokio::spawn(rig.front.stop());
+    let stopped = tokio::spawn(rig.adapter.stop());
     device.expect_silence().await;
     rig.store.release();
     device.expect(5, Body::PubAck(Code::SUCCESS)).await;
