@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -98,11 +99,10 @@ class Gateway(Program):
         )
 
     @classmethod
-    def configured(cls, folder, config, schemas=SETS):
+    def configured(cls, folder, config, schemas=SETS, flags: Sequence[str] = ()):
         (folder / "pith.toml").write_text(config)
-        return cls(
-            PITH, "serve", "--config=pith.toml", f"--schemas={schemas}", cwd=folder
-        )
+        arguments = ["--config=pith.toml", f"--schemas={schemas}", *flags]
+        return cls(PITH, "serve", *arguments, cwd=folder)
 
     def port(self, listener):
         self.wait_for('"ready"')

@@ -211,7 +211,7 @@ def test_reloads_and_restarts_correct_and_clear_what_was_announced(tmp_path):
         gateway.stop()
     write_set(tmp_path, LEVEL, message='topic = "moved/{node}"')
     with (
-        Gateway.configured(tmp_path, ON, schemas) as gateway,
+        Gateway.configured(tmp_path, ON, schemas, ["--accept-breaking"]) as gateway,
         Listener(gateway) as listener,
     ):
         assert (
