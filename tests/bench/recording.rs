@@ -41,7 +41,9 @@ impl Recording {
 
 /// `None` where the recording is absent.
 pub fn read() -> Option<Recording> {
-    let text = fs::read_to_string(shared("data/occupancy-training.csv")?).unwrap();
+    let path = shared("data/occupancy-training.csv");
+    let skip = |error: &_| println!("  skipped: {}: {error}", path.display());
+    let text = fs::read_to_string(&path).inspect_err(skip).ok()?;
     let (frames, json) = (0..).zip(text.lines().skip(1)).map(reading).unzip();
     Some(Recording { frames, json })
 }

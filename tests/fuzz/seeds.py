@@ -18,8 +18,8 @@ CLIMATE = (
 
 def vectors(*keys):
     """The bytes under these keys, wherever they stand in the vectors."""
-    files = [ROOT / "adapters/vectors.json", ROOT.parent / "shared/wire-vectors.json"]
-    text = "".join(file.read_text() for file in files if file.exists())
+    files = [ROOT / "adapters/vectors.json", ROOT / "adapters/wire-vectors.json"]
+    text = "".join(file.read_text() for file in files)
     pattern = rf'"(?:{"|".join(keys)})": *"((?:[0-9a-f]{{2}})+)"'
     return [bytes.fromhex(digits) for digits in re.findall(pattern, text)]
 

@@ -1,5 +1,6 @@
 //! Certificates for tests, made by `openssl`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -8,6 +9,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use tempfile::TempDir;
+
+use crate::succeed;
 
 /// A certificate and its key, as PEM files.
 #[derive(Clone, Debug)]
@@ -45,6 +48,14 @@ impl Authority {
         })
     }
 
+    /// Writes a gateway's `cert.pem` and `key.pem` into `dir`, and this authority's `ca.pem`.
+    pub fn install(&self, dir: &Path) {
+        let server = self.issue("gateway");
+        fs::copy(server.cert, dir.join("cert.pem")).unwrap();
+        fs::copy(server.key, dir.join("key.pem")).unwrap();
+        fs::copy(self.cert(), dir.join("ca.pem")).unwrap();
+    }
+
     /// Settings for a client that trusts this authority alone, and shows `identity` if asked.
     pub fn client_config(&self, identity: Option<&Identity>) -> Arc<ClientConfig> {
         let read = |path: &Path| CertificateDer::from_pem_file(path).unwrap();
@@ -77,8 +88,6 @@ fn request(dir: &Path, stem: &str, name: &str, more: impl FnOnce(&mut Command)) 
     command.arg("-out").arg(&identity.cert);
     command.arg("-keyout").arg(&identity.key);
     more(&mut command);
-    let output = command.output().expect("openssl is installed");
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "openssl failed: {complaint}");
+    succeed(&mut command);
     identity
 }

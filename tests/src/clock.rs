@@ -7,6 +7,8 @@ use tempfile::TempDir;
 /// Debian's libfaketime. The loader replaces `$LIB` with this machine's library folder.
 const LIBRARY: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
 
+pub const YEAR_S: i64 = 365 * 24 * 3600;
+
 /// Moves only the wall clock of a process, as a time server does. It starts out right.
 pub struct WallClock {
     dir: TempDir,

@@ -10,46 +10,24 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::compact::{Device, Transport};
 use crate::mqtt::{Client, Connect, Version};
 use crate::{
-    Metrics, Nats, PATIENCE, Process, WallClock, free_address, http, repository, schema_sets,
+    Metrics, Nats, PATIENCE, Process, Run, WallClock, free_address, holds_within, http, pith,
+    schema_sets,
 };
 
 /// The listeners that have a flag, whose name is also the listener's name in the log.
 const MAIN_LISTENERS: [&str; 3] = ["mqtt", "compact", "http"];
 
+pub const DROPPED: &str = "pith_messages_dropped_total";
+
 /// The rule that gives devices every topic, and not only those of their messages.
 pub const ALL_TOPICS: &str =
     "\n[[auth.rule]]\nwho = '*'\nallow = ['publish', 'subscribe']\ntopic = '#'\n";
 
-/// A command for the binary under test: `PITH_BIN` (relative to the checkout), or the build of
-/// the same profile as the caller.
-#[track_caller]
-pub fn pith() -> Command {
-    let built = if cfg!(debug_assertions) {
-        "target/debug/pith"
-    } else {
-        "target/release/pith"
-    };
-    let named = std::env::var_os("PITH_BIN").unwrap_or_else(|| built.into());
-    let binary = repository().join(named);
-    assert!(
-        binary.is_file(),
-        "{} is absent: run `cargo build`, or set PITH_BIN",
-        binary.display()
-    );
-    let mut command = Command::new(binary);
-    // The gateway would take these, PITH_BIN among them, for configuration.
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"PITH_") {
-            command.env_remove(name);
-        }
-    }
-    command
-}
-
 /// Whether `PITH_TESTS_CLUSTER=1` gives each gateway that names no cluster a NATS server of its
-/// own. A test of the embedded store's files should then return.
+/// own. A test that this would defeat is marked `#[needs(embedded_store)]`.
 pub fn always_clustered() -> bool {
     std::env::var("PITH_TESTS_CLUSTER").is_ok_and(|value| value == "1")
 }
@@ -239,7 +217,19 @@ impl Gateway {
     /// An MQTT 5 client with a clean session.
     #[track_caller]
     pub fn client(&self, id: &str) -> Client {
-        Client::connect(self.mqtt(), &Connect::new(Version::V5, id))
+        self.connect(&Connect::new(Version::V5, id))
+    }
+
+    /// An MQTT client that the gateway must accept.
+    #[track_caller]
+    pub fn connect(&self, connect: &Connect) -> Client {
+        Client::connect(self.mqtt(), connect)
+    }
+
+    /// A compact device with a clean session.
+    #[track_caller]
+    pub fn device(&self, transport: Transport, node: u16) -> Device {
+        Device::connect(transport, self.compact(), node)
     }
 
     pub fn dir(&self) -> &Path {
@@ -270,6 +260,13 @@ impl Gateway {
         self.setup.command()
     }
 
+    /// `pith` with the words of `line`. A device's counters go in the gateway's directory too.
+    pub fn pith(&self, line: &str) -> Command {
+        let mut command = self.command();
+        command.env("XDG_STATE_HOME", self.dir()).words(line);
+        command
+    }
+
     /// Runs another `pith` command to its end, in the gateway's directory.
     pub fn run(&self, arguments: &[&str]) -> Output {
         self.command().args(arguments).output().expect("pith runs")
@@ -291,11 +288,19 @@ impl Gateway {
     /// Waits until a metric is exactly `expected`.
     #[track_caller]
     pub fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: u64) {
-        let deadline = Instant::now() + PATIENCE;
-        while self.metric(name, labels) != expected && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(20));
-        }
+        holds_within(PATIENCE, || self.metric(name, labels) == expected);
         assert_eq!(self.metric(name, labels), expected, "{name} {labels:?}");
+    }
+
+    /// How many messages have been dropped for `reason`.
+    #[track_caller]
+    pub fn drops(&self, reason: &str) -> u64 {
+        self.metric(DROPPED, &[("reason", reason)])
+    }
+
+    #[track_caller]
+    pub fn wait_for_drops(&self, reason: &str, expected: u64) {
+        self.wait_for_metric(DROPPED, &[("reason", reason)], expected);
     }
 
     /// The log since the last start.
@@ -332,6 +337,13 @@ impl Gateway {
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
         self.process.terminate()
+    }
+
+    /// Stops with SIGTERM, expects a successful exit, and starts again.
+    #[track_caller]
+    pub fn restart_cleanly(&mut self) {
+        assert!(self.terminate().success());
+        self.restart();
     }
 
     /// `kill -9`.

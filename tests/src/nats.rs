@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, eventually, free_address, repository};
+use crate::{Process, free_address, repository, wait_for};
 
 /// Another process may take a free port before a server binds it.
 const ATTEMPTS: usize = 5;
@@ -84,12 +84,9 @@ impl Nats {
             let name = info["cluster"]["leader"].as_str()?;
             name.strip_prefix("nats-")?.parse().ok()
         };
-        let mut leader = None;
-        eventually("the stream has a leader", || {
-            leader = self.servers.iter().find_map(ask);
-            leader.is_some()
-        });
-        leader.unwrap()
+        wait_for("the stream has a leader", || {
+            self.servers.iter().find_map(ask)
+        })
     }
 
     /// A leader is elected before it knows of all its peers, so only a stream proves them.

@@ -1,6 +1,7 @@
 //! Where the tests' inputs are.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
@@ -20,20 +21,12 @@ pub fn shipped_sets() -> PathBuf {
 }
 
 /// A file in the `shared` folder beside the checkout, such as `data/occupancy-training.csv`.
-///
-/// Without that folder this says so and gives `None`, and the test should return. With `CI=true`
-/// it panics instead, so that CI cannot pass by skipping.
-#[track_caller]
-pub fn shared(file: &str) -> Option<PathBuf> {
-    let folder = repository().join("../shared");
-    if folder.is_dir() {
-        return Some(folder.join(file));
-    }
-    assert!(
-        !std::env::var("CI").is_ok_and(|value| value == "true"),
-        "{} is absent, and CI needs {file} from it",
-        folder.display()
-    );
-    eprintln!("skipped: {} is absent", folder.display());
-    None
+/// A test that reads one is marked `#[needs(shared_data)]`.
+pub fn shared(file: &str) -> PathBuf {
+    repository().join("../shared").join(file)
+}
+
+/// The Python that `make tools` sets up.
+pub fn python() -> Command {
+    Command::new(repository().join(".venv/bin/python"))
 }

@@ -19,7 +19,7 @@ from pith_device.primitives import varint
 from pith_device.reassembly import Reassembly
 from pith_device.sealing import Sealed, derive_key
 from pith_messages import MESSAGES, Meter, RoomClimate, Sample, Thermostat
-from support import REPOSITORY, MemoryStore, shared
+from support import REPOSITORY, MemoryStore
 
 OURS = json.loads((REPOSITORY / "adapters/vectors.json").read_text())
 WEAK = OURS["weak_links"]
@@ -33,7 +33,7 @@ def each(vectors):
 
 @pytest.fixture
 def wire():
-    return json.loads(shared("wire-vectors.json").read_text())
+    return json.loads((REPOSITORY / "adapters/wire-vectors.json").read_text())
 
 
 def from_json(kind, value):
@@ -53,7 +53,7 @@ def from_json(kind, value):
     return value
 
 
-def test_shared_publishes(wire):
+def test_plain_publishes(wire):
     assert wire["publish"]
     for vector in wire["publish"]:
         frame = read_plain(unhex(vector["hex"]))
@@ -75,7 +75,7 @@ def test_shared_publishes(wire):
         assert sent == [unhex(vector["hex"])]
 
 
-def test_shared_control_frames_as_a_conversation(wire):
+def test_plain_control_frames_as_a_conversation(wire):
     frames = [unhex(vector["hex"]) for vector in wire["control"]]
     connect, connack, refusal, subscribe, suback, puback, pubrec, pubrel, pubcomp = frames[:9]
     ping, pong, disconnect = frames[9:]
@@ -108,7 +108,7 @@ def test_shared_control_frames_as_a_conversation(wire):
     assert hear(b"", 300) == [disconnect]
 
 
-def test_shared_rejects(wire):
+def test_plain_rejects(wire):
     for vector in wire["rejected"]:
         data = unhex(vector["hex"])
         if vector["reason"] in ("crc", "length"):

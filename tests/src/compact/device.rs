@@ -182,6 +182,12 @@ impl Device {
     }
 
     #[track_caller]
+    pub fn subscribed(mut self, filter: &str, qos: u8) -> Self {
+        self.subscribe(filter, qos);
+        self
+    }
+
+    #[track_caller]
     pub fn unsubscribe(&mut self, filter: &str) -> u8 {
         self.request(Control::Unsubscribe, &text(filter), Control::UnsubAck)[0]
     }

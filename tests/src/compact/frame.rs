@@ -58,6 +58,11 @@ impl Frame {
         Self::control(node, seq, Control::Connect, &body)
     }
 
+    pub fn subscribe(node: u16, seq: u16, filter: &str, qos: u8) -> Self {
+        let body = [text(filter), vec![qos]].concat();
+        Self::control(node, seq, Control::Subscribe, &body)
+    }
+
     /// The control frame that answers this one.
     pub fn answer(&self, control: Control, body: &[u8]) -> Self {
         Self::control(self.node, self.seq, control, body)
@@ -86,6 +91,18 @@ impl Frame {
         let mut bytes = [header.as_flattened(), &self.body].concat();
         bytes.extend(crc(&bytes).to_be_bytes());
         bytes
+    }
+
+    /// The frames that fill `input`.
+    #[track_caller]
+    pub fn parse_all(mut input: &[u8]) -> Vec<Self> {
+        let mut frames = Vec::new();
+        while !input.is_empty() {
+            let (frame, size) = Self::parse(input).expect("a whole frame");
+            frames.push(frame);
+            input = &input[size..];
+        }
+        frames
     }
 
     /// The first frame and its size, once all of it is there. A wrong CRC is a panic.

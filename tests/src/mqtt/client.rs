@@ -180,6 +180,13 @@ impl Client {
         assert_eq!(codes, [options & 3], "subscribing to {filter}");
     }
 
+    /// As [`Client::subscribe`], for a client that has just connected.
+    #[track_caller]
+    pub fn subscribed(mut self, filter: &str, options: u8) -> Self {
+        self.subscribe(filter, options);
+        self
+    }
+
     /// Sends one SUBSCRIBE, and gives the codes of its SUBACK.
     #[track_caller]
     pub fn subscribe_with(&mut self, filters: &[(&str, u8)], properties: &[Property]) -> Vec<u8> {
@@ -233,6 +240,37 @@ impl Client {
             self.answer(|packet| (*packet == Packet::PubComp(Ack::new(id))).then_some(()));
         }
         code
+    }
+
+    /// Publishes `at_once` messages to a write, so that they share a sync, and expects no refusal.
+    #[track_caller]
+    pub fn publish_all(&mut self, at_once: usize, messages: impl IntoIterator<Item = Publish>) {
+        for some in Vec::from_iter(messages).chunks(at_once) {
+            let mut write = Vec::new();
+            for message in some {
+                let packet = Packet::from(message.clone().id(self.next_id()));
+                write.extend(packet.to_bytes(self.version));
+            }
+            self.send_bytes(&write);
+            let mut unanswered = some.iter().filter(|message| message.qos > 0).count();
+            while unanswered > 0 {
+                match self.recv() {
+                    Packet::PubRec(ack) if ack.code < 0x80 => {
+                        self.send(Packet::PubRel(Ack::new(ack.id)));
+                    }
+                    Packet::PubAck(ack) | Packet::PubComp(ack) if ack.code < 0x80 => {
+                        unanswered -= 1;
+                    }
+                    other => panic!("{other:?}"),
+                }
+            }
+        }
+    }
+
+    /// The next `count` messages, acknowledged.
+    #[track_caller]
+    pub fn messages(&mut self, count: usize) -> Vec<Publish> {
+        (0..count).map(|_| self.message()).collect()
     }
 
     /// The next message, acknowledged to the end of its exchange. Markers are passed over.

@@ -1,15 +1,6 @@
 //! Sealed and short frames in posts, from the protocol's vectors.
 
-use std::fs;
-
-use pith_tests::{Gateway, http, repository};
-use serde_json::Value;
-
 use crate::support::*;
-
-fn vectors() -> Value {
-    serde_json::from_slice(&fs::read(repository().join("adapters/vectors.json")).unwrap()).unwrap()
-}
 
 #[track_caller]
 fn post(gateway: &Gateway, frames: &str) -> String {
@@ -34,21 +25,20 @@ fn a_short_frame_is_answered_in_kind() {
 
 #[test]
 fn a_device_with_a_key_connects_by_itself() {
-    let vectors = vectors();
     let sealed = |name: &str| {
-        let found = vectors["sealed"]
+        let found = VECTORS["sealed"]
             .as_array()
             .unwrap()
             .iter()
             .find(|it| it["name"] == name);
         found.unwrap()["frame"].as_str().unwrap()
     };
-    let key = vectors["master_key"].as_str().unwrap();
+    let key = VECTORS["master_key"].as_str().unwrap();
     let builder = Gateway::builder().file("fleet.csv", format!("node,key\n7,{key}\n"));
     succeed(
         builder
             .command()
-            .args(["device", "import", "fleet.csv", "--data", "data"]),
+            .words("device import fleet.csv --data data"),
     );
     let gateway = builder.start();
     let mut watcher = subscriber(&gateway, "rooms/#");

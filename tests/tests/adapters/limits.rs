@@ -1,8 +1,5 @@
 //! Each link's size limit, and the configuration of further listeners.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Transport};
-
 use crate::support::*;
 
 #[test]
@@ -35,14 +32,14 @@ fn nothing_larger_than_its_limit_is_sent_on_a_link() {
             assert_eq!(device.message().to_bytes().len(), size);
         }
     }
-    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "too_large")], 7);
+    gateway.wait_for_drops("too_large", 7);
 }
 
 #[test]
 fn no_datagram_is_larger_than_the_limit() {
     let gateway = Gateway::start("[compact]\nmax_frame_bytes = 32");
     let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(pith_tests::PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let frames: Vec<_> = (0..10)
         .flat_map(|seq| note(7, seq, 1, b"").to_bytes())
         .collect();
@@ -60,7 +57,8 @@ fn a_listener_may_lengthen_the_duplicate_window() {
     let mut watcher = subscriber(&gateway, "t");
     let mut device = Device::open(Transport::Tcp, gateway.address("compact-tcp"), 7);
     device.ask(&note(7, 1, 1, b"once"), Control::PubAck);
-    std::thread::sleep(std::time::Duration::from_millis(1300));
+    // The network's duplicate window passes, and the listener's does not.
+    sleep(Duration::from_millis(1300));
     device.ask(&note(7, 1, 1, b"once"), Control::PubAck);
     device.ask(&note(7, 2, 1, b"next"), Control::PubAck);
     assert_eq!(
@@ -84,6 +82,6 @@ fn a_wrong_table_is_refused_with_the_way_to_mend_it() {
         ),
     ] {
         let refusal = Gateway::builder().config(config).try_start().err();
-        assert_mentions(&refusal.expect(config), advice);
+        assert_says(&refusal.expect(config), advice);
     }
 }

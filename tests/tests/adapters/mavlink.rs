@@ -1,14 +1,6 @@
 //! MAVLink, natively and from a recording, against pymavlink.
 
-use std::collections::BTreeMap;
-use std::net::UdpSocket;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
-
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, pith, repository, shared};
-use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -20,21 +12,16 @@ pub static ARDUPILOT: LazyLock<Vec<u8>> = LazyLock::new(|| import("ardupilotmega
 static SAMPLES: LazyLock<Vec<Value>> = LazyLock::new(|| pymavlink(&["random"]));
 
 pub fn pymavlink(arguments: &[&str]) -> Vec<Value> {
-    let mut python = Command::new(repository().join(".venv/bin/python"));
+    let mut python = python();
     python.arg(repository().join("adapters/mavlink/tests/reference.py"));
-    let lines = succeed(python.args(arguments)).stdout;
+    let lines = output_of(python.args(arguments)).stdout;
     let values = serde_json::Deserializer::from_slice(&lines).into_iter();
     values.map(Result::unwrap).collect()
 }
 
 fn import(dialect: &str) -> Vec<u8> {
     let file = Path::new(pymavlink(&["definitions"])[0].as_str().unwrap()).join(dialect);
-    succeed(
-        pith()
-            .args(["schema", "import", "--first-id", "1000"])
-            .arg(file),
-    )
-    .stdout
+    output_of(pith().words("schema import --first-id 1000").arg(file)).stdout
 }
 
 pub fn start(config: &str, set: &[u8]) -> Gateway {
@@ -45,11 +32,11 @@ pub fn start(config: &str, set: &[u8]) -> Gateway {
         .start()
 }
 
-fn recording() -> Option<(PathBuf, Vec<Value>)> {
-    let path = shared("data/ardupilot.tlog")?;
+fn recording() -> (PathBuf, Vec<Value>) {
+    let path = shared("data/ardupilot.tlog");
     let messages = pymavlink(&["log", path.to_str().unwrap()]);
     assert_eq!(messages.len(), RECORDED);
-    Some((path, messages))
+    (path, messages)
 }
 
 fn packet(message: &Value) -> Vec<u8> {
@@ -144,11 +131,10 @@ fn assert_got_just(mut client: Client, expected: &[&Value]) {
     assert_eq!(client.drain().len(), 0);
 }
 
+#[needs(shared_data)]
 #[test]
 fn a_recording_sent_natively_equals_pymavlink() {
-    let Some((_, messages)) = recording() else {
-        return;
-    };
+    let (_, messages) = recording();
     let gateway = start("", &ARDUPILOT);
     let mut all = subscriber(&gateway, "nodes/#");
     let (some, matches) = filtered(&gateway, &messages);
@@ -175,15 +161,14 @@ fn a_recording_sent_natively_equals_pymavlink() {
     assert_eq!(state.unwrap()["online"], true);
 }
 
+#[needs(shared_data)]
 #[test]
 fn a_recording_sent_by_pub_equals_pymavlink() {
-    let Some((path, messages)) = recording() else {
-        return;
-    };
+    let (path, messages) = recording();
     let gateway = start("", &ARDUPILOT);
     let publish = |tlog: &Path| {
         let mut command = gateway.command();
-        command.args(["pub", "--schemas", "mavlink.toml", "--to"]);
+        command.words("pub --schemas mavlink.toml --to");
         command
             .arg(format!("udp://{}", gateway.compact()))
             .arg("--tlog")
@@ -204,11 +189,11 @@ fn a_recording_sent_by_pub_equals_pymavlink() {
     assert_got_just(some, &matches);
 
     // Cut short, and as one node.
-    let whole = std::fs::read(&path).unwrap();
+    let whole = fs::read(&path).unwrap();
     gateway.write("cut.tlog", &whole[..whole.len() - 3]);
     let mut cut = publish(Path::new("cut.tlog"));
     assert_fails(
-        cut.args(["--node", "9", "--qos", "1"]),
+        cut.words("--node 9 --qos 1"),
         3,
         "1425 acknowledged, 1 failed",
     );
@@ -303,14 +288,13 @@ fn without_a_set_the_gateway_warns_and_a_reload_brings_one() {
 
 #[test]
 fn without_anonymous_access_nothing_is_published() {
-    let builder = with_users(Gateway::builder().config(CONFIG));
+    let builder = Gateway::builder().config(CONFIG).users(USERS);
     let gateway = builder
         .file("mavlink.toml", &*ARDUPILOT)
         .schemas(&["mavlink.toml"])
         .start();
-    let mut root = logged_in(&gateway, "root");
-    root.subscribe("$SYS/pith/rejects", 0);
+    let mut root = user(&gateway, "root").subscribed("$SYS/pith/rejects", 0);
     send(&gateway, &packet(sample("ATTITUDE")));
-    assert_mentions(root.message().text(), "`anonymous = true`");
+    assert_says(root.message().text(), "`anonymous = true`");
     assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
 }

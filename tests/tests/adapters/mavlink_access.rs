@@ -1,9 +1,5 @@
 //! Who may send MAVLink.
 
-use pith_tests::mqtt::{Client, Connect, Version};
-use pith_tests::{Gateway, GatewayBuilder, Nats, eventually, http};
-use serde_json::{Value, json};
-
 use crate::mavlink::{ARDUPILOT, CONFIG, send};
 use crate::mavlink_streams::pack;
 use crate::support::*;
@@ -25,13 +21,12 @@ fn signed(key: &str, component: u8, timestamp: u64) -> Value {
 
 #[test]
 fn an_anonymous_listener_opens_nothing_else() {
-    let gateway = with_users(builder("anonymous = true")).start();
-    let mut root = logged_in(&gateway, "root");
-    root.subscribe("nodes/#", 0);
+    let gateway = builder("anonymous = true").users(USERS).start();
+    let mut root = user(&gateway, "root").subscribed("nodes/#", 0);
     send(&gateway, &pack([json!({"name": "ATTITUDE"})])[0]);
     assert_eq!(root.message().topic, "nodes/1/ATTITUDE");
     let mut stranger = Client::open(gateway.mqtt(), Version::V5);
-    let answer = stranger.handshake(&Connect::new(Version::V5, "stranger"));
+    let answer = stranger.handshake(&anonymous("stranger"));
     assert_eq!(answer.unwrap().code, 0x87);
     assert_eq!(http::get(gateway.http(), "/v1/links").status, 401);
 }
@@ -39,7 +34,7 @@ fn an_anonymous_listener_opens_nothing_else() {
 #[test]
 fn only_fresh_packets_with_the_right_signature_are_taken_across_a_restart() {
     const NOW: u64 = 100_000_000;
-    let mut gateway = with_users(builder(SIGNED)).start();
+    let mut gateway = builder(SIGNED).users(USERS).start();
     let [first, second, third, unsigned, forged, stale_link] = pack([
         signed("ab", 1, NOW),
         signed("ab", 154, NOW - 1),
@@ -49,8 +44,7 @@ fn only_fresh_packets_with_the_right_signature_are_taken_across_a_restart() {
         signed("ab", 100, NOW / 2),
     ]);
     let assert_next = |gateway: &Gateway, refused: &[&[u8]], taken: &[u8], time: u64| {
-        let mut root = logged_in(gateway, "root");
-        root.subscribe("nodes/#", 0);
+        let mut root = user(gateway, "root").subscribed("nodes/#", 0);
         let before = gateway.metric("pith_rejects_total", &[("reason", "auth")]);
         send(gateway, &[&refused.concat(), taken].concat());
         assert_eq!(root.message().json()["time_boot_ms"], time);
@@ -59,8 +53,7 @@ fn only_fresh_packets_with_the_right_signature_are_taken_across_a_restart() {
     };
     assert_next(&gateway, &[&unsigned, &forged], &first, NOW);
     assert_next(&gateway, &[&first, &stale_link], &second, NOW - 1);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     assert_next(&gateway, &[&first, &second], &third, NOW + 1);
 }
 
@@ -83,5 +76,5 @@ fn another_gateway_of_the_cluster_refuses_a_replay() {
 #[test]
 fn a_wrong_key_file_stops_the_start() {
     let start = builder(SIGNED).file("key", "ab".repeat(16)).try_start();
-    assert_mentions(&start.err().unwrap(), "64 hexadecimal digits");
+    assert_says(&start.err().unwrap(), "64 hexadecimal digits");
 }

@@ -1,10 +1,5 @@
 //! MAVLink as real vehicles send it: from several components, in pieces, and with gaps.
 
-use std::net::UdpSocket;
-
-use pith_tests::mqtt::Property;
-use serde_json::{Value, json};
-
 use crate::mavlink::{ARDUPILOT, pymavlink, send, start};
 use crate::support::*;
 

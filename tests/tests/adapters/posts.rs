@@ -1,51 +1,26 @@
 //! `POST /v1/frames`.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use pith_tests::compact::{Control, Frame, text};
-use pith_tests::http::{self, Response};
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, eventually};
-use serde_json::Value;
+use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::support::*;
 
 const HEX: (&str, &str) = ("Content-Type", "application/hex");
 
-struct BackEnd<'a> {
-    gateway: &'a Gateway,
-    login: Option<String>,
-}
+struct BackEnd(Caller);
 
-impl<'a> BackEnd<'a> {
-    fn anonymous(gateway: &'a Gateway) -> Self {
-        Self {
-            gateway,
-            login: None,
-        }
+impl BackEnd {
+    fn anonymous(gateway: &Gateway) -> Self {
+        Self(Caller::anonymous(gateway))
     }
 
-    fn user(gateway: &'a Gateway, name: &str, password: &str) -> Self {
-        let pair = BASE64_STANDARD.encode(format!("{name}:{password}"));
-        Self {
-            gateway,
-            login: Some(format!("Basic {pair}")),
-        }
+    fn user(gateway: &Gateway, name: &str, password: &str) -> Self {
+        Self(Caller::basic(gateway, name, password))
     }
 
     fn request(&self, query: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {
-        let mut headers = headers.to_vec();
-        headers.extend(self.login.as_deref().map(|login| ("Authorization", login)));
-        http::request(
-            self.gateway.http(),
-            "POST",
-            &format!("/v1/frames?{query}"),
-            &headers,
-            body,
-        )
+        let with = |caller: Caller, &(name, value)| caller.with(name, value);
+        let caller = headers.iter().fold(self.0.clone(), with);
+        caller.send("POST", &format!("/v1/frames?{query}"), body)
     }
 
     fn try_post(&self, query: &str, frames: &[Frame]) -> Response {
@@ -56,13 +31,7 @@ impl<'a> BackEnd<'a> {
     fn post(&self, query: &str, frames: &[Frame]) -> Vec<Frame> {
         let response = self.try_post(query, frames);
         assert_eq!(response.status, 200, "{response:?}");
-        let (bytes, mut at, mut answer) = (hex::decode(response.body).unwrap(), 0, Vec::new());
-        while at < bytes.len() {
-            let (frame, size) = Frame::parse(&bytes[at..]).unwrap();
-            answer.push(frame);
-            at += size;
-        }
-        answer
+        Frame::parse_all(&hex::decode(response.body).unwrap())
     }
 }
 
@@ -91,17 +60,6 @@ fn queue_commands(gateway: &Gateway, sizes: &[usize]) {
         &[],
         delivered + sizes.len() as u64,
     );
-}
-
-#[track_caller]
-fn assert_problem(response: Response, status: u16, advice: &str) {
-    assert_eq!(response.status, status, "{response:?}");
-    assert_eq!(
-        response.header("content-type"),
-        Some("application/problem+json")
-    );
-    let problem: Value = serde_json::from_str(&response.body).unwrap();
-    assert_mentions(problem["detail"].as_str().unwrap(), advice);
 }
 
 #[test]
@@ -163,7 +121,7 @@ fn the_answer_comes_in_the_encoding_of_the_post() {
 fn commands_wait_between_posts_and_across_a_restart() {
     let mut gateway = Gateway::start("");
     let back_end = BackEnd::anonymous(&gateway);
-    let request = subscribe(7, 1, "c");
+    let request = Frame::subscribe(7, 1, "c", 1);
     let answer = back_end.post("", std::slice::from_ref(&request));
     assert_eq!(answer, [request.answer(Control::SubAck, &[1])]);
     queue_commands(&gateway, &[20, 21]);
@@ -185,8 +143,7 @@ fn commands_wait_between_posts_and_across_a_restart() {
     assert_eq!(back_end.post("", &acks(&answer[2..])), []);
 
     queue_commands(&gateway, &[22]);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     let (back_end, mut later) = (BackEnd::anonymous(&gateway), Vec::new());
     eventually("the command arrives", || {
         later = back_end.post("node=7", &[]);
@@ -201,7 +158,7 @@ fn a_device_may_connect_by_itself_and_use_qos_2() {
     let (back_end, mut watcher) = (BackEnd::anonymous(&gateway), subscriber(&gateway, "t"));
     let frames = [
         Frame::connect(7, 1, true, 1),
-        subscribe(7, 2, "c"),
+        Frame::subscribe(7, 2, "c", 1),
         note(7, 3, 2, b"once"),
     ];
     let expected = [
@@ -218,7 +175,7 @@ fn a_device_may_connect_by_itself_and_use_qos_2() {
     assert_eq!(watcher.message().payload, b"once");
 
     // Its keep-alive would have lapsed by now, and QoS 0 is not kept for those who are away.
-    std::thread::sleep(std::time::Duration::from_millis(1700));
+    sleep(Duration::from_millis(1700));
     watcher.publish(Publish::new("c", "late"));
     eventually("the command arrives", || {
         back_end
@@ -232,7 +189,7 @@ fn a_device_may_connect_by_itself_and_use_qos_2() {
 fn no_answer_is_larger_than_the_caller_allows() {
     let gateway = Gateway::start("");
     let back_end = BackEnd::anonymous(&gateway);
-    back_end.post("", &[subscribe(7, 1, "c")]);
+    back_end.post("", &[Frame::subscribe(7, 1, "c", 1)]);
     queue_commands(&gateway, &[30, 52, 21, 51, 20]);
     let reading = [note(7, 2, 1, b"")];
     assert_eq!(back_end.post("max_bytes=0", &reading), []);
@@ -254,20 +211,20 @@ fn no_answer_is_larger_than_the_caller_allows() {
     assert!(gateway.metric("pith_posts_without_room_total", &[]) > 0);
     let with_room = back_end.post("node=7&max_bytes=52", &acks(&fresh));
     assert_eq!(sizes(&with_room), [52]);
-    assert_eq!(gateway.metric("pith_messages_dropped_total", &[]), 0);
+    assert_eq!(gateway.metric(DROPPED, &[]), 0);
 }
 
 #[test]
 fn a_command_waits_for_a_post_with_room_until_it_expires() {
     let gateway = Gateway::start("");
     let (back_end, mut client) = (BackEnd::anonymous(&gateway), gateway.client(""));
-    back_end.post("", &[subscribe(7, 1, "c")]);
+    back_end.post("", &[Frame::subscribe(7, 1, "c", 1)]);
     client.publish(Publish::new("c", [b'0'; 40]));
-    client.publish(Publish::new("$deadline/1/c", [b'1'; 41]).qos(1));
-    client.publish(Publish::new("c", [b'2'; 42]).qos(1));
+    client.publish(sure("$deadline/1/c", [b'1'; 41]));
+    client.publish(sure("c", [b'2'; 42]));
     gateway.wait_for_metric("pith_messages_delivered_total", &[], 3);
     assert_eq!(back_end.post("node=7&max_bytes=51", &[]), []);
-    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "expired")], 1);
+    gateway.wait_for_drops("expired", 1);
     assert_eq!(sizes(&back_end.post("node=7", &[])), [52, 54]);
 }
 
@@ -291,7 +248,7 @@ fn a_post_is_published_once_for_each_idempotency_key() {
         gateway.metric("pith_messages_published_total", &[])
     };
     // Nothing shows that the duplicate window has passed, and each copy would renew it.
-    let outlast_window = || std::thread::sleep(std::time::Duration::from_millis(1100));
+    let outlast_window = || sleep(Duration::from_millis(1100));
     assert_eq!(post(&gateway, Some("a")), 3);
     // The device's own repeat, which has no duplicate record at QoS 0.
     assert_eq!(post(&gateway, Some("b")), 4);
@@ -307,9 +264,8 @@ fn a_post_is_published_once_for_each_idempotency_key() {
 #[test]
 fn what_was_acknowledged_outlives_a_kill() {
     let mut gateway = Gateway::start("");
-    let session =
-        pith_tests::mqtt::Connect::new(pith_tests::mqtt::Version::V5, "keeper").persistent();
-    let mut keeper = pith_tests::mqtt::Client::connect(gateway.mqtt(), &session);
+    let session = Connect::new(Version::V5, "keeper").persistent();
+    let mut keeper = gateway.connect(&session);
     keeper.subscribe("t", 1);
     keeper.disconnect();
     let frames: Vec<_> = (0..500u16)
@@ -320,7 +276,7 @@ fn what_was_acknowledged_outlives_a_kill() {
         acks(&frames)
     );
     gateway.restart();
-    let mut keeper = pith_tests::mqtt::Client::connect(gateway.mqtt(), &session.resume());
+    let mut keeper = gateway.connect(&session.resume());
     (0..500u16).for_each(|seq| assert_eq!(keeper.message().payload, seq.to_be_bytes()));
 }
 
@@ -330,7 +286,7 @@ fn users_node_binding_and_rules_apply() {
     let config = format!(
         "{rule}deny = ['publish']\ntopic = 'secret'\n{rule}allow = ['publish', 'subscribe']\ntopic = '#'"
     );
-    let gateway = with_users(Gateway::builder().config(&config)).start();
+    let gateway = Gateway::builder().config(&config).users(USERS).start();
     let reading = [note(7, 1, 1, b"")];
     let refused = BackEnd::anonymous(&gateway).try_post("", &reading);
     assert!(
@@ -339,20 +295,19 @@ fn users_node_binding_and_rules_apply() {
             .unwrap()
             .starts_with("Basic")
     );
-    assert_problem(refused, 401, "Basic");
-    assert_problem(
-        BackEnd::user(&gateway, "ann", "wrong").try_post("", &reading),
-        401,
-        "wrong",
-    );
+    refused.refused(401, "Basic");
+    BackEnd::user(&gateway, "ann", "wrong")
+        .try_post("", &reading)
+        .refused(401, "wrong");
 
     let (ann, root) = (
-        BackEnd::user(&gateway, "ann", PASSWORD),
-        BackEnd::user(&gateway, "root", PASSWORD),
+        BackEnd::user(&gateway, "ann", &password("ann")),
+        BackEnd::user(&gateway, "root", &password("root")),
     );
     assert_eq!(ann.post("", &reading), acks(&reading));
-    assert_problem(ann.try_post("", &[note(8, 1, 1, b"")]), 403, "this node");
-    assert_problem(root.try_post("node=7", &[]), 403, "this node");
+    ann.try_post("", &[note(8, 1, 1, b"")])
+        .refused(403, "this node");
+    root.try_post("node=7", &[]).refused(403, "this node");
     let secret = [Frame::publish(7, 2, 0, 1, "secret", b"")];
     assert_eq!(
         ann.post("", &secret),
@@ -362,15 +317,15 @@ fn users_node_binding_and_rules_apply() {
 
     let removed = gateway.run(&["user", "remove", "ann", "--data", "data"]);
     assert!(removed.status.success());
-    assert_problem(ann.try_post("", &reading), 401, "wrong");
+    ann.try_post("", &reading).refused(401, "wrong");
 }
 
 #[test]
 fn a_post_never_has_the_rights_of_an_earlier_one() {
     let config = "[auth]\nanonymous = true\n[[auth.rule]]\nwho = 'root'\nallow = ['publish', 'subscribe']\ntopic = '#'";
-    let gateway = with_users(Gateway::builder().config(config)).start();
+    let gateway = Gateway::builder().config(config).users(USERS).start();
     let (root, stranger) = (
-        BackEnd::user(&gateway, "root", PASSWORD),
+        BackEnd::user(&gateway, "root", &password("root")),
         BackEnd::anonymous(&gateway),
     );
     let reading = [note(9, 1, 1, b"")];
@@ -382,7 +337,7 @@ fn a_post_never_has_the_rights_of_an_earlier_one() {
     );
 
     // The post's login counts, not one inside it.
-    let login = [vec![1, 0, 0, 0], text("root"), text(PASSWORD)].concat();
+    let login = [vec![1, 0, 0, 0], text("root"), text(&password("root"))].concat();
     let answer = stranger.post(
         "",
         &[
@@ -391,7 +346,7 @@ fn a_post_never_has_the_rights_of_an_earlier_one() {
         ],
     );
     assert_eq!(answer[1].body, [0x87]);
-    assert_problem(stranger.try_post("node=7", &[]), 401, "log in");
+    stranger.try_post("node=7", &[]).refused(401, "log in");
 }
 
 #[test]
@@ -421,7 +376,7 @@ fn a_wrong_post_is_told_what_to_change() {
         ("encoding=raw", &"x".repeat(65_536), 413, "65535 bytes"),
     ] {
         let response = back_end.request(query, &[("Content-Type", "text/plain")], body.as_bytes());
-        assert_problem(response, status, advice);
+        response.refused(status, advice);
     }
     assert_eq!(
         gateway.metric("pith_rejects_total", &[("reason", "crc")]),
@@ -442,7 +397,7 @@ fn a_page_on_another_origin_cannot_post_even_to_an_open_gateway() {
         let headers = [("Content-Type", "text/plain"), header];
         let response =
             BackEnd::anonymous(&gateway).request("encoding=hex", &headers, body.as_bytes());
-        assert_problem(response, 403, "another origin");
+        response.refused(403, "another origin");
     }
     assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
 }

@@ -1,18 +1,12 @@
 //! Serial ports, played by pseudo-terminals.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io;
 use std::os::unix::fs::symlink;
-use std::path::Path;
-use std::process::Stdio;
-use std::{io, thread};
 
-use pith_tests::compact::{Control, Frame};
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, PATIENCE, eventually};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions};
+use rustix::pty::OpenptFlags;
+use rustix::termios::OptionalActions;
+use rustix::{pty, termios};
 
 use crate::support::*;
 
@@ -222,7 +216,7 @@ fn a_refused_connect_costs_the_frames_behind_it_nothing() {
 fn commands_go_out_one_by_one_within_the_size_limit() {
     let (mut gateway, mut cable) = start(&format!("{CONFIG}max_frame_bytes = 300"));
     cable.ask(&Frame::connect(7, 1, true, 0), Control::ConnAck, &[0, 0]);
-    cable.ask(&subscribe(7, 2, "c"), Control::SubAck, &[1]);
+    cable.ask(&Frame::subscribe(7, 2, "c", 1), Control::SubAck, &[1]);
     let mut client = gateway.client("");
     for size in [301, 300, 20] {
         command(&mut client, size);
@@ -236,7 +230,7 @@ fn commands_go_out_one_by_one_within_the_size_limit() {
         [&first, &second].map(|frame| frame.to_bytes().len()),
         [300, 20]
     );
-    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "too_large")], 1);
+    gateway.wait_for_drops("too_large", 1);
 
     cable.send(&note(7, 3, 0, &[1; 289]));
     gateway.wait_for_metric("pith_rejects_total", &[("reason", "length")], 1);
@@ -281,7 +275,7 @@ fn pub_and_sub_work_over_a_serial_line() {
     eventually("it has subscribed", || {
         gateway.metric("pith_subscriptions", &[]) == 2
     });
-    watcher.publish(Publish::new("c", "hello").qos(1));
+    watcher.publish(sure("c", "hello"));
     assert_eq!(sub.wait_with_output().unwrap().stdout, b"c hello\n");
 
     assert_fails(

@@ -1,25 +1,15 @@
 //! The compact protocol under TLS.
 
-use std::fs;
-use std::io::{Read, Write};
-use std::process::Command;
-
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::{Endpoint, Publish};
-use pith_tests::{Authority, Gateway, GatewayBuilder, Identity};
-
 use crate::support::*;
 
 fn secured(authority: &Authority, more: &str) -> GatewayBuilder {
-    let own = authority.issue("gateway");
     let config = format!(
         "[[compact.listener]]\nlisten = '127.0.0.1:0'\n\
-         tls = {{ cert = 'c.pem', key = 'k.pem', client_ca = 'ca.pem'{more} }}"
+         tls = {{ cert = 'cert.pem', key = 'key.pem', client_ca = 'ca.pem'{more} }}"
     );
-    (Gateway::builder().config(&config))
-        .file("c.pem", fs::read(own.cert).unwrap())
-        .file("k.pem", fs::read(own.key).unwrap())
-        .file("ca.pem", fs::read(authority.cert()).unwrap())
+    let builder = Gateway::builder().config(&config);
+    authority.install(builder.dir());
+    builder
 }
 
 fn trusting(authority: &Authority, gateway: &Gateway, verb: &str) -> Command {
@@ -48,8 +38,8 @@ fn pub_and_sub_work_under_tls() {
 
     // Larger than a TLS record.
     let long = "x".repeat(30_000);
-    watcher.publish(Publish::new("c", &*long).qos(1).retain());
-    let printed = succeed(trusting(&authority, &gateway, "sub").args(["--count", "1", "c"]));
+    watcher.publish(sure("c", &*long).retain());
+    let printed = output_of(trusting(&authority, &gateway, "sub").args(["--count", "1", "c"]));
     assert_eq!(printed.stdout, format!("c {long}\n").as_bytes());
 }
 
@@ -101,7 +91,7 @@ fn a_reload_brings_the_new_certificate() {
 #[test]
 fn a_certificate_logs_in_and_is_bound_to_its_node() {
     let authority = Authority::new("ca");
-    let gateway = with_users(secured(&authority, "")).start();
+    let gateway = secured(&authority, "").users(USERS).start();
     let showing = |identity: &Identity| {
         let mut command = trusting(&authority, &gateway, "pub");
         command
@@ -125,7 +115,14 @@ fn a_certificate_logs_in_and_is_bound_to_its_node() {
         1,
         "refused the connection",
     );
-    let login = ["--user", "ann", "--password", PASSWORD, "--qos", "1"];
+    let login = [
+        "--user",
+        "ann",
+        "--password",
+        &password("ann"),
+        "--qos",
+        "1",
+    ];
     succeed(trusting(&authority, &gateway, "pub").args(OFF).args(login));
     assert_eq!(gateway.metric("pith_messages_published_total", &[]), 2);
 }
@@ -133,7 +130,7 @@ fn a_certificate_logs_in_and_is_bound_to_its_node() {
 #[test]
 fn a_copy_of_a_certified_connect_takes_no_session() {
     let authority = Authority::new("ca");
-    let gateway = with_users(secured(&authority, "")).start();
+    let gateway = secured(&authority, "").users(USERS).start();
     gateway.allow_all_topics();
     gateway.reload().unwrap();
     let config = authority.client_config(Some(&authority.issue("ann")));

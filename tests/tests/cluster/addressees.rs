@@ -1,25 +1,16 @@
 //! Outcomes when the publisher, the device and the observers are at different gateways.
 
-use std::process::Stdio;
-
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Background, Gateway, schema_sets};
+use pith_tests::prelude::*;
 
 use crate::pair::*;
 
-const COMMAND: &str = "rooms/7/thermostat";
-
 fn confirm(operator: &mut Client) {
     let topic = format!("$confirm/tag/600/{COMMAND}");
-    operator.publish(Publish::new(&topic, r#"{"mode":"heat"}"#).qos(1));
+    operator.publish(sure(&topic, r#"{"mode":"heat"}"#));
 }
 
 fn as_node_7(gateway: &Gateway, words: &str) -> Background {
-    let (mut command, url) = (gateway.command(), format!("udp://{}", gateway.compact()));
-    command.args(words.split(' ')).stdin(Stdio::null());
-    command.args(["--node", "7", "--to", &url, "--schemas"]);
-    Background::start(command.arg(schema_sets()))
+    Background::start(as_device(gateway, &udp(gateway), words).words("--node 7"))
 }
 
 #[test]
@@ -33,7 +24,7 @@ fn only_the_device_decides_the_outcome_of_its_command() {
     }
     assert_eq!(operator.message().text(), "failed");
 
-    let mut device = Device::connect(Transport::Tcp, b.compact(), 7);
+    let mut device = b.device(Transport::Tcp, 7);
     for (qos, outcome) in [(1, "delivered"), (0, "forwarded")] {
         device.subscribe(COMMAND, qos);
         confirm(&mut operator);

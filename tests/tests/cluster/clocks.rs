@@ -3,14 +3,11 @@
 use bytes::Bytes;
 use pith_cluster::{ClusterConfig, JetStream};
 use pith_store::{Change, Space, Store, StoreConfig, Write};
-use pith_tests::mqtt::{Client, Property, Publish};
-use pith_tests::{Gateway, Nats, WallClock};
+use pith_tests::prelude::*;
 
 use crate::commands::run;
-use crate::pair::{lasting, texts};
 
 const HOUR_S: u32 = 3600;
-const YEAR_S: i64 = 365 * 24 * 3600;
 
 fn visit<T>(nats: &Nats, act: impl AsyncFnOnce(&JetStream) -> T) -> T {
     let config = ClusterConfig {
@@ -47,21 +44,15 @@ pub fn pass_time(nats: &Nats, seconds: u64) -> Option<Bytes> {
     setting(nats, "retention")
 }
 
-fn leave_session(gateway: &Gateway) {
-    let mut away = Client::connect(gateway.mqtt(), &lasting("away"));
-    away.subscribe("t", 1);
-    away.disconnect();
-}
-
 fn publish_for_an_hour(gateway: &Gateway, text: &str) {
-    let message = Publish::new("t", text).qos(1);
+    let message = sure("t", text);
     (gateway.client("")).publish(message.with(Property::MessageExpiry(HOUR_S)));
 }
 
 /// Resumes the session, and expects these messages with most of their hour left.
 #[track_caller]
 fn assert_waiting(gateway: &Gateway, expected: &[&str]) {
-    let mut away = Client::connect(gateway.mqtt(), &lasting("away"));
+    let mut away = gateway.connect(&lasting("away"));
     let messages = away.drain();
     assert_eq!(texts(&messages), expected);
     let is_fresh = |it: &Property| matches!(it, Property::MessageExpiry(3000..=HOUR_S));
@@ -78,7 +69,7 @@ fn gateways_whose_wall_clocks_differ_and_step_agree_on_deadlines() {
     clocks[2].set_ahead(YEAR_S);
     let start = |clock| Gateway::builder().clock(clock).cluster(&nats).start();
     let gateways = clocks.each_ref().map(start);
-    leave_session(&gateways[0]);
+    leave_session(&gateways[0], anonymous("away"), "t", 1);
     for (round, reader) in gateways.iter().enumerate() {
         for (gateway, text) in gateways.iter().zip(["a", "b", "c"]) {
             publish_for_an_hour(gateway, text);
@@ -94,7 +85,7 @@ fn a_cluster_that_starts_again_under_another_wall_clock_goes_on_from_its_own_tim
     let start = || Gateway::builder().clock(&clock).cluster(&nats).start();
     clock.set_to_1970();
     let mut first = start();
-    leave_session(&first);
+    leave_session(&first, anonymous("away"), "t", 1);
     publish_for_an_hour(&first, "kept");
     assert!(first.terminate().success());
     clock.set_ahead(0);
@@ -112,7 +103,7 @@ fn a_migration_carries_the_steady_clock() {
     let (nats, clock) = (Nats::start(1), WallClock::default());
     clock.set_to_1970();
     let mut old = Gateway::builder().clock(&clock).start();
-    leave_session(&old);
+    leave_session(&old, anonymous("away"), "t", 1);
     publish_for_an_hour(&old, "kept");
     assert!(old.terminate().success());
     let line = format!("migrate --data data --cluster {}", nats.url());

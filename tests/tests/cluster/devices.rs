@@ -1,10 +1,6 @@
 //! Compact devices that turn up at one gateway and then another.
 
-use std::net::UdpSocket;
-
-use pith_tests::compact::{Control, Device, Frame, Transport, text};
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, Nats, PATIENCE, eventually, http};
+use pith_tests::prelude::*;
 use pith_wire::{Body, Code, Connect, Envelope, Keys, Packet, QoS, Spelling};
 
 const TOPIC: &str = "t";
@@ -24,14 +20,12 @@ fn start(config: &str) -> (Nats, [Gateway; 2]) {
 }
 
 fn reader(gateway: &Gateway) -> Client {
-    let mut client = gateway.client("reader");
-    client.subscribe(TOPIC, 1);
-    client
+    gateway.client("reader").subscribed(TOPIC, 1)
 }
 
 /// All that was published before the call.
 fn published(reader: &mut Client) -> Vec<String> {
-    reader.publish(Publish::new(TOPIC, "end").qos(1));
+    reader.publish(sure(TOPIC, "end"));
     let texts = std::iter::repeat_with(|| reader.message().text().to_owned());
     texts.take_while(|text| text != "end").collect()
 }
@@ -49,13 +43,7 @@ fn post(gateway: &Gateway, frames: &[Frame]) -> Vec<Frame> {
     let path = "/v1/frames?encoding=hex&node=7";
     let response = http::request(gateway.http(), "POST", path, &[], body.as_bytes());
     assert_eq!(response.status, 200, "{response:?}");
-    let mut bytes = hex::decode(response.body).unwrap();
-    let frames = std::iter::from_fn(|| {
-        let (frame, size) = Frame::parse(&bytes)?;
-        bytes.drain(..size);
-        Some(frame)
-    });
-    frames.collect()
+    Frame::parse_all(&hex::decode(response.body).unwrap())
 }
 
 #[test]
@@ -83,10 +71,9 @@ fn a_retry_at_another_gateway_is_published_once_in_each_network() {
 #[test]
 fn a_device_finds_its_session_at_another_gateway_and_its_old_connection_is_closed() {
     let (_nats, [here, there]) = start("");
-    let mut old = Device::connect(Transport::Tcp, here.compact(), 7);
-    old.subscribe("orders", 1);
+    let mut old = here.device(Transport::Tcp, 7).subscribed("orders", 1);
     let mut writer = there.client("writer");
-    writer.publish(Publish::new("orders", "unanswered").qos(1));
+    writer.publish(sure("orders", "unanswered"));
     let unanswered = old.recv();
 
     let mut new = Device::open(Transport::Tcp, there.compact(), 7);
@@ -94,11 +81,10 @@ fn a_device_finds_its_session_at_another_gateway_and_its_old_connection_is_close
     let goodbye = old.expect_close().pop().unwrap();
     assert!(goodbye.is(Control::Disconnect) && goodbye.body == [Code::TAKEN_OVER.0]);
     assert_eq!(new.message(), unanswered);
-    writer.publish(Publish::new("orders", "next").qos(1));
+    writer.publish(sure("orders", "next"));
     assert_eq!(new.message().content(), ("orders", &b"next"[..]));
 
-    let mut watcher = here.client("watcher");
-    watcher.subscribe("$SYS/pith/nodes/7", 0);
+    let mut watcher = here.client("watcher").subscribed("$SYS/pith/nodes/7", 0);
     assert!(watcher.drain().iter().all(|state| !state.retain));
 }
 
@@ -115,7 +101,7 @@ fn posts_may_go_to_either_gateway() {
 
     let filter = [text("orders"), vec![1]].concat();
     post(&here, &[Frame::control(7, 2, Control::Subscribe, &filter)]);
-    reader.publish(Publish::new("orders", "go").qos(1));
+    reader.publish(sure("orders", "go"));
     let mut mail = Vec::new();
     eventually("the order is handed over", || {
         mail = post(&there, &[]);

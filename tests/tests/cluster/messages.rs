@@ -1,16 +1,10 @@
 //! Messages that cross from one gateway to another.
 
-use pith_tests::compact::{Device, Transport, varint, zigzag};
-use pith_tests::mqtt::{Client, Property, Publish};
+use pith_tests::prelude::*;
 
-use crate::pair::{pair, subscriber, texts};
+use crate::pair::pair;
 
-const CLIMATE: u16 = 1;
 const RECEIVED: &str = "pith_cluster_received_total";
-
-fn publish(client: &mut Client, topic: &str, payload: impl AsRef<[u8]>) {
-    client.publish(Publish::new(topic, payload).qos(1));
-}
 
 #[test]
 fn a_burst_over_topics_and_qos_levels_reaches_both_gateways_in_order() {
@@ -55,14 +49,14 @@ fn properties_cross_with_their_message() {
 fn a_retained_message_is_set_replaced_and_cleared_for_all() {
     let (nats, a, b) = pair();
     let mut clients = [&a, &b].map(|gateway| gateway.client(""));
-    let retain = |text| Publish::new("door", text).qos(1).retain();
+    let retain = |text| sure("door", text).retain();
     for (at, text) in [(0, "open"), (1, "shut"), (0, ""), (1, "ajar")] {
         clients[at].publish(retain(text));
         let kept = subscriber([&b, &a][at], "door").drain();
         assert!(kept.iter().all(|message| message.retain), "{kept:?}");
         assert_eq!(texts(&kept).concat(), text);
     }
-    let late = pith_tests::Gateway::builder().cluster(&nats).start();
+    let late = Gateway::builder().cluster(&nats).start();
     assert_eq!(texts(&subscriber(&late, "door").drain()), ["ajar"]);
 }
 
@@ -72,7 +66,7 @@ fn a_share_group_spans_the_gateways() {
     let mut members = [&a, &b].map(|gateway| subscriber(gateway, "$share/crew/jobs"));
     let mut publishers = [&a, &b].map(|gateway| gateway.client(""));
     for job in 0..40 {
-        publish(&mut publishers[job / 20], "jobs", format!("{job:02}"));
+        publishers[job / 20].publish(sure("jobs", format!("{job:02}")));
     }
     let shares = members.each_mut().map(Client::drain);
     for share in &shares {
@@ -88,7 +82,7 @@ fn a_share_group_spans_the_gateways() {
     let [mut stays, mut leaves] = members;
     leaves.unsubscribe(&["$share/crew/jobs"]);
     for publisher in &mut publishers {
-        (0..4).for_each(|_| publish(publisher, "jobs", "more"));
+        (0..4).for_each(|_| publisher.publish(sure("jobs", "more")));
     }
     assert_eq!((stays.drain().len(), leaves.drain().len()), (8, 0));
 }
@@ -121,7 +115,7 @@ fn a_publisher_learns_the_outcome_of_a_delivery_at_another_gateway() {
     let (_nats, a, b) = pair();
     let mut publisher = subscriber(&a, "$outcome/#");
     let mut outcome = |topic: &str, meanwhile: &mut dyn FnMut()| {
-        publish(&mut publisher, topic, "open");
+        publisher.publish(sure(topic, "open"));
         meanwhile();
         let outcome = publisher.message();
         format!("{} {}", outcome.topic, outcome.text())
@@ -145,7 +139,7 @@ fn a_publisher_learns_the_outcome_of_a_delivery_at_another_gateway() {
 fn a_notice_is_pulled_at_any_gateway() {
     let (_nats, a, b) = pair();
     let mut viewer = subscriber(&b, "$notify/100/photos/#");
-    publish(&mut a.client("camera"), "photos/north", [7; 5000]);
+    a.client("camera").publish(sure("photos/north", [7; 5000]));
     let notice = viewer.message().json();
     assert_eq!(notice["size"], 5000);
     for gateway in [&a, &b] {
@@ -159,13 +153,13 @@ fn an_announced_body_is_fetched_from_another_gateway() {
     let (_nats, a, b) = pair();
     let mut camera = subscriber(&a, "$fetch/#");
     let mut viewer = subscriber(&b, "$notify/100/photos/#");
-    publish(&mut camera, "$announce/5000/600/photos/north", "slot 3");
+    camera.publish(sure("$announce/5000/600/photos/north", "slot 3"));
     let notice = viewer.message().json();
     viewer.subscribe(notice["pull"].as_str().unwrap(), 1);
     let request = camera.message();
     assert_eq!(request.text(), "slot 3");
     let topic = request.topic.replace("$fetch", "$body");
-    publish(&mut camera, &topic, [7; 5000]);
+    camera.publish(sure(&topic, [7; 5000]));
     assert_eq!(viewer.message().payload, [7; 5000]);
 }
 
@@ -228,7 +222,7 @@ fn any_topic_crosses_unchanged_to_those_who_name_it_and_is_retained() {
     // One at a time, so that the gateway follows this subject and no wider one.
     for (index, topic) in topics.iter().enumerate() {
         let mut named = subscriber(&b, topic);
-        publisher.publish(Publish::new(topic, index.to_string()).qos(1).retain());
+        publisher.publish(sure(topic, index.to_string()).retain());
         let message = named.message();
         assert_eq!(message.text(), index.to_string());
         assert!(message.topic == *topic, "topic {index} changed");
@@ -256,7 +250,7 @@ fn wildcards_mean_what_mqtt_says_and_those_of_nats_mean_nothing() {
     for (filter, expected) in cases {
         let mut subscriber = subscriber(&b, filter);
         for topic in topics {
-            publish(&mut publisher, topic, topic);
+            publisher.publish(sure(topic, topic));
         }
         assert_eq!(texts(&subscriber.drain()), expected, "{filter}");
         subscriber.disconnect();
@@ -268,14 +262,14 @@ fn a_gateway_takes_only_the_subjects_that_its_subscribers_need() {
     let (_nats, a, b) = pair();
     let mut north = subscriber(&b, "site/north/#");
     let mut publisher = a.client("publisher");
-    (0..100).for_each(|_| publish(&mut publisher, "site/south/1", "unwanted"));
-    publish(&mut publisher, "site/north/1", "wanted");
+    (0..100).for_each(|_| publisher.publish(sure("site/south/1", "unwanted")));
+    publisher.publish(sure("site/north/1", "wanted"));
     assert_eq!(north.message().text(), "wanted");
     assert_eq!([&a, &b].map(|it| it.metric(RECEIVED, &[])), [0, 1]);
 
     // What it did not need then is not owed to a later subscriber.
     let mut south = subscriber(&b, "site/south/#");
-    publish(&mut publisher, "site/south/1", "now wanted");
+    publisher.publish(sure("site/south/1", "now wanted"));
     assert_eq!(south.message().text(), "now wanted");
 }
 
@@ -284,6 +278,6 @@ fn the_largest_packet_crosses() {
     let (_nats, a, b) = pair();
     let mut subscriber = subscriber(&b, "image");
     let payload = vec![7; (16 << 20) - 64];
-    publish(&mut a.client("camera"), "image", &payload);
+    a.client("camera").publish(sure("image", &payload));
     assert!(subscriber.message().payload == payload);
 }

@@ -1,10 +1,6 @@
 //! What an operator meets when a gateway goes, waits, or is started the wrong way.
 
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Nats, Process, eventually, free_address, http};
-
-use crate::commands::*;
-use crate::pair::subscriber;
+use pith_tests::prelude::*;
 
 #[test]
 fn home_assistant_hears_of_new_devices_whichever_gateway_stops() {
@@ -16,7 +12,7 @@ fn home_assistant_hears_of_new_devices_whichever_gateway_stops() {
         let mut listener = subscriber(&gateways[0], "homeassistant/#");
         let mut sensor = gateways[0].client("sensor");
         eventually("the device is announced", || {
-            sensor.publish(Publish::new("rooms/7/climate", READING).qos(1));
+            sensor.publish(sure("rooms/7/climate", READING));
             !listener.drain().is_empty()
         });
     }
@@ -28,7 +24,7 @@ fn a_gateway_that_waits_for_nats_reports_its_store_as_unwritable() {
     nats.servers[0].process.kill();
     let mut command = home.command();
     command.args(["serve", "--data", "data", "--cluster", &nats.url()]);
-    command.args(["--mqtt", "127.0.0.1:0", "--compact", "127.0.0.1:0"]);
+    command.words("--mqtt 127.0.0.1:0 --compact 127.0.0.1:0");
     let _gateway = Process::spawn(command.args(["--http", &address.to_string()]));
     let shows = |line: &str| {
         http::try_get(address, "/metrics").is_some_and(|answer| answer.body.contains(line))
@@ -44,8 +40,8 @@ fn a_clusters_gateway_does_not_start_alone() {
     let mut gateway = Gateway::builder().cluster(&nats).start();
     gateway.terminate();
     let mut command = gateway.command();
-    command.args(["serve", "--data", "data", "--http", "127.0.0.1:0"]);
-    command.args(["--mqtt", "127.0.0.1:0", "--compact", "127.0.0.1:0"]);
+    command.words("serve --data data --http 127.0.0.1:0");
+    command.words("--mqtt 127.0.0.1:0 --compact 127.0.0.1:0");
     let mut alone = Process::spawn(&mut command);
     assert!(!alone.wait().success());
     assert!(alone.lines().concat().contains("--cluster"));

@@ -1,13 +1,9 @@
 //! `changed` and `every` pick the same messages in a cluster as on a single gateway.
 
-use std::ops::Range;
-
-use pith_tests::mqtt::{Client, Property, Publish};
-use pith_tests::{Gateway, Nats, WallClock};
-use serde_json::{Value, json};
+use pith_tests::prelude::*;
 
 use crate::commands::call;
-use crate::pair::{lasting, pair, texts};
+use crate::pair::pair;
 
 const EXPRESSIONS: [&str; 3] = ["changed(v, 5)", "every(1h)", "v > 9 and changed(v, 3)"];
 
@@ -15,9 +11,9 @@ const EXPRESSIONS: [&str; 3] = ["changed(v, 5)", "every(1h)", "v > 9 and changed
 fn publish(gateway: &Gateway, numbers: Range<u64>) {
     let mut writer = gateway.client("");
     for number in numbers {
-        let value = number % 40 + fastrand::Rng::with_seed(number).u64(..3);
+        let value = number % 40 + Rng::with_seed(number).u64(..3);
         let payload = json!({"n": number, "v": value}).to_string();
-        writer.publish(Publish::new(&format!("t/{}", number % 2), payload).qos(1));
+        writer.publish(sure(&format!("t/{}", number % 2), payload));
     }
 }
 
@@ -28,7 +24,7 @@ fn subscribe(client: &mut Client, expression: &str) {
 
 /// What a session gets at each step, as it leaves and comes back at one gateway or the other.
 fn session_story([a, b]: [&Gateway; 2], expression: &str) -> Vec<Vec<Value>> {
-    let connect = |gateway: &Gateway| Client::connect(gateway.mqtt(), &lasting(expression));
+    let connect = |gateway: &Gateway| gateway.connect(&lasting(expression));
     let mut steps = Vec::new();
     let mut collect = |client: &mut Client| {
         steps.push(client.drain().iter().map(Publish::json).collect());
@@ -72,14 +68,14 @@ fn a_long_backlog_is_the_same_too_and_outlasts_its_gateway() {
     let (single, (_nats, mut a, b)) = (Gateway::start(""), pair());
     for gateway in [&single, &a] {
         for id in ["stays", "moves"] {
-            let mut client = Client::connect(gateway.mqtt(), &lasting(id));
+            let mut client = gateway.connect(&lasting(id));
             subscribe(&mut client, "changed(v, 3)");
             client.disconnect();
         }
         publish(gateway, 0..2400);
     }
     let backlog = |gateway: &Gateway, id| {
-        let messages = Client::connect(gateway.mqtt(), &lasting(id)).drain();
+        let messages = gateway.connect(&lasting(id)).drain();
         Vec::from_iter(messages.iter().map(Publish::json))
     };
     let expected = backlog(&single, "stays");
@@ -121,16 +117,16 @@ fn every_does_not_go_by_any_gateways_wall_clock() {
     let (nats, clock) = (Nats::start(1), WallClock::default());
     let a = Gateway::builder().cluster(&nats).start();
     let b = Gateway::builder().clock(&clock).cluster(&nats).start();
-    let mut away = Client::connect(a.mqtt(), &lasting("away"));
+    let mut away = a.connect(&lasting("away"));
     subscribe(&mut away, "every(1h)");
     away.disconnect();
     let mut live = b.client("");
     subscribe(&mut live, "every(1h)");
     for (hours, gateway) in [(0, &a), (5, &b), (-5, &b), (9, &a)] {
         clock.set_ahead(hours * 3600);
-        (gateway.client("")).publish(Publish::new("t", hours.to_string()).qos(1));
+        (gateway.client("")).publish(sure("t", hours.to_string()));
     }
     assert_eq!(texts(&live.drain()), ["0"]);
-    let mut away = Client::connect(b.mqtt(), &lasting("away"));
+    let mut away = b.connect(&lasting("away"));
     assert_eq!(texts(&away.drain()), ["0"]);
 }

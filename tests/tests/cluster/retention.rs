@@ -1,11 +1,8 @@
 //! How long a cluster's log keeps its messages, and who may change that.
 
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, Nats, WallClock, eventually};
-use serde_json::{Value, json};
+use pith_tests::prelude::*;
 
 use crate::clocks::pass_time;
-use crate::pair::{lasting, texts};
 
 const DAY_S: u64 = 24 * 3600;
 
@@ -59,10 +56,8 @@ fn an_age_in_the_streams_configuration_is_taken_over_from_the_servers() {
 fn messages_go_by_the_steady_clock_at_the_age_that_the_cluster_has() {
     let (nats, clock) = (Nats::start(1), WallClock::default());
     let mut first = join(&nats, &format!("store.max_age_s = {}", 90 * DAY_S));
-    let mut away = Client::connect(first.mqtt(), &lasting("away"));
-    away.subscribe("t", 1);
-    away.disconnect();
-    first.client("").publish(Publish::new("t", "old").qos(1));
+    leave_session(&first, anonymous("away"), "t", 1);
+    first.client("").publish(sure("t", "old"));
     assert!(first.terminate().success());
 
     // A gateway notes the log's end as it starts, if a sixteenth of the age has passed.
@@ -75,7 +70,7 @@ fn messages_go_by_the_steady_clock_at_the_age_that_the_cluster_has() {
         gateway
     };
     let mut second = start_after(10);
-    second.client("").publish(Publish::new("t", "new").qos(1));
+    second.client("").publish(sure("t", "new"));
     assert!(second.terminate().success());
     clock.set_ahead(1000 * DAY_S as i64);
     assert!(start_after(30).terminate().success());
@@ -83,6 +78,6 @@ fn messages_go_by_the_steady_clock_at_the_age_that_the_cluster_has() {
 
     let last = start_after(61);
     assert_eq!(log_stream(&nats)["state"]["messages"], 1);
-    let mut away = Client::connect(last.mqtt(), &lasting("away"));
+    let mut away = last.connect(&lasting("away"));
     assert_eq!(texts(&away.drain()), ["new"]);
 }

@@ -1,12 +1,8 @@
 //! What a gateway asks of its NATS servers, and how it gets in.
 
-use std::path::Path;
-
-use pith_tests::mqtt::{Property, Publish};
-use pith_tests::{Authority, Gateway, Nats, http};
+use pith_tests::prelude::*;
 
 use crate::commands::run;
-use crate::pair::subscriber;
 
 const TOO_LARGE: u8 = 0x95;
 
@@ -15,16 +11,9 @@ fn join(url: &str, keys: &str) -> Result<Gateway, String> {
     let config = format!("[cluster]\nurl = '{url}'\n{keys}");
     let gateway = Gateway::builder().config(&config).try_start()?;
     let mut client = subscriber(&gateway, "echo");
-    client.publish(Publish::new("echo", "hello").qos(1));
+    client.publish(sure("echo", "hello"));
     assert_eq!(client.message().text(), "hello");
     Ok(gateway)
-}
-
-#[track_caller]
-fn assert_refused(outcome: Result<Gateway, String>, words: &str) -> String {
-    let log = outcome.err().expect("the gateway does not start");
-    assert!(log.contains(words), "{log}");
-    log
 }
 
 #[test]
@@ -115,7 +104,7 @@ fn a_message_beyond_the_servers_payload_is_refused_for_good_and_the_next_passes(
     let nats = Nats::single("max_payload: 1MB");
     let gateway = join(&nats.url(), "").unwrap();
     let (mut reader, mut writer) = (subscriber(&gateway, "image"), gateway.client("camera"));
-    let image = |bytes| Publish::new("image", vec![7; bytes]).qos(1);
+    let image = |bytes| sure("image", vec![7; bytes]);
     let announced = Property::MaximumPacketSize((1 << 20) - (12 << 10));
     assert!(writer.connack().properties.contains(&announced));
     for too_large in [image(1 << 20), image(1 << 20).qos(2).retain()] {
@@ -154,6 +143,6 @@ fn clusters_of_different_names_share_servers_and_nothing_else() {
     let [north, south] = [north, south].map(|name| join(&nats.url(), &name).unwrap());
     let mut clients = [&north, &south].map(|gateway| gateway.client("same"));
     clients[1].subscribe("news", 1);
-    clients[0].publish(Publish::new("news", "north").qos(1).retain());
+    clients[0].publish(sure("news", "north").retain());
     assert_eq!(clients[1].drain(), []);
 }

@@ -1,33 +1,24 @@
 //! Sessions and wills that move between gateways.
 
-use pith_tests::Gateway;
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Property, Publish, Version};
+use pith_tests::prelude::*;
 
-use crate::pair::{lasting, pair, subscriber, texts};
+use crate::pair::pair;
 
 const TAKEN_OVER: u8 = 0x8E;
 
-#[track_caller]
-fn resume(gateway: &Gateway, connect: &Connect) -> Client {
-    let client = Client::connect(gateway.mqtt(), connect);
-    assert!(client.connack().session_present, "the session is gone");
-    client
-}
-
 fn will(text: &str) -> Publish {
-    Publish::new("wills", text).qos(1)
+    sure("wills", text)
 }
 
 #[test]
 fn a_client_that_comes_to_another_gateway_closes_its_old_connection_and_keeps_its_session() {
     let (_nats, a, b) = pair();
     let mut publisher = a.client("publisher");
-    let mut old = Client::connect(a.mqtt(), &lasting("rover"));
-    old.subscribe("orders", 1);
+    let mut old = a.connect(&lasting("rover")).subscribed("orders", 1);
     for (turn, gateway) in [&b, &a, &b].into_iter().enumerate() {
-        let mut new = resume(gateway, &lasting("rover"));
+        let mut new = resume(gateway, lasting("rover"));
         assert_eq!(old.expect_close(), Some(TAKEN_OVER));
-        publisher.publish(Publish::new("orders", turn.to_string()).qos(1));
+        publisher.publish(sure("orders", turn.to_string()));
         assert_eq!(new.message().text(), turn.to_string());
         new.ping();
         old = new;
@@ -36,7 +27,7 @@ fn a_client_that_comes_to_another_gateway_closes_its_old_connection_and_keeps_it
     let mut clean = a.client("rover");
     assert!(!clean.connack().session_present);
     assert_eq!(old.expect_close(), Some(TAKEN_OVER));
-    publisher.publish(Publish::new("orders", "unheard").qos(1));
+    publisher.publish(sure("orders", "unheard"));
     assert_eq!(clean.drain(), []);
 }
 
@@ -45,15 +36,13 @@ fn a_backlog_follows_its_session_from_a_gateway_that_runs_or_has_stopped() {
     let (_nats, mut a, b) = pair();
     let mut publisher = b.client("publisher");
     for stops in [false, true] {
-        let mut sleeper = Client::connect(a.mqtt(), &lasting("sleeper"));
-        sleeper.subscribe("mail", 2);
-        sleeper.disconnect();
-        publisher.publish(Publish::new("mail", "1").qos(1));
+        leave_session(&a, anonymous("sleeper"), "mail", 2);
+        publisher.publish(sure("mail", "1"));
         if stops {
             assert!(a.terminate().success());
         }
         publisher.publish(Publish::new("mail", "2").qos(2));
-        let mut sleeper = resume(&b, &lasting("sleeper"));
+        let mut sleeper = resume(&b, lasting("sleeper"));
         assert_eq!(texts(&sleeper.drain()), ["1", "2"]);
         sleeper.disconnect();
     }
@@ -62,9 +51,8 @@ fn a_backlog_follows_its_session_from_a_gateway_that_runs_or_has_stopped() {
 #[test]
 fn qos_2_exchanges_go_on_at_another_gateway_where_they_stopped() {
     let (_nats, a, b) = pair();
-    let mut reader = Client::connect(a.mqtt(), &lasting("reader"));
-    reader.subscribe("bills", 2);
-    let mut writer = Client::connect(a.mqtt(), &lasting("writer"));
+    let mut reader = a.connect(&lasting("reader")).subscribed("bills", 2);
+    let mut writer = a.connect(&lasting("writer"));
     let bill = |id: u16| Publish::new("bills", id.to_string()).qos(2).id(id);
     for id in [1, 2] {
         writer.send(bill(id));
@@ -75,7 +63,7 @@ fn qos_2_exchanges_go_on_at_another_gateway_where_they_stopped() {
     assert_eq!(reader.recv(), Packet::PubRel(Ack::new(first.id)));
 
     // As if the second PUBREC had been lost.
-    let mut writer = resume(&b, &lasting("writer"));
+    let mut writer = resume(&b, lasting("writer"));
     writer.send(bill(2).dup());
     assert_eq!(writer.recv(), Packet::PubRec(Ack::new(2)));
     for id in [1, 2] {
@@ -83,7 +71,7 @@ fn qos_2_exchanges_go_on_at_another_gateway_where_they_stopped() {
         assert_eq!(writer.recv(), Packet::PubComp(Ack::new(id)));
     }
 
-    let mut reader = resume(&b, &lasting("reader"));
+    let mut reader = resume(&b, lasting("reader"));
     assert_eq!(reader.recv(), Packet::PubRel(Ack::new(first.id)));
     reader.send(Packet::PubComp(Ack::new(first.id)));
     assert_eq!(reader.message(), second.dup());
@@ -95,10 +83,10 @@ fn a_will_crosses_unless_its_client_is_back_in_time_at_any_gateway() {
     let (_nats, a, b) = pair();
     let mut heir = subscriber(&b, "wills");
     let patient = will("early").with(Property::WillDelay(3));
-    Client::connect(a.mqtt(), &lasting("returns").will(patient)).vanish();
-    let _back = resume(&b, &lasting("returns"));
+    a.connect(&lasting("returns").will(patient)).vanish();
+    let _back = resume(&b, lasting("returns"));
     let later = will("gone").with(Property::WillDelay(4));
-    Client::connect(a.mqtt(), &lasting("leaves").will(later)).vanish();
+    a.connect(&lasting("leaves").will(later)).vanish();
     assert_eq!(heir.message().text(), "gone");
     assert_eq!(heir.drain(), []);
 }
@@ -111,7 +99,7 @@ fn the_wills_of_a_killed_gateways_clients_are_published_once() {
         Connect::new(Version::V311, "clean").will(will("clean")),
         lasting("lasting").will(will("lasting")),
     ]
-    .map(|connect| Client::connect(a.mqtt(), &connect));
+    .map(|connect| a.connect(&connect));
     a.kill();
     let wills = [(); 2].map(|()| heir.message());
     let mut wills = texts(&wills);

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Connect, Publish};
 
 use crate::peer::*;
 
@@ -81,11 +80,10 @@ fn resolve(messages: &[Publish], maximum: u16) -> Vec<String> {
     messages.iter().map(topic).collect()
 }
 
+#[needs(pith)]
 #[test]
 fn the_server_uses_the_aliases_a_client_allows_and_no_more() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut client = peer.connect(&Connect::new(V5, "s").with(TopicAliasMaximum(2)));
     client.subscribe("topic/+", 0);
     let sent = ["a", "a", "b", "c", "d", "b", "a", "c", "d"].map(|name| format!("topic/{name}"));
@@ -101,8 +99,7 @@ fn the_servers_aliases_end_with_the_connection() {
     let connect = Connect::new(V5, "s")
         .persistent()
         .with(TopicAliasMaximum(2));
-    let mut client = peer.connect(&connect);
-    client.subscribe("topic", 1);
+    let mut client = peer.connect(&connect).subscribed("topic", 1);
     peer.publish(numbered("topic", 1, 2));
     client.message();
     client.recv_publish();

@@ -1,8 +1,5 @@
 //! Mosquitto's bridge connections.
 
-use pith_tests::mqtt::{Client, Connect, Publish};
-use pith_tests::{Mosquitto, eventually};
-
 use crate::peer::*;
 
 #[test]

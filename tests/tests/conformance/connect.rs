@@ -1,9 +1,7 @@
 //! CONNECT, CONNACK and client ids.
 
-use std::time::{Duration, Instant};
-
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Connect, Packet, Publish, frame};
+use pith_tests::mqtt::frame;
 
 use crate::peer::*;
 
@@ -208,11 +206,10 @@ fn connack_withholds_no_feature_and_adds_nothing_unasked() {
     assert_eq!(property!(connack, AuthenticationMethod), None);
 }
 
+#[needs(pith)]
 #[test]
 fn connack_announces_the_limits() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let client = peer.client(V5, "c");
     assert_eq!(property!(client.connack(), ReceiveMaximum), Some(1024));
     assert_eq!(property!(client.connack(), TopicAliasMaximum), Some(64));
@@ -222,11 +219,10 @@ fn connack_announces_the_limits() {
     );
 }
 
+#[needs(pith)]
 #[test]
 fn a_connect_that_never_ends_is_cut_off() {
-    let Some(peer) = Peer::only_pith("[mqtt]\nconnect_timeout_s = 1") else {
-        return;
-    };
+    let peer = Peer::pith("[mqtt]\nconnect_timeout_s = 1");
     let start = Instant::now();
     let (mut silent, mut slow) = (peer.open(V5), peer.open(V5));
     slow.send_bytes(b"\x10\x20\0\x04MQ");
@@ -236,11 +232,10 @@ fn a_connect_that_never_ends_is_cut_off() {
     assert!((Duration::from_secs(1)..Duration::from_secs(9)).contains(&start.elapsed()));
 }
 
+#[needs(pith)]
 #[test]
 fn a_stopping_server_says_so() {
-    let Some(Peer::Pith(mut gateway)) = Peer::only_pith("") else {
-        return;
-    };
+    let mut gateway = Gateway::start("");
     let mut client = gateway.client("c");
     assert!(gateway.terminate().success());
     assert_eq!(client.expect_close(), Some(0x8B));

@@ -1,7 +1,6 @@
 //! Receive Maximum and Maximum Packet Size, each way.
 
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Publish};
 
 use crate::peer::*;
 
@@ -22,8 +21,7 @@ fn expect_pause(client: &mut Client) {
 #[test]
 fn the_clients_receive_maximum_holds_messages_back() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(2));
-    client.subscribe("t", 1);
+    let mut client = peer.connect(&with_quota(2)).subscribed("t", 1);
     peer.publish(numbered("t", 1, 5));
     let mut got = vec![client.recv_publish(), client.recv_publish()];
     for answered in 0..3 {
@@ -37,8 +35,7 @@ fn the_clients_receive_maximum_holds_messages_back() {
 #[test]
 fn qos_2_holds_its_place_until_pubcomp_or_a_refusal() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(1));
-    client.subscribe("t", 2);
+    let mut client = peer.connect(&with_quota(1)).subscribed("t", 2);
     peer.publish(numbered("t", 2, 3));
     let ack = Ack::new(client.recv_publish().id);
     client.send(Packet::PubRec(ack.clone()));
@@ -53,8 +50,7 @@ fn qos_2_holds_its_place_until_pubcomp_or_a_refusal() {
 #[test]
 fn a_spent_quota_delays_nothing_but_publishes() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(1));
-    client.subscribe("t", 1);
+    let mut client = peer.connect(&with_quota(1)).subscribed("t", 1);
     peer.publish(numbered("t", 1, 2));
     client.recv_publish();
     client.subscribe("other", 0);
@@ -66,8 +62,7 @@ fn a_spent_quota_delays_nothing_but_publishes() {
 #[test]
 fn a_stray_acknowledgement_does_not_raise_the_quota() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(1));
-    client.subscribe("t", 1);
+    let mut client = peer.connect(&with_quota(1)).subscribed("t", 1);
     peer.publish(numbered("t", 1, 2));
     let first = client.recv_publish();
     client.send(Packet::PubAck(Ack::new(first.id + 100)));
@@ -77,8 +72,7 @@ fn a_stray_acknowledgement_does_not_raise_the_quota() {
 #[test]
 fn redelivery_obeys_the_new_connections_receive_maximum() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(10));
-    client.subscribe("t", 1);
+    let mut client = peer.connect(&with_quota(10)).subscribed("t", 1);
     peer.publish(numbered("t", 1, 3));
     let sent = [(); 3].map(|()| client.recv_publish());
     client.vanish();
@@ -95,8 +89,7 @@ fn redelivery_obeys_the_new_connections_receive_maximum() {
 fn retained_messages_obey_the_receive_maximum() {
     let peer = Peer::start();
     peer.publish(["r/1", "r/2", "r/3"].map(|topic| Publish::new(topic, "x").qos(1).retain()));
-    let mut client = peer.connect(&with_quota(1));
-    client.subscribe("r/+", 1);
+    let mut client = peer.connect(&with_quota(1)).subscribed("r/+", 1);
     for _ in 0..3 {
         let message = client.recv_publish();
         expect_pause(&mut client);
@@ -104,11 +97,10 @@ fn retained_messages_obey_the_receive_maximum() {
     }
 }
 
+#[needs(pith)]
 #[test]
 fn at_most_a_thousand_deliveries_go_unanswered() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut subscribers = [V311, V5].map(|version| peer.client(version, ""));
     subscribers.iter_mut().for_each(|s| s.subscribe("t", 1));
     let mut publisher = peer.client(V5, "p");
@@ -154,8 +146,7 @@ fn of_size(size: usize, qos: u8) -> Publish {
 fn a_message_too_large_for_one_client_is_dropped_for_it_alone() {
     let peer = Peer::start();
     let connect = with_quota(1).with(MaximumPacketSize(100));
-    let mut small = peer.connect(&connect);
-    small.subscribe("t", 2);
+    let mut small = peer.connect(&connect).subscribed("t", 2);
     let mut large = peer.subscriber("t", 2);
     for qos in 0..=2 {
         peer.publish([of_size(101, qos), of_size(100, qos)]);
@@ -169,8 +160,7 @@ fn a_message_too_large_for_one_client_is_dropped_for_it_alone() {
 #[test]
 fn redelivery_obeys_the_new_connections_packet_size() {
     let peer = Peer::start();
-    let mut client = peer.connect(&with_quota(10));
-    client.subscribe("t", 1);
+    let mut client = peer.connect(&with_quota(10)).subscribed("t", 1);
     peer.publish([of_size(101, 1), of_size(100, 1)]);
     let [_, fits] = [(); 2].map(|()| client.recv_publish());
     client.vanish();

@@ -1,10 +1,5 @@
 //! Keep-alive, the client's and the server's.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use pith_tests::mqtt::{Connect, Publish};
-
 use crate::peer::*;
 
 #[test]
@@ -28,6 +23,7 @@ fn any_packet_keeps_the_connection_alive() {
     let mut pinging = peer.connect(&Connect::new(V311, "pings").keep_alive(2));
     let mut publishing = peer.connect(&Connect::new(V5, "publishes").keep_alive(2));
     for _ in 0..9 {
+        // The packets span more time than the keep-alive allows a silent client.
         sleep(Duration::from_millis(500));
         pinging.ping();
         publishing.publish(Publish::new("t", "x"));
@@ -42,9 +38,8 @@ fn deliveries_do_not_keep_a_silent_client_alive() {
     let connect = Connect::new(V311, "deaf").keep_alive(2);
     let mut client = peer.connect(&connect.will(Publish::new("will", "gone")));
     client.subscribe("t", 0);
-    pith_tests::eventually("the silent client is dropped", || {
+    eventually("the silent client is dropped", || {
         watcher.publish(Publish::new("t", "x"));
-        sleep(Duration::from_millis(100));
         !watcher.drain().is_empty()
     });
 }
@@ -55,6 +50,7 @@ fn keep_alive_zero_never_times_out() {
     let mut clients = [V31, V311, V5]
         .map(|version| peer.connect(&Connect::new(version, &format!("{version:?}")).keep_alive(0)));
     assert_eq!(property!(clients[2].connack(), ServerKeepAlive), None);
+    // Silence for longer than any timeout of the server must be harmless.
     sleep(PAST_ONE_SECOND);
     clients.iter_mut().for_each(|client| client.ping());
 }
@@ -72,13 +68,13 @@ fn the_server_announces_its_cap_to_those_above_it() {
     }
 }
 
+#[needs(pith)]
 #[test]
 fn the_cap_binds_only_clients_that_can_be_told_of_it() {
-    let Some(peer) = Peer::only_pith("[mqtt]\nmax_keep_alive_s = 1") else {
-        return;
-    };
+    let peer = Peer::pith("[mqtt]\nmax_keep_alive_s = 1");
     let mut old = peer.client(V311, "old");
     let mut new = peer.client(V5, "new");
+    // Both clients stay silent for longer than the cap.
     sleep(PAST_ONE_SECOND);
     assert_eq!(new.expect_close(), Some(0x8D));
     old.ping();

@@ -1,6 +1,6 @@
 //! Packets that end an accepted connection: one row each, with the clause that it breaks.
 
-use pith_tests::mqtt::{Connect, Packet, Publish, Version, frame};
+use pith_tests::mqtt::frame;
 
 use crate::peer::*;
 

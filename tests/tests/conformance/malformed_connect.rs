@@ -1,6 +1,6 @@
 //! CONNECT packets that must be refused: one row each, with the clause that it breaks.
 
-use pith_tests::mqtt::{Packet, frame};
+use pith_tests::mqtt::frame;
 
 use crate::malformed::{EITHER, MALFORMED, PROTOCOL};
 use crate::peer::*;

@@ -1,11 +1,6 @@
 //! The server under test, and what the scripts have in common.
 
-use std::net::SocketAddr;
-use std::thread;
-use std::time::Duration;
-
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
-use pith_tests::{Gateway, Mosquitto};
+pub use pith_tests::prelude::*;
 
 pub use pith_tests::mqtt::Version::{V5, V31, V311};
 
@@ -41,9 +36,9 @@ impl Peer {
         }
     }
 
-    /// For a script about Pith's own choices or features, which Mosquitto is spared.
-    pub fn only_pith(config: &str) -> Option<Self> {
-        (!is_mosquitto()).then(|| Self::Pith(Gateway::start(config)))
+    /// For a script about Pith's own choices or features, which is marked `#[needs(pith)]`.
+    pub fn pith(config: &str) -> Self {
+        Self::Pith(Gateway::start(config))
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -71,9 +66,8 @@ impl Peer {
     /// A client with a clean session, an id of the server's choice, and one subscription.
     #[track_caller]
     pub fn subscriber(&self, filter: &str, options: u8) -> Client {
-        let mut client = self.client(V5, "");
-        client.subscribe(filter, options);
-        client
+        
+        self.client(V5, "").subscribed(filter, options)
     }
 
     /// Publishes from a connection of its own, and returns once the server has taken it all.
@@ -114,14 +108,6 @@ pub fn told(version: Version, code: u8) -> Option<u8> {
     (version == V5).then_some(code)
 }
 
-pub fn texts(messages: &[Publish]) -> Vec<&str> {
-    messages.iter().map(Publish::text).collect()
-}
-
-pub fn topics(messages: &[Publish]) -> Vec<&str> {
-    messages.iter().map(|m| m.topic.as_str()).collect()
-}
-
 pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items = Vec::from_iter(items);
     items.sort();
@@ -131,10 +117,6 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 /// Messages whose payloads count up from 0.
 pub fn numbered(topic: &str, qos: u8, count: usize) -> impl Iterator<Item = Publish> {
     (0..count).map(move |number| Publish::new(topic, number.to_string()).qos(qos))
-}
-
-pub fn numbers(messages: &[Publish]) -> Vec<usize> {
-    messages.iter().map(|m| m.text().parse().unwrap()).collect()
 }
 
 pub fn subscription_ids(message: &Publish) -> Vec<usize> {

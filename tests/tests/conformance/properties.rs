@@ -1,9 +1,6 @@
 //! What travels with a message in MQTT 5, and the server's explanations.
 
-use std::thread::sleep;
-
-use pith_tests::mqtt::Property::{self, *};
-use pith_tests::mqtt::{Client, Connect, Packet, Publish};
+use pith_tests::mqtt::Property::*;
 
 use crate::peer::*;
 
@@ -44,8 +41,7 @@ fn laden(qos: u8) -> Publish {
 fn properties_are_forwarded_unaltered() {
     let peer = Peer::start();
     let mut subscriber = peer.subscriber("t", 2);
-    let mut old = peer.client(V311, "old");
-    old.subscribe("t", 0);
+    let mut old = peer.client(V311, "old").subscribed("t", 0);
     for qos in 0..=2 {
         peer.publish([laden(qos)]);
         assert_every_property(&subscriber.message());
@@ -57,8 +53,7 @@ fn properties_are_forwarded_unaltered() {
 fn properties_stay_with_stored_and_retained_messages() {
     let peer = Peer::start();
     let connect = Connect::new(V5, "away").persistent();
-    let mut client = peer.connect(&connect);
-    client.subscribe("t", 1);
+    let client = peer.connect(&connect).subscribed("t", 1);
     client.disconnect();
     peer.publish([laden(1).retain()]);
     assert_every_property(&peer.connect(&connect).message());
@@ -106,8 +101,7 @@ fn a_request_finds_its_response() {
 fn a_waiting_message_ages_and_expires() {
     let peer = Peer::start();
     let connect = Connect::new(V5, "away").persistent();
-    let mut away = peer.connect(&connect);
-    away.subscribe("t/+", 1);
+    let away = peer.connect(&connect).subscribed("t/+", 1);
     away.disconnect();
 
     let message = |name| Publish::new(&format!("t/{name}"), name).qos(1).retain();
@@ -116,6 +110,7 @@ fn a_waiting_message_ages_and_expires() {
         message("brief").with(MessageExpiry(1)),
         message("long").with(MessageExpiry(100)),
     ]);
+    // The brief message expires while it waits.
     sleep(PAST_ONE_SECOND);
 
     // From a session's store, and from the retained messages.
@@ -140,6 +135,7 @@ fn a_message_expires_behind_a_spent_quota() {
         message("brief").with(MessageExpiry(1)),
         message("last"),
     ]);
+    // The brief message expires while it waits.
     sleep(PAST_ONE_SECOND);
     assert_eq!(
         texts(&[client.message(), client.message()]),
@@ -168,11 +164,10 @@ fn an_interval_of_zero_reaches_those_who_are_waiting() {
     assert_eq!(property!(got[0], MessageExpiry).unwrap_or(0), 0);
 }
 
+#[needs(pith)]
 #[test]
 fn a_payload_that_is_declared_utf_8_must_be() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut client = peer.subscriber("t", 0);
     let publish = Publish::new("t", [0xFF]).qos(1).with(PayloadFormat(1));
     assert_eq!(client.try_publish(publish.clone()), 0x99);
@@ -207,11 +202,10 @@ fn refusals(client: &mut Client) -> Vec<(Packet, Vec<Property>)> {
     requests.into_iter().map(answer).collect()
 }
 
+#[needs(pith)]
 #[test]
 fn a_refusal_is_explained_unless_the_client_declines() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     for (packet, properties) in refusals(&mut peer.client(V5, "curious")) {
         assert!(matches!(properties[..], [ReasonString(_)]), "{packet:?}");
     }
@@ -221,12 +215,11 @@ fn a_refusal_is_explained_unless_the_client_declines() {
     }
 }
 
+#[needs(pith)]
 #[test]
 fn an_explanation_is_left_out_where_it_would_not_fit() {
     const LIMIT: usize = 24;
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let connect = Connect::new(V5, "small").with(MaximumPacketSize(LIMIT as u32));
     let mut client = peer.connect(&connect);
     let mut answers = vec![Packet::ConnAck(client.connack().clone())];

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use pith_tests::mqtt::{Ack, Connect, Packet, Publish};
-
 use crate::peer::*;
 
 #[test]
@@ -37,8 +35,7 @@ fn delivery_is_at_the_lower_of_the_two_levels() {
     each_version(|peer, version| {
         for granted in 0..=2 {
             let topic = format!("t/{granted}");
-            let mut subscriber = peer.client(version, "s");
-            subscriber.subscribe(&topic, granted);
+            let mut subscriber = peer.client(version, "s").subscribed(&topic, granted);
             for published in 0..=2 {
                 peer.publish([Publish::new(&topic, "x").qos(published)]);
                 let got = subscriber.message();
@@ -171,8 +168,7 @@ fn acknowledgements_are_accepted_in_their_long_forms() {
 fn unanswered_deliveries_have_distinct_ids_and_may_be_answered_in_any_order() {
     each_version(|peer, version| {
         let connect = Connect::new(version, "s").persistent();
-        let mut subscriber = peer.connect(&connect);
-        subscriber.subscribe("t", 2);
+        let mut subscriber = peer.connect(&connect).subscribed("t", 2);
         peer.publish(numbered("t", 1, 5).chain(numbered("t", 2, 5)));
         let messages: Vec<_> = (0..10).map(|_| subscriber.recv_publish()).collect();
         assert_eq!(
@@ -215,8 +211,7 @@ fn messages_and_their_acknowledgements_keep_their_order() {
 #[test]
 fn payloads_of_any_bytes_and_length_arrive_unchanged() {
     each_version(|peer, version| {
-        let mut client = peer.client(version, "c");
-        client.subscribe("t", 0);
+        let mut client = peer.client(version, "c").subscribed("t", 0);
         // Packets on each side of where the remaining length grows by a byte.
         let header = if version == V5 { 4 } else { 3 };
         for remaining in [header, 127, 128, 16_383, 16_384, 2_097_151, 2_097_152] {

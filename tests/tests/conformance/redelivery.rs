@@ -1,17 +1,12 @@
 //! What is sent again when a session resumes, and what is not.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Publish, Version};
 
 use crate::peer::*;
 
 fn subscribed(peer: &Peer, version: Version) -> (Connect, Client) {
     let connect = Connect::new(version, "s").persistent();
-    let mut client = peer.connect(&connect);
-    client.subscribe("t", 2);
+    let client = peer.connect(&connect).subscribed("t", 2);
     (connect, client)
 }
 
@@ -118,6 +113,7 @@ fn an_exchange_once_begun_is_neither_repeated_nor_expired() {
             .with(MessageExpiry(1)),
     );
     assert!(matches!(publisher.recv(), Packet::PubRec(ack) if ack.code < 0x80));
+    // Both messages expire in the middle of their exchanges.
     sleep(PAST_ONE_SECOND + Duration::from_secs(1));
 
     publisher.send(Packet::PubRel(Ack::new(9)));

@@ -1,10 +1,6 @@
 //! The documents' references to these tests stay true.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::process::Command;
-
-use pith_tests::repository;
+use pith_tests::prelude::*;
 
 /// The tests in this binary, as `module::name`.
 fn tests() -> BTreeSet<String> {

@@ -1,7 +1,6 @@
 //! Retained messages.
 
 use pith_tests::mqtt::options::*;
-use pith_tests::mqtt::{Packet, Publish};
 
 use crate::peer::*;
 
@@ -20,8 +19,7 @@ fn a_new_subscription_gets_the_last_retained_message_of_each_topic() {
         // They are no part of their publisher's session.
         publisher.disconnect();
 
-        let mut client = peer.client(version, "s");
-        client.subscribe("r/#", 0);
+        let mut client = peer.client(version, "s").subscribed("r/#", 0);
         let mut got = client.drain();
         got.sort_by(|a, b| a.topic.cmp(&b.topic));
         assert_eq!(got, [retained("r/a", "a"), retained("r/b/c", "b")]);
@@ -45,8 +43,7 @@ fn a_retained_message_comes_at_the_lower_of_the_two_levels() {
 #[test]
 fn an_established_subscription_sees_no_retain_flag() {
     each_version(|peer, version| {
-        let mut client = peer.client(version, "s");
-        client.subscribe("t", 0);
+        let mut client = peer.client(version, "s").subscribed("t", 0);
         peer.publish([retained("t", "x")]);
         assert_eq!(client.drain(), [Publish::new("t", "x")]);
     });
@@ -163,6 +160,6 @@ fn a_subscriber_that_joins_a_changing_topic_ends_on_its_last_value() {
     }
     for mut subscriber in subscribers {
         let got = numbers(&subscriber.drain_after(&mut publisher));
-        assert_eq!(got, Vec::from_iter(got[0]..COUNT));
+        assert_eq!(got, Vec::from_iter(got[0]..COUNT as u64));
     }
 }

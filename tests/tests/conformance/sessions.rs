@@ -1,9 +1,7 @@
 //! What a session keeps, for how long, and who holds it.
 
-use std::thread::sleep;
-
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Connect, Packet, Publish, options};
+use pith_tests::mqtt::options;
 
 use crate::peer::*;
 
@@ -136,12 +134,12 @@ fn a_session_expires_only_once_its_client_has_been_away_that_long() {
     leave(&peer, &connect("short", 1));
     leave(&peer, &connect("long", 300));
     leave(&peer, &connect("returned", 1));
-    let mut returned = peer.connect(&connect("returned", 1));
-    returned.subscribe("t", 1);
+    let mut returned = peer.connect(&connect("returned", 1)).subscribed("t", 1);
     peer.connect(&connect("extended", 1))
         .disconnect_with(0, &[SessionExpiry(300)]);
     peer.connect(&connect("cut", 300))
         .disconnect_with(0, &[SessionExpiry(0)]);
+    // The sessions of one second expire. Connecting to see that would renew them.
     sleep(PAST_ONE_SECOND);
 
     peer.publish([Publish::new("t", "x").qos(1)]);
@@ -175,8 +173,7 @@ fn disconnect_cannot_give_an_expiry_to_a_session_that_had_none() {
 fn a_second_connection_takes_the_session_over() {
     each_version(|peer, version| {
         let connect = Connect::new(version, "c").persistent();
-        let mut old = peer.connect(&connect);
-        old.subscribe("t", 1);
+        let mut old = peer.connect(&connect).subscribed("t", 1);
         let mut new = peer.connect(&connect);
         assert_eq!(new.connack().session_present, version != V31);
         old.expect_close();
@@ -188,8 +185,7 @@ fn a_second_connection_takes_the_session_over() {
 #[test]
 fn a_displaced_client_is_told_why() {
     let peer = Peer::start();
-    let mut old = peer.client(V5, "c");
-    old.subscribe("t", 0);
+    let mut old = peer.client(V5, "c").subscribed("t", 0);
     let mut new = peer.client(V5, "c");
     assert_eq!(old.try_recv().map(disconnect_parts), Some((0x8E, false)));
     assert_eq!(old.try_recv(), None);
@@ -211,8 +207,7 @@ fn disconnect_parts(packet: Packet) -> (u8, bool) {
 #[test]
 fn a_clean_mqtt_3_session_is_never_inherited() {
     let peer = Peer::start();
-    let mut old = peer.client(V311, "c");
-    old.subscribe("t", 1);
+    let _old = peer.client(V311, "c").subscribed("t", 1);
     let mut new = peer.connect(&Connect::new(V311, "c").persistent());
     assert!(!new.connack().session_present);
     peer.publish([Publish::new("t", "x").qos(1)]);
@@ -226,9 +221,9 @@ fn of_many_connections_with_one_id_exactly_one_survives() {
     for client in &mut clients {
         client.send(&Connect::new(V311, "c").persistent());
     }
-    let accepted = |client: &mut pith_tests::mqtt::Client| client.try_recv().is_some();
+    let accepted = |client: &mut Client| client.try_recv().is_some();
     clients.retain_mut(accepted);
-    pith_tests::eventually("the others are closed", || {
+    eventually("the others are closed", || {
         clients.retain_mut(|client| client.try_send(Packet::PingReq).is_ok() && accepted(client));
         clients.len() <= 1
     });

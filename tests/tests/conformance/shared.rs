@@ -1,7 +1,6 @@
 //! Shared subscriptions.
 
-use pith_tests::mqtt::Property::{self, *};
-use pith_tests::mqtt::{Ack, Connect, Packet, Publish};
+use pith_tests::mqtt::Property::*;
 
 use crate::peer::*;
 
@@ -92,8 +91,7 @@ fn a_group_whose_members_are_all_away_keeps_its_messages() {
     let peer = Peer::start();
     let connects = ["a", "b"].map(|id| Connect::new(V5, id).persistent());
     for connect in &connects {
-        let mut client = peer.connect(connect);
-        client.subscribe("$share/g/t", 1);
+        let client = peer.connect(connect).subscribed("$share/g/t", 1);
         client.disconnect();
     }
     peer.publish(numbered("t", 1, 6));
@@ -101,11 +99,10 @@ fn a_group_whose_members_are_all_away_keeps_its_messages() {
     assert_eq!(sorted(numbers(&got.concat())), [0, 1, 2, 3, 4, 5]);
 }
 
+#[needs(pith)]
 #[test]
 fn a_connected_member_is_preferred_to_one_that_is_away() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut away = peer.connect(&Connect::new(V5, "away").persistent());
     away.subscribe("$share/g/t", 1);
     away.disconnect();
@@ -118,8 +115,7 @@ fn a_connected_member_is_preferred_to_one_that_is_away() {
 fn a_qos_2_delivery_stays_with_the_member_it_began_with() {
     let peer = Peer::start();
     let connect = Connect::new(V5, "chosen").persistent();
-    let mut chosen = peer.connect(&connect);
-    chosen.subscribe("$share/g/t", 2);
+    let mut chosen = peer.connect(&connect).subscribed("$share/g/t", 2);
     peer.publish(numbered("t", 2, 1));
     let sent = chosen.recv_publish();
     let mut other = peer.subscriber("$share/g/t", 2);
@@ -152,11 +148,10 @@ fn values(messages: &[Publish]) -> Vec<u64> {
     sorted(messages.iter().map(|m| m.json()["n"].as_u64().unwrap()))
 }
 
+#[needs(pith)]
 #[test]
 fn a_group_shares_what_passes_its_content_filter() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let members = [V311, V5].map(|version| {
         let mut client = peer.client(version, "");
         client.subscribe("$share/g/$where/n >= 4/t/+", 1);
@@ -173,11 +168,10 @@ fn a_group_shares_what_passes_its_content_filter() {
     assert_eq!(values(&other_filter.drain()), [0, 1]);
 }
 
+#[needs(pith)]
 #[test]
 fn a_group_can_take_its_content_filter_from_a_user_property() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let members = [(); 2].map(|()| {
         let mut client = peer.client(V5, "");
         let filter = Property::user("where", "n >= 6");

@@ -2,7 +2,6 @@
 
 use pith_tests::mqtt::Property::*;
 use pith_tests::mqtt::options::*;
-use pith_tests::mqtt::{Connect, Packet, Publish};
 
 use crate::peer::*;
 
@@ -31,11 +30,10 @@ fn one_suback_answers_each_filter_in_order() {
     });
 }
 
+#[needs(pith)]
 #[test]
 fn a_refused_filter_leaves_its_neighbours_standing() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     for (version, refusal) in [(V31, 0x80), (V311, 0x80), (V5, 0x8F)] {
         let mut client = peer.client(version, "c");
         for wrong in ["$where/n >/b", "$where/n + 1/b", "$share/g/$where/n + 1/b"] {
@@ -70,7 +68,7 @@ fn replacing_a_subscription_loses_no_message() {
     }
     assert_eq!(
         numbers(&client.drain_after(&mut publisher)),
-        Vec::from_iter(0..COUNT)
+        Vec::from_iter(0..COUNT as u64)
     );
 }
 
@@ -107,13 +105,11 @@ fn replacing_a_qos_0_subscription_loses_no_stored_message() {
 fn replacing_a_subscription_keeps_the_messages_that_wait_for_it() {
     let peer = Peer::start();
     let connect = Connect::new(V5, "c").persistent().with(ReceiveMaximum(1));
-    let mut client = peer.connect(&connect);
-    client.subscribe("t", 1);
+    let client = peer.connect(&connect).subscribed("t", 1);
     client.disconnect();
     peer.publish(numbered("t", 1, 5));
     // Most client libraries subscribe again on every connection.
-    let mut client = peer.connect(&connect);
-    client.subscribe("t", 2);
+    let mut client = peer.connect(&connect).subscribed("t", 2);
     assert_eq!(numbers(&client.drain()), [0, 1, 2, 3, 4]);
 }
 
@@ -208,22 +204,20 @@ fn overlapping_subscriptions_each_get_a_copy() {
     assert_eq!(overlapping(&Peer::start()), copies);
 }
 
+#[needs(pith)]
 #[test]
 fn overlap_once_gives_one_copy_with_the_highest_qos_and_every_identifier() {
-    let Some(peer) = Peer::only_pith("[mqtt]\noverlap = \"once\"") else {
-        return;
-    };
+    let peer = Peer::pith("[mqtt]\noverlap = \"once\"");
     assert_eq!(overlapping(&peer), [(vec![1, 200, 20_000], 2)]);
 }
 
+#[needs(pith)]
 #[test]
 fn overlap_holds_for_messages_stored_while_the_client_was_away() {
     let each = vec![(vec![1], 1), (vec![2], 2)];
     for (overlap, expected) in [("each", each), ("once", vec![(vec![1, 2], 2)])] {
         let config = format!("[mqtt]\noverlap = \"{overlap}\"");
-        let Some(peer) = Peer::only_pith(&config) else {
-            return;
-        };
+        let peer = Peer::pith(&config);
         let connect = Connect::new(V5, "c").persistent();
         let mut client = peer.connect(&connect);
         client.subscribe_with(&[("a/+", 1)], &[SubscriptionId(1)]);
@@ -238,11 +232,10 @@ fn overlap_holds_for_messages_stored_while_the_client_was_away() {
     }
 }
 
+#[needs(pith)]
 #[test]
 fn overlap_once_keeps_copies_that_arrive_under_different_topics() {
-    let Some(peer) = Peer::only_pith("[mqtt]\noverlap = \"once\"") else {
-        return;
-    };
+    let peer = Peer::pith("[mqtt]\noverlap = \"once\"");
     let mut client = peer.subscriber("a/+", 0);
     client.subscribe("$where/n > 0/a/+", 0);
     peer.publish([Publish::new("a/b", r#"{"n":1}"#)]);

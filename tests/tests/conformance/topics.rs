@@ -1,7 +1,5 @@
 //! Which filters match which topics.
 
-use pith_tests::mqtt::Publish;
-
 use crate::peer::*;
 
 const TOPICS: [&str; 11] = [
@@ -78,11 +76,10 @@ fn a_topic_of_32_kib_is_delivered() {
     assert!(client.message().topic == topic);
 }
 
+#[needs(pith)]
 #[test]
 fn a_topic_past_the_limits_is_refused_without_ending_the_connection() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let (mut old, mut new) = (peer.client(V311, "old"), peer.client(V5, "new"));
     new.subscribe(&"/".repeat(255), 0);
     for topic in ["x".repeat(32_769), "x".repeat(65_535), "/".repeat(256)] {
@@ -92,11 +89,10 @@ fn a_topic_past_the_limits_is_refused_without_ending_the_connection() {
     }
 }
 
+#[needs(pith)]
 #[test]
 fn the_longest_topic_still_fits_behind_a_prefix() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut client = peer.subscriber("$as/json/+", 1);
     let topic = "x".repeat(32_768);
     peer.publish([Publish::new(&topic, "x").qos(1)]);
@@ -114,11 +110,10 @@ fn clients_cannot_publish_as_the_server() {
     assert_eq!(watcher.drain(), NOTHING);
 }
 
+#[needs(pith)]
 #[test]
 fn clients_cannot_publish_under_a_subscription_prefix() {
-    let Some(peer) = Peer::only_pith("") else {
-        return;
-    };
+    let peer = Peer::pith("");
     let mut client = peer.client(V5, "c");
     for topic in ["$share/g/t", "$as/json/t", "$where/n > 0/t", "$view/v/t"] {
         let code = client.try_publish(Publish::new(topic, r#"{"n":1}"#).qos(1));

@@ -1,12 +1,8 @@
 //! MQTT over TCP, TLS and WebSocket.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::SocketAddr;
-use std::thread::sleep;
-use std::time::Duration;
+use std::io::ErrorKind;
 
-use pith_tests::mqtt::{Client, Connect, Endpoint, Opcode, Packet, Publish, Version, WebSocket};
-use pith_tests::{Authority, free_address};
+use pith_tests::mqtt::{Opcode, WebSocket};
 
 use crate::peer::*;
 

@@ -1,10 +1,6 @@
 //! Wills and will delay.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
 use pith_tests::mqtt::Property::*;
-use pith_tests::mqtt::{Client, Connect, Packet, Publish, Version};
 
 use crate::peer::*;
 use crate::properties::{assert_every_property, every_property};
@@ -134,23 +130,22 @@ fn a_quick_return_does_not_overtake_the_last_connections_goodbye() {
     );
 }
 
+#[needs(pith)]
 #[test]
 fn a_will_cut_off_by_a_stop_or_a_crash_is_published_after_the_restart() {
     for crash in [false, true] {
-        let Some(Peer::Pith(mut gateway)) = Peer::only_pith("") else {
-            return;
-        };
+        let mut gateway = Gateway::start("");
         let watcher = Connect::new(V5, "watcher").persistent();
-        Client::connect(gateway.mqtt(), &watcher).subscribe("will/+", 1);
+        gateway.connect(&watcher).subscribe("will/+", 1);
         let will = Publish::new("will/c", "gone").qos(1);
-        let mut client = Client::connect(gateway.mqtt(), &Connect::new(V5, "c").will(will));
+        let mut client = gateway.connect(&Connect::new(V5, "c").will(will));
         // A clean session's will is written behind; this waits for a later write.
         client.publish(Publish::new("t", "x").qos(1));
         if !crash {
             gateway.terminate();
         }
         gateway.restart();
-        let mut watcher = Client::connect(gateway.mqtt(), &watcher);
+        let mut watcher = gateway.connect(&watcher);
         assert_eq!(watcher.message().text(), "gone");
         assert_eq!(watcher.drain(), NOTHING);
     }
@@ -215,10 +210,10 @@ fn a_return_within_the_delay_cancels_the_will() {
     let _returned = back("returned");
     let _displaced = peer.connect(&delayed("taken-over", 2, 300));
     let _successor = back("taken-over");
-    peer.connect(&delayed("absent", 2, 300)).vanish();
+    // This will is due last, so any other would come before it.
+    peer.connect(&delayed("absent", 3, 300)).vanish();
 
     assert_eq!(watcher.message().text(), "absent");
-    sleep(Duration::from_millis(200));
     assert_eq!(wills_so_far(&peer, &mut watcher), [""; 0]);
 }
 

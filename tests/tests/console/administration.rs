@@ -1,31 +1,22 @@
-use pith_tests::{
-    Gateway,
-    compact::{Device, Frame, Transport},
-    eventually,
-    mqtt::{Client, Connect, Publish, Version},
-};
-use serde_json::json;
-
-use crate::support::{Caller, add_user, climate};
-
-const ADMINISTRATIVE_ACTION: u8 = 0x98;
+use crate::support::*;
 
 #[test]
 fn every_administrative_operation_needs_an_administrator() {
     let gateway = Gateway::start("auth.anonymous = true");
-    add_user(&gateway, "root", &["--admin"]);
-    add_user(&gateway, "ann", &[]);
+    add_user(gateway.dir(), "root --admin");
+    add_user(gateway.dir(), "ann");
     let stranger = Caller::anonymous(&gateway);
     let [ann, root] = ["ann", "root"].map(|name| Caller::log_in(&gateway, name));
     let mut tried = 0;
-    for (path, item) in stranger.get("/v1/openapi.json")["paths"]
+    for (path, item) in stranger.read("/v1/openapi.json")["paths"]
         .as_object()
         .unwrap()
     {
         for (method, operation) in item.as_object().unwrap() {
             if operation["tags"] == json!(["administration"]) {
                 let (method, path) = (method.to_uppercase(), path.replace("{id}", "1"));
-                let statuses = [&stranger, &ann, &root].map(|it| it.status(&method, &path));
+                let statuses =
+                    [&stranger, &ann, &root].map(|it| it.send(&method, &path, "").status);
                 assert!(
                     matches!(statuses, [401, 403, 200 | 204 | 400 | 404]),
                     "{method} {path}: {statuses:?}"
@@ -35,39 +26,51 @@ fn every_administrative_operation_needs_an_administrator() {
         }
     }
     assert!(tried >= 12, "only {tried} operations");
-    assert_eq!(ann.column("schemas", "id"), json!([1, 2, 200, 16383]));
+    assert_eq!(
+        each(&ann.items("/v1/schemas"), "id"),
+        json!([1, 2, 200, 16383])
+    );
 }
 
 #[test]
 fn a_disconnected_client_keeps_its_session_until_that_is_ended() {
     let gateway = Gateway::start("");
     let admin = Caller::anonymous(&gateway);
-    let connect = Connect::new(Version::V5, "a/b:c").persistent();
-    let mut client = Client::connect(gateway.mqtt(), &connect);
-    client.subscribe("news", 1);
-    let _device = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let connect = lasting("a/b:c");
+    let mut client = gateway.connect(&connect).subscribed("news", 1);
+    let _device = gateway.device(Transport::Tcp, 7);
     let mut other = gateway.client("other");
     assert_eq!(
-        admin.column("clients", "id"),
+        each(&admin.items("/v1/clients"), "id"),
         json!(["mqtt:a/b:c", "mqtt:other", "node:7"])
     );
 
     let path = "/v1/clients/mqtt:a%2Fb:c";
-    assert_eq!(admin.status("DELETE", &format!("{path}/connection")), 204);
+    assert_eq!(
+        admin
+            .send("DELETE", &format!("{path}/connection"), "")
+            .status,
+        204
+    );
     assert_eq!(client.expect_close(), Some(ADMINISTRATIVE_ACTION));
-    other.publish(Publish::new("news", "x").qos(1));
+    other.publish(sure("news", "x"));
     eventually("the message waits", || {
-        let listed = &admin.get("/v1/clients")["items"][0];
+        let listed = &admin.read("/v1/clients")["items"][0];
         listed["online"] == false && listed["waiting"] == 1
     });
-    assert_eq!(admin.status("DELETE", &format!("{path}/connection")), 404);
+    assert_eq!(
+        admin
+            .send("DELETE", &format!("{path}/connection"), "")
+            .status,
+        404
+    );
 
-    assert_eq!(admin.status("DELETE", path), 204);
-    assert_eq!(admin.status("DELETE", "/v1/clients/node:7"), 204);
+    assert_eq!(admin.send("DELETE", path, "").status, 204);
+    assert_eq!(admin.send("DELETE", "/v1/clients/node:7", "").status, 204);
     eventually("both have ended", || {
-        admin.column("clients", "id") == json!(["mqtt:other"])
+        each(&admin.items("/v1/clients"), "id") == json!(["mqtt:other"])
     });
-    assert_eq!(admin.status("DELETE", path), 404);
+    assert_eq!(admin.send("DELETE", path, "").status, 404);
 }
 
 #[test]
@@ -85,15 +88,18 @@ fn devices_are_listed_by_number_with_their_state_and_without_their_keys() {
         line.send(&Frame::publish(node, seq, 1, 0, "", &climate()));
     }
     eventually("they are heard", || {
-        admin.column("devices", "frames") == json!([1, 2, 0])
+        each(&admin.items("/v1/devices"), "frames") == json!([1, 2, 0])
     });
-    assert_eq!(admin.column("devices", "node"), json!([9, 10, 100]));
-    assert_eq!(admin.column("devices", "gaps"), json!([0, 2, 0]));
     assert_eq!(
-        admin.get("/v1/overview")["devices"],
+        each(&admin.items("/v1/devices"), "node"),
+        json!([9, 10, 100])
+    );
+    assert_eq!(each(&admin.items("/v1/devices"), "gaps"), json!([0, 2, 0]));
+    assert_eq!(
+        admin.read("/v1/overview")["devices"],
         json!({"heard": 2, "online": 2})
     );
-    let found = admin.get("/v1/devices?search=cELL");
+    let found = admin.read("/v1/devices?search=cELL");
     assert_eq!(
         (&found["items"][0]["name"], found["items"].get(1)),
         (&json!("Cellar"), None)
@@ -103,7 +109,7 @@ fn devices_are_listed_by_number_with_their_state_and_without_their_keys() {
         "frames": 0, "gaps": 0, "duplicates": 0, "rejects": 0,
     });
     assert_eq!(
-        admin.get("/v1/devices?search=100")["items"],
+        admin.read("/v1/devices?search=100")["items"],
         json!([silent])
     );
 }
@@ -111,14 +117,14 @@ fn devices_are_listed_by_number_with_their_state_and_without_their_keys() {
 #[test]
 fn users_are_listed_without_their_hashes() {
     let gateway = Gateway::start("");
-    add_user(&gateway, "root", &["--admin"]);
-    add_user(&gateway, "radio", &["--node", "100-199", "--tier", "3"]);
+    add_user(gateway.dir(), "root --admin");
+    add_user(gateway.dir(), "radio --node 100-199 --tier 3");
     let users = json!([
         {"name": "radio", "admin": false, "tier": 3, "has_password": true, "nodes": "100-199"},
         {"name": "root", "admin": true, "tier": 4, "has_password": true, "nodes": null},
     ]);
     assert_eq!(
-        Caller::log_in(&gateway, "root").get("/v1/users")["items"],
+        Caller::log_in(&gateway, "root").read("/v1/users")["items"],
         users
     );
 }
@@ -129,19 +135,25 @@ fn the_log_level_changes_while_running_and_outlasts_a_reload_that_does_not_chang
     let admin = Caller::anonymous(&gateway);
     let set = |level: &str| {
         admin
-            .send("PUT", "/v1/log", &json!({"level": level}).to_string())
+            .send("PUT", "/v1/log", json!({"level": level}).to_string())
             .status
     };
-    let refuse =
-        |topic: &str| assert_eq!(admin.status("POST", &format!("/v1/topics/{topic}")), 422);
+    let refuse = |topic: &str| {
+        assert_eq!(
+            admin
+                .send("POST", &format!("/v1/topics/{topic}"), "")
+                .status,
+            422
+        )
+    };
     assert_eq!((set("loud"), set("error")), (400, 200));
-    assert_eq!(admin.status("POST", "/v1/reload"), 204);
-    assert_eq!(admin.get("/v1/log")["level"], "error");
+    assert_eq!(admin.send("POST", "/v1/reload", "").status, 204);
+    assert_eq!(admin.read("/v1/log")["level"], "error");
     refuse("meters/1");
 
     gateway.write("pith.toml", "log.level = 'warn'");
-    assert_eq!(admin.status("POST", "/v1/reload"), 204);
-    assert_eq!(admin.get("/v1/log")["level"], "warn");
+    assert_eq!(admin.send("POST", "/v1/reload", "").status, 204);
+    assert_eq!(admin.read("/v1/log")["level"], "warn");
     refuse("meters/2");
     assert_eq!(gateway.wait_for_log("rejected")["topic"], "meters/2");
 
@@ -151,7 +163,7 @@ fn the_log_level_changes_while_running_and_outlasts_a_reload_that_does_not_chang
         refusal.status == 409 && refusal.body.contains("nonsense"),
         "{refusal:?}"
     );
-    assert_eq!(admin.get("/v1/log")["level"], "warn");
+    assert_eq!(admin.read("/v1/log")["level"], "warn");
 }
 
 #[test]
@@ -162,9 +174,9 @@ fn rejects_are_listed_newest_first_and_explained() {
     let frames = [1, 2, 3].map(|seq| Frame::publish(7, seq, 2, 0, "", &[0, 9]));
     frames.iter().for_each(|frame| device.send(frame));
     eventually("they are kept", || {
-        admin.column("rejects", "id") == json!([3, 2, 1])
+        each(&admin.items("/v1/rejects"), "id") == json!([3, 2, 1])
     });
-    let reject = admin.get("/v1/rejects/2");
+    let reject = admin.read("/v1/rejects/2");
     assert_eq!(
         (&reject["reason"], &reject["node"]),
         (&json!("schema"), &json!(7))
@@ -183,7 +195,7 @@ fn rejects_are_listed_newest_first_and_explained() {
         (&parts[6]["name"], &parts[6]["hex"]),
         (&json!("mode"), &json!("09"))
     );
-    assert_eq!(admin.status("GET", "/v1/rejects/4"), 404);
+    assert_eq!(admin.send("GET", "/v1/rejects/4", "").status, 404);
 }
 
 #[test]
@@ -196,21 +208,26 @@ fn a_bridge_is_listed_as_it_goes_up_and_down() {
     ));
     let admin = Caller::anonymous(&near);
     eventually("it is up", || {
-        admin.column("links", "state") == json!(["up"])
+        each(&admin.items("/v1/links"), "state") == json!(["up"])
     });
     far.kill();
     eventually("it is down", || {
-        admin.column("links", "state") == json!(["down"])
+        each(&admin.items("/v1/links"), "state") == json!(["down"])
     });
-    let link = &admin.get("/v1/links")["items"][0];
+    let link = &admin.read("/v1/links")["items"][0];
     assert_eq!(
         (&link["name"], &link["kind"]),
         (&json!("far"), &json!("bridge"))
     );
     assert!(link["last_error"].is_string(), "{link}");
-    let own = admin.column("clients", "id")[0]
+    let own = each(&admin.items("/v1/clients"), "id")[0]
         .as_str()
         .unwrap()
         .replace('/', "%2F");
-    assert_eq!(admin.status("DELETE", &format!("/v1/clients/{own}")), 409);
+    assert_eq!(
+        admin
+            .send("DELETE", &format!("/v1/clients/{own}"), "")
+            .status,
+        409
+    );
 }

@@ -1,15 +1,6 @@
-use std::{
-    io::{BufRead, BufReader, Lines, Write},
-    net::TcpStream,
-};
+use std::io::Lines;
 
-use pith_tests::{
-    Gateway, PATIENCE, eventually,
-    mqtt::{Packet, Publish, Version},
-};
-use serde_json::{Value, json};
-
-use crate::support::{Caller, add_user};
+use pith_tests::prelude::*;
 
 struct Watch(Lines<BufReader<TcpStream>>);
 
@@ -17,14 +8,7 @@ impl Watch {
     fn open(gateway: &Gateway, caller: &Caller, query: &str) -> Self {
         let mut socket = TcpStream::connect(gateway.http()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let login = caller
-            .authorization
-            .as_ref()
-            .map(|it| format!("Authorization: {it}\r\n"));
-        let head = format!(
-            "GET /v1/live?{query} HTTP/1.0\r\n{}\r\n",
-            login.unwrap_or_default()
-        );
+        let head = caller.head("GET", &format!("/v1/live?{query}"));
         socket.write_all(head.as_bytes()).unwrap();
         let mut lines = BufReader::new(socket).lines();
         assert_eq!(lines.next().unwrap().unwrap(), "HTTP/1.0 200 OK");
@@ -43,15 +27,18 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
         "auth.rule = [{ who = 'ann', deny = ['subscribe'], topic = 'secret/#' },
                       { who = '*', allow = ['publish', 'subscribe'], topic = '#' }]",
     );
-    add_user(&gateway, "ann", &[]);
+    add_user(gateway.dir(), "ann");
     assert_eq!(
-        Caller::anonymous(&gateway).status("GET", "/v1/live?topic=%23"),
+        Caller::anonymous(&gateway)
+            .send("GET", "/v1/live?topic=%23", "")
+            .status,
         401
     );
     let ann = Caller::log_in(&gateway, "ann");
     for refused in ["secret/a", "$SYS/%23", "$share/group/news"] {
         assert_eq!(
-            ann.status("GET", &format!("/v1/live?topic={refused}")),
+            ann.send("GET", &format!("/v1/live?topic={refused}"), "")
+                .status,
             400,
             "{refused}"
         );
@@ -71,7 +58,7 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
     assert_eq!(watch.event()["messages"][0]["payload"], r#"{"n":3}"#);
     assert_eq!(gateway.metric("pith_messages_delivered_total", &[]), 0);
 
-    assert_eq!(ann.status("DELETE", "/v1/tokens/current"), 204);
+    assert_eq!(ann.send("DELETE", "/v1/tokens/current", "").status, 204);
     assert_eq!(watch.event()["status"], 401);
     gateway.wait_for_metric("pith_sessions", &[], 0);
 }
@@ -91,7 +78,7 @@ fn a_flood_is_thinned_and_the_stream_goes_on_after_it() {
     });
     eventually("a later message is shown", || {
         gateway.wait_for_metric("pith_subscriptions", &[], 1);
-        client.publish(Publish::new("after", [0xff; 1000]).qos(1));
+        client.publish(sure("after", [0xff; 1000]));
         let event = watch.event();
         let last = event["messages"].as_array().unwrap().last().unwrap();
         last["payload"] == "ff".repeat(256) && last["is_cut"] == true && last["bytes"] == 1000
@@ -118,7 +105,7 @@ fn a_checked_filter_is_spelled_so_that_mqtt_selects_the_same() {
     let gateway = Gateway::start("");
     let caller = Caller::anonymous(&gateway);
     // s = "a/b+#5% %41"
-    let verdict = caller.get("/v1/filter?topic=notes/%2B&where=s+%3D+%22a/b%2B%235%25+%2541%22");
+    let verdict = caller.read("/v1/filter?topic=notes/%2B&where=s+%3D+%22a/b%2B%235%25+%2541%22");
     assert_eq!(
         (&verdict["mistake"], &verdict["mqtt_port"]),
         (&Value::Null, &json!(gateway.mqtt().port()))
@@ -131,13 +118,13 @@ fn a_checked_filter_is_spelled_so_that_mqtt_selects_the_same() {
     assert_eq!(client.message().json()["s"], "a/b+#5% A");
 
     let mistake =
-        &caller.get("/v1/filter?topic=rooms/1/climate&where=co2%3E1+and+co3%3E1")["mistake"];
+        &caller.read("/v1/filter?topic=rooms/1/climate&where=co2%3E1+and+co3%3E1")["mistake"];
     assert_eq!(
         (&mistake["parameter"], &mistake["position"]),
         (&json!("where"), &json!(11))
     );
     assert_eq!(
-        caller.get("/v1/filter?topic=a/%23/b")["mistake"]["parameter"],
+        caller.read("/v1/filter?topic=a/%23/b")["mistake"]["parameter"],
         "topic"
     );
     assert_eq!(

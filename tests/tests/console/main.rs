@@ -6,9 +6,7 @@ mod savings;
 mod status;
 mod support;
 
-use std::process::Command;
-
-use pith_tests::{pith, repository};
+use pith_tests::prelude::*;
 
 // These two are the slowest, so they are named to start first, side by side.
 #[test]
@@ -22,12 +20,8 @@ fn a_browser_trusts_only_whom_it_should() {
 }
 
 fn in_chromium(tests: &str) {
-    let run = Command::new(repository().join(".venv/bin/python"))
-        .args(["-m", "pytest", "-q", "-p", "no:cacheprovider"])
-        .arg(repository().join("tests/tests/console/browser").join(tests))
-        .env("PITH_BIN", pith().get_program())
-        .output()
-        .expect("`make tools` has made .venv");
-    let said = String::from_utf8_lossy(&run.stdout) + String::from_utf8_lossy(&run.stderr);
-    assert!(run.status.success(), "{said}");
+    let mut pytest = python();
+    pytest.words("-m pytest -q -p no:cacheprovider");
+    pytest.arg(repository().join("tests/tests/console/browser").join(tests));
+    succeed(pytest.env("PITH_BIN", pith().get_program()));
 }

@@ -1,14 +1,6 @@
 //! The bytes saved, against packets that the tests' own MQTT codec writes.
 
-use pith_tests::{
-    Gateway,
-    compact::{Device, Frame, Transport},
-    eventually,
-    mqtt::{Packet, Publish, Version},
-};
-use serde_json::{Value, json};
-
-use crate::support::{CLIMATE_JSON, Caller, climate};
+use crate::support::*;
 
 fn as_mqtt(publish: Publish) -> usize {
     Packet::from(publish).to_bytes(Version::V311).len()
@@ -16,7 +8,7 @@ fn as_mqtt(publish: Publish) -> usize {
 
 fn savings_after(gateway: &Gateway, readings: usize) -> Value {
     gateway.wait_for_metric("pith_compact_readings_total", &[], readings as u64);
-    Caller::anonymous(gateway).get("/v1/overview")["savings"].take()
+    Caller::anonymous(gateway).read("/v1/overview")["savings"].take()
 }
 
 #[test]
@@ -34,11 +26,7 @@ fn they_are_exact_at_a_low_rate_and_count_what_was_refused() {
         device.send_bytes(&sent);
         let mqtt = as_mqtt(Publish::new("rooms/7/climate", CLIMATE_JSON))
             + as_mqtt(Publish::new("raw", [0; 300]))
-            + as_mqtt(
-                Publish::new("a/topic/of/its/own", CLIMATE_JSON)
-                    .qos(1)
-                    .id(1),
-            );
+            + as_mqtt(sure("a/topic/of/its/own", CLIMATE_JSON).id(1));
         let exact = json!({"readings": 3, "compact_bytes": sent.len(), "mqtt_json_bytes": mqtt, "is_estimate": false});
         assert_eq!(savings_after(&gateway, 3), exact);
     }

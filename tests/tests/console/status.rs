@@ -1,29 +1,17 @@
-use pith_tests::{Gateway, mqtt::Publish};
-
-use crate::support::{PASSWORD, add_user};
+use pith_tests::prelude::*;
 
 /// What it prints if it succeeds, and else its complaint.
 fn status(gateway: &Gateway, options: &[&str], password: &str) -> Result<String, String> {
-    let mut command = gateway.command();
-    command.args(["status", "--url", &gateway.http().to_string()]);
-    let run = command
-        .args(options)
-        .env("PITH_PASSWORD", password)
-        .output()
-        .unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if run.status.success() {
-        Ok(text(run.stdout))
-    } else {
-        Err(text(run.stderr))
-    }
+    let mut command = gateway.pith(&format!("status --url {}", gateway.http()));
+    command.args(options).env("PITH_PASSWORD", password);
+    verdict(command.output().unwrap())
 }
 
 #[test]
 fn it_shows_the_gateway_and_no_client_can_command_the_terminal() {
     let gateway = Gateway::start("");
     let mut client = gateway.client("a\u{1b}[2J\r\n\u{9b}\u{202e}z");
-    client.publish(Publish::new("news", "x").qos(1));
+    client.publish(sure("news", "x"));
     let _other = gateway.client("b");
     let shown = status(&gateway, &["--limit", "1"], "").unwrap();
     assert!(
@@ -51,7 +39,7 @@ fn it_shows_the_gateway_and_no_client_can_command_the_terminal() {
 #[test]
 fn it_logs_in_or_says_how_to() {
     let gateway = Gateway::start("");
-    add_user(&gateway, "root", &["--admin"]);
+    add_user(gateway.dir(), "root --admin");
     let root = ["--user", "root"];
     assert!(
         status(&gateway, &[], "")
@@ -64,7 +52,7 @@ fn it_logs_in_or_says_how_to() {
             .contains("password is wrong")
     );
     assert!(
-        status(&gateway, &root, PASSWORD)
+        status(&gateway, &root, &password("root"))
             .unwrap()
             .contains("\n  root  yes")
     );

@@ -1,16 +1,14 @@
 //! The test's end of `c/agent.c`: one device, on a clock that the test sets.
 
-use std::io::{BufRead, BufReader, Write};
 use std::mem::take;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout};
 
-use pith_tests::compact::{Control, Frame, varint, zigzag};
+use Kind::*;
+use pith_tests::prelude::*;
 
 use crate::build::AGENT;
 
 pub const NODE: u16 = 7;
-pub const CLIMATE: u16 = 1;
-pub const THERMOSTAT: u16 = 2;
 
 // As `pith_status_t` numbers them.
 pub const OK: u32 = 0;
@@ -56,7 +54,6 @@ pub enum Kind {
     MaySleep,
 }
 
-use Kind::*;
 const KINDS: [Kind; 14] = [
     Published,
     Deferred,
@@ -156,11 +153,6 @@ pub fn extension(seq: u16, id: u16, body: &[u8]) -> Frame {
         id,
         ..control(seq, Control::Ping, body)
     }
-}
-
-pub fn random_body(len: usize) -> Vec<u8> {
-    let mut rng = fastrand::Rng::with_seed(len as u64);
-    (0..len).map(|_| rng.u8(..)).collect()
 }
 
 impl Agent {

@@ -1,11 +1,8 @@
 //! Generating and compiling the library, once for all tests.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
-use pith_tests::{pith, repository, schema_sets};
+use pith_tests::prelude::*;
 
 pub const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-Werror", "-pedantic"];
 pub const SANITIZED: [&str; 3] = [
@@ -28,21 +25,23 @@ static WORK: LazyLock<(PathBuf, File)> = LazyLock::new(|| {
 pub static ALL_SETS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let folder_of =
         "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package = run(Command::new(repository().join(".venv/bin/python")).args(["-c", folder_of]));
+    let package = succeed(python().args(["-c", folder_of]));
     let dialect = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
     let import = ["schema", "import", "--first-id", "1000"];
     let mavlink = folder("sets").join("mavlink.toml");
-    fs::write(&mavlink, run(pith().args(import).arg(dialect))).unwrap();
+    fs::write(&mavlink, succeed(pith().args(import).arg(dialect))).unwrap();
     vec![schema_sets(), here("awkward.toml"), mavlink]
 });
 
 /// The library for all sets, with its sanitized objects beside `src`.
 pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = generate("all", &ALL_SETS);
-    run(compiler("gcc", &library)
-        .args(SANITIZED)
-        .args(["-Wconversion", "-Wshadow", "-c"])
-        .args(files(&library.join("src"), "c")));
+    succeed(
+        compiler("gcc", &library)
+            .args(SANITIZED)
+            .args(["-Wconversion", "-Wshadow", "-c"])
+            .args(files(&library.join("src"), "c")),
+    );
     library
 });
 
@@ -66,24 +65,26 @@ pub static AGENT: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// A sanitized program made with [`LIBRARY`].
 pub fn link(name: &str, sources: &[PathBuf], flags: &[&str]) -> PathBuf {
-    run(compiler("gcc", &LIBRARY)
-        .args(SANITIZED)
-        .args(sources)
-        .args(files(&LIBRARY, "o"))
-        .args(flags)
-        .args(["-o", name]));
+    succeed(
+        compiler("gcc", &LIBRARY)
+            .args(SANITIZED)
+            .args(sources)
+            .args(files(&LIBRARY, "o"))
+            .args(flags)
+            .args(["-o", name]),
+    );
     LIBRARY.join(name)
 }
 
 pub fn generate(name: &str, sets: &[PathBuf]) -> PathBuf {
     let out = folder(name);
     let mut command = pith();
-    command.args(["schema", "generate", "--lang", "c", "--out"]);
+    command.words("schema generate --lang c --out");
     command.arg(&out);
     for set in sets {
         command.arg("--schemas").arg(set);
     }
-    run(&mut command);
+    succeed(&mut command);
     out
 }
 
@@ -113,20 +114,4 @@ pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     paths
         .filter(|path| path.extension().is_some_and(|e| e == extension))
         .collect()
-}
-
-/// Runs a command that must succeed, and returns what it printed.
-#[track_caller]
-pub fn run(command: &mut Command) -> String {
-    let program = command.get_program().to_owned();
-    let output = command.output().unwrap_or_else(|error| {
-        panic!("cannot run {program:?}: {error}; `make tools` names what to install")
-    });
-    let [printed, complaints] = [output.stdout, output.stderr].map(String::from_utf8);
-    let (printed, complaints) = (printed.unwrap(), complaints.unwrap());
-    assert!(
-        output.status.success(),
-        "{program:?}: {printed}{complaints}"
-    );
-    printed
 }

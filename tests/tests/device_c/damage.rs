@@ -1,7 +1,7 @@
 //! Input that is cut, altered, oversized or random.
 
-use fastrand::Rng;
-use pith_tests::compact::{Control::*, Frame};
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 

@@ -1,10 +1,10 @@
 //! Deadlines, notices and sleep, against a scripted gateway.
 
-use pith_tests::compact::{Control::*, Frame, text, varint};
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 use crate::long::named;
-use crate::vectors::bytes;
 
 fn timed(setup: Setup) -> Agent {
     let mut device = Agent::new(setup);
@@ -144,7 +144,7 @@ fn a_confirmed_publish_gets_only_the_first_word_on_it() {
 #[test]
 fn a_long_message_is_cancelled_at_its_deadline() {
     let mut device = confirming();
-    device.must(&format!("body {}", word(random_body(600))));
+    device.must(&format!("body {}", word(noise(600))));
     device.must(&format!("long 1 2 - {} 600 0", device.now));
     let head = device.step(0).remove(0);
     assert_eq!(head.content().0, "$long/$deadline/600/");
@@ -162,7 +162,7 @@ fn a_long_message_is_cancelled_at_its_deadline() {
 #[test]
 fn notices_pulls_and_fetches_are_read_and_written_strictly() {
     let mut device = confirming();
-    device.receive(&bytes(&named("short", "a notice")["plain"]));
+    device.receive(&unhex(&named("short", "a notice")["plain"]));
     device.take_sent();
     device.hear(&[
         opaque("$notice/a", &[1, 2, 3]),

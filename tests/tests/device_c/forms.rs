@@ -1,17 +1,9 @@
 //! Short, batched and sealed frames: the project's vectors, and the rules around them.
 
-use std::sync::LazyLock;
-
-use pith_tests::compact::text;
-use pith_tests::repository;
-use serde_json::Value;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 use crate::damage::alterations;
-use crate::vectors::{bytes, load, rows};
-
-pub static VECTORS: LazyLock<Value> =
-    LazyLock::new(|| load(&repository().join("adapters/vectors.json")));
 
 pub fn number(vector: &Value, key: &str) -> u32 {
     vector[key].as_u64().unwrap() as u32
@@ -27,7 +19,7 @@ fn parts(vector: &Value) -> (u16, u8, Vec<u8>) {
     } else {
         text(topic)
     };
-    (kind as u16, flags, [topic, bytes(&vector["body"])].concat())
+    (kind as u16, flags, [topic, unhex(&vector["body"])].concat())
 }
 
 pub fn write(device: &mut Agent, vector: &Value, seq: u32) -> Vec<u8> {
@@ -46,14 +38,14 @@ pub fn sealed(node: u16, counter: u32) -> Agent {
     let mut device = Agent::new(Setup { node, ..UDP });
     device.must(&format!(
         "sealed {} {counter}",
-        word(bytes(&VECTORS["master_key"]))
+        word(unhex(&VECTORS["master_key"]))
     ));
     device
 }
 
 pub fn frame(name: &str) -> Vec<u8> {
     let vector = rows(&VECTORS, "sealed").iter().find(|v| v["name"] == name);
-    bytes(&vector.unwrap()["frame"])
+    unhex(&vector.unwrap()["frame"])
 }
 
 /// In the session of the vectors.
@@ -73,7 +65,7 @@ fn short_frames_match_their_vectors() {
     for vector in rows(&VECTORS, "short") {
         for (setup, key) in [(UDP, "frame"), (TCP, "prefixed")] {
             let node = number(vector, "node") as u16;
-            let (mut device, expected) = (short(Setup { node, ..setup }), bytes(&vector[key]));
+            let (mut device, expected) = (short(Setup { node, ..setup }), unhex(&vector[key]));
             assert_eq!(
                 write(&mut device, vector, number(vector, "seq")),
                 expected,
@@ -104,8 +96,8 @@ fn bad_and_altered_short_frames_are_dropped() {
     device.must("spy");
     let bad = rows(&VECTORS, "bad_frames")
         .iter()
-        .map(|v| bytes(&v["frame"]));
-    for frame in bad.chain(alterations(&bytes(&VECTORS["short"][0]["frame"]))) {
+        .map(|v| unhex(&v["frame"]));
+    for frame in bad.chain(alterations(&unhex(&VECTORS["short"][0]["frame"]))) {
         device.receive(&frame);
         assert_eq!(device.frames, [], "{frame:02x?}");
     }
@@ -134,7 +126,7 @@ fn batches_match_their_vectors() {
         let layout: Vec<u8> = serde_json::from_value(vector["layout"].clone()).unwrap();
         let readings: Vec<_> = rows(vector, "readings")
             .iter()
-            .map(|r| word(bytes(r)))
+            .map(|r| word(unhex(r)))
             .collect();
         device.must(&format!(
             "columns {} {} {}",
@@ -144,7 +136,7 @@ fn batches_match_their_vectors() {
         ));
         assert_eq!(
             device.take_sent(),
-            [bytes(&vector["batch"])],
+            [unhex(&vector["batch"])],
             "{}",
             vector["name"]
         );
@@ -161,11 +153,11 @@ fn a_batch_leaves_when_full_or_old_and_takes_a_number_for_each_reading() {
     for reading in rows(&VECTORS["batches"][0], "readings") {
         device.poll(1);
         assert_eq!(device.sent.len(), 0);
-        device.must(&format!("add {} {}", device.now, word(bytes(reading))));
+        device.must(&format!("add {} {}", device.now, word(unhex(reading))));
     }
     device.poll(0);
     let vector = rows(&VECTORS, "short").iter().find(|v| v["batch"] == true);
-    assert_eq!(device.take_sent(), [bytes(&vector.unwrap()["prefixed"])]);
+    assert_eq!(device.take_sent(), [unhex(&vector.unwrap()["prefixed"])]);
     assert_eq!(device.try_add(5), OK);
     assert_eq!(device.poll(299), 1);
     device.poll(1);
@@ -202,7 +194,7 @@ fn counted_and_echoed_frames_match_their_vectors() {
             let mut device = sealed(number(vector, "node") as u16, counter + 1);
             assert_eq!(
                 write(&mut device, vector, counter),
-                bytes(&vector["frame"]),
+                unhex(&vector["frame"]),
                 "{vector}"
             );
         }
@@ -246,7 +238,7 @@ fn a_sealed_device_takes_nothing_altered_unsealed_or_from_an_earlier_boot() {
         .iter()
         .flat_map(|v| [v.get("plain"), v.get("frame")]);
     let altered = ["a command", "DISCONNECT"].map(|name| alterations(&frame(name)));
-    for frame in unsealed.flatten().map(bytes).chain(altered.concat()) {
+    for frame in unsealed.flatten().map(unhex).chain(altered.concat()) {
         device.receive(&frame);
     }
     assert_eq!((device.frames.len(), device.sent.len()), (0, 0));
@@ -282,7 +274,7 @@ fn a_spent_subscribe_is_sent_again_under_a_new_counter() {
     device.must(&format!("subscribe {} 1", word("rooms/7/thermostat")));
     device.poll(0);
     // A SUBACK with 0x91 for counter 70,001, as the session's first envelope.
-    let key = word(bytes(&VECTORS["keys"][0]["down"]));
+    let key = word(unhex(&VECTORS["keys"][0]["down"]));
     device.must(&format!(
         "encrypt {key} 000111709a0b1c2d3e00000001 f807011171 91"
     ));
@@ -324,7 +316,7 @@ fn a_disconnect_for_a_frame_older_than_the_session_is_checked_by_one_ping() {
     device.poll(0);
     device.receive(&frame("CONNACK"));
     device.poll(0);
-    let key = word(bytes(&VECTORS["keys"][0]["down"]));
+    let key = word(unhex(&VECTORS["keys"][0]["down"]));
     device.must(&format!(
         "encrypt {key} 0001116f000d87000000000000 fd07efa20487 -"
     ));

@@ -1,21 +1,15 @@
 //! The library and the real gateway, on each link and in each form.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
 
-use fastrand::Rng;
 use pith_model::Reading;
-use pith_tests::compact::zigzag;
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, PATIENCE};
+use pith_tests::prelude::*;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::pty::{self, OpenptFlags};
+use rustix::pty;
+use rustix::pty::OpenptFlags;
 
 use crate::agent::{Kind::*, *};
-use crate::build::{ALL_SETS, run};
+use crate::build::ALL_SETS;
 use crate::payloads::{catalog, payload};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,11 +80,9 @@ impl Site {
             builder = builder.schemas(sets);
         }
         if form == Form::Sealed {
-            key = run(builder
-                .command()
-                .args(["device", "add", "7", "--data", "data"]))
-            .trim()
-            .into();
+            key = succeed(builder.command().words("device add 7 --data data"))
+                .trim()
+                .into();
         }
         let gateway = builder.config(&config).start();
         if cable.is_some() {

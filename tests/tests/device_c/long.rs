@@ -1,12 +1,11 @@
 //! Long messages: their vectors, and each end's rules against a scripted gateway.
 
-use fastrand::Rng;
-use pith_tests::compact::{Control::*, Frame, varint};
-use serde_json::Value;
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
-use crate::forms::{self, VECTORS, number};
-use crate::vectors::{bytes, rows};
+use crate::forms;
+use crate::forms::number;
 
 pub fn sender(setup: Setup) -> Agent {
     let mut device = Agent::new(setup);
@@ -32,7 +31,7 @@ pub fn named(form: &str, name: &str) -> &'static Value {
 }
 
 fn body() -> Vec<u8> {
-    bytes(&VECTORS["weak_links"]["body"])
+    unhex(&VECTORS["weak_links"]["body"])
 }
 
 fn head(seq: u16, fragment_size: u32) -> Frame {
@@ -45,7 +44,7 @@ fn head(seq: u16, fragment_size: u32) -> Frame {
         0,
         1,
         "$long/t",
-        &bytes(&vector.unwrap()["payload"]),
+        &unhex(&vector.unwrap()["payload"]),
     )
 }
 
@@ -76,7 +75,7 @@ fn fragments(device: &mut Agent, ms: u32) -> Vec<[u8; 2]> {
 
 #[test]
 fn a_sender_matches_the_vectors() {
-    let plain = |name| bytes(&named("short", name)["plain"]);
+    let plain = |name| unhex(&named("short", name)["plain"]);
     let mut device = sender(Setup {
         first_seq: 8,
         ..UDP
@@ -108,7 +107,7 @@ fn naks_match_their_vectors() {
         for index in held {
             answers = device.hear(&[fragment(tag.into(), index, size as usize)]);
         }
-        assert_eq!(answers, [nak(9, &bytes(&vector["body"]))], "{vector}");
+        assert_eq!(answers, [nak(9, &unhex(&vector["body"]))], "{vector}");
     }
 }
 
@@ -129,7 +128,7 @@ fn sealed_frames_match_their_vectors() {
         let vector = named("sealed", name);
         assert_eq!(
             forms::write(&mut device, vector, seq),
-            bytes(&vector["frame"]),
+            unhex(&vector["frame"]),
             "{name}"
         );
     }
@@ -140,7 +139,7 @@ fn a_sealed_fragment_that_was_overtaken_fills_the_buffer_but_gets_no_nak() {
     for (ahead, is_taken) in [(255, true), (256, false)] {
         let mut device = forms::in_session();
         device.must("receiver 2000");
-        let key = word(bytes(&VECTORS["keys"][0]["down"]));
+        let key = word(unhex(&VECTORS["keys"][0]["down"]));
         let hear = |device: &mut Agent, start: &str, number: u64, frame: Frame| {
             let (nonce, count) = (
                 format!("000111709a0b1c2d3e{number:08x}"),
@@ -156,7 +155,7 @@ fn a_sealed_fragment_that_was_overtaken_fills_the_buffer_but_gets_no_nak() {
         hear(&mut device, "d00100", 1, head(9, 512));
         hear(&mut device, "f00011", 5 + ahead, fragment(0, 0, 512));
         hear(&mut device, "f00011", 6 + ahead, fragment(0, 1, 512));
-        device.receive(&bytes(&named("sealed", "FRAGMENT to a device")["frame"]));
+        device.receive(&unhex(&named("sealed", "FRAGMENT to a device")["frame"]));
         assert_eq!(device.sent.len(), 0);
         hear(&mut device, "d00100", 7 + ahead, head(9, 512));
         assert_eq!(device.kinds() == [LongMessage], is_taken);
@@ -186,7 +185,7 @@ fn a_head_that_cannot_be_taken_is_refused_with_its_reason() {
     let refusal = |code| [control(9, PubAck, &[code])];
     let mut device = receiver(UDP);
     for vector in section("bad_heads") {
-        let head = Frame::publish(NODE, 9, 0, 1, "$long/t", &bytes(&vector["payload"]));
+        let head = Frame::publish(NODE, 9, 0, 1, "$long/t", &unhex(&vector["payload"]));
         assert_eq!(device.hear(&[head]), refusal(0x99), "{vector}");
     }
     assert_eq!(
@@ -313,7 +312,7 @@ fn random_naks_fragments_and_heads_leave_both_ends_working() {
     });
     device.all(&["connect 30000 1", "sender 0", "listen 4", "receiver 2000"]);
     device.accept(2);
-    device.try_long(1, "t", &random_body(9000));
+    device.try_long(1, "t", &noise(9000));
     let mut tag = 0;
     for _ in 0..4000 {
         let likely = [

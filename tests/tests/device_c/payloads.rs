@@ -1,13 +1,10 @@
 //! The C codec against the gateway's, on random payloads of every message.
 
-use std::process::Command;
-
-use fastrand::Rng;
 use pith_model::{Catalog, Kind, MessageType, Reading, Shape};
-use pith_tests::compact::{varint, zigzag};
+use pith_tests::prelude::*;
 
 use crate::agent::{Agent, OK, UDP, word};
-use crate::build::{ALL_SETS, here, link, run};
+use crate::build::{ALL_SETS, here, link};
 
 /// Mostly a value that fits, often at an edge, and now and then one just beyond.
 fn value(rng: &mut Rng, kind: &Kind, strays: bool) -> Vec<u8> {
@@ -141,7 +138,7 @@ fn texts_are_utf_8_to_the_letter() {
 
 #[test]
 fn structs_hold_what_their_names_say() {
-    let printed = run(&mut Command::new(link("typed", &[here("c/typed.c")], &[])));
+    let printed = succeed(&mut Command::new(link("typed", &[here("c/typed.c")], &[])));
     let (lines, catalog) = (printed.lines().collect::<Vec<_>>(), catalog());
     let json = |name: &str, payload: &str| {
         let (message, mut reading) = (catalog.by_name(name).unwrap(), Reading::default());

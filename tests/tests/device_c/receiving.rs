@@ -1,6 +1,7 @@
 //! The rules for a receiver, against a scripted gateway.
 
-use pith_tests::compact::{Control::*, Frame};
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 

@@ -1,6 +1,7 @@
 //! The rules for a sender, against a scripted gateway in virtual time.
 
-use pith_tests::compact::{Control::*, Frame};
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 

@@ -1,6 +1,7 @@
 //! Connecting, keeping alive and connecting again, against a scripted gateway.
 
-use pith_tests::compact::{Control::*, Frame, text};
+use pith_tests::compact::Control::*;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 

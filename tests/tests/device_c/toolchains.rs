@@ -1,11 +1,6 @@
 //! The output folder under each way of building it, and the examples against the gateway.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Process, eventually, repository, schema_sets};
+use pith_tests::prelude::*;
 
 use crate::build::*;
 use crate::live::serial_port;
@@ -39,21 +34,20 @@ fn the_output_has_every_file_of_the_runtime() {
 #[test]
 fn all_of_it_compiles_as_c_plus_plus_and_links_with_it() {
     let as_cpp = ["-std=c++11", "-x", "c++"];
-    run(compiler("g++", &LIBRARY)
-        .args(as_cpp)
-        .arg("-fsyntax-only")
-        .args(files(&LIBRARY.join("src"), "c")));
-    run(compiler("g++", &LIBRARY)
-        .args([
-            "-std=gnu++20",
-            "-fsanitize=address,undefined",
-            "-o",
-            "typed++",
-        ])
-        .args(files(&LIBRARY, "o"))
-        .args(["-x", "c++"])
-        .arg(here("c/typed.c")));
-    run(&mut Command::new(LIBRARY.join("typed++")));
+    succeed(
+        compiler("g++", &LIBRARY)
+            .args(as_cpp)
+            .arg("-fsyntax-only")
+            .args(files(&LIBRARY.join("src"), "c")),
+    );
+    succeed(
+        compiler("g++", &LIBRARY)
+            .words("-std=gnu++20 -fsanitize=address,undefined -o typed++")
+            .args(files(&LIBRARY, "o"))
+            .args(["-x", "c++"])
+            .arg(here("c/typed.c")),
+    );
+    succeed(&mut Command::new(LIBRARY.join("typed++")));
 }
 
 /// An Uno has a 16-bit `int` and a 32-bit `double`, and Arduino.h defines many short macros.
@@ -61,19 +55,23 @@ fn all_of_it_compiles_as_c_plus_plus_and_links_with_it() {
 fn the_sketch_builds_for_an_arduino_uno_beside_awkward_names() {
     let library = generate("arduino", &[schema_sets(), here("awkward.toml")]);
     let uno = ["-mmcu=atmega328p", "-DF_CPU=16000000L", "-Os", "-c"];
-    run(compiler("avr-gcc", &library)
-        .args(uno)
-        .arg("-std=gnu11")
-        .args(files(&library.join("src"), "c")));
+    succeed(
+        compiler("avr-gcc", &library)
+            .args(uno)
+            .arg("-std=gnu11")
+            .args(files(&library.join("src"), "c")),
+    );
     let core = Path::new(ARDUINO);
-    run(compiler("avr-g++", &library)
-        .args(uno)
-        .args(["-std=gnu++11", "-I"])
-        .arg(core.join("cores/arduino"))
-        .arg("-I")
-        .arg(core.join("variants/standard"))
-        .args(["-include", "Arduino.h", "-x", "c++"])
-        .arg(example("arduino/Room/Room.ino")));
+    succeed(
+        compiler("avr-g++", &library)
+            .args(uno)
+            .args(["-std=gnu++11", "-I"])
+            .arg(core.join("cores/arduino"))
+            .arg("-I")
+            .arg(core.join("variants/standard"))
+            .words("-include Arduino.h -x c++")
+            .arg(example("arduino/Room/Room.ino")),
+    );
 }
 
 #[test]
@@ -86,16 +84,19 @@ fn the_posix_example_builds_with_cmake_and_talks_to_the_gateway() {
     );
     fs::write(project.join("CMakeLists.txt"), lists).unwrap();
     let flags = format!("-DCMAKE_C_FLAGS=-O2 {}", STRICT.join(" "));
-    run(Command::new("cmake")
-        .current_dir(&project)
-        .args([".", &flags]));
-    run(Command::new("cmake")
-        .current_dir(&project)
-        .args(["--build", "."]));
+    succeed(
+        Command::new("cmake")
+            .current_dir(&project)
+            .args([".", &flags]),
+    );
+    succeed(
+        Command::new("cmake")
+            .current_dir(&project)
+            .args(["--build", "."]),
+    );
 
     let gateway = Gateway::start("");
-    let mut watcher = gateway.client("watcher");
-    watcher.subscribe("rooms/7/climate", 0);
+    let mut watcher = gateway.client("watcher").subscribed("rooms/7/climate", 0);
     let port = gateway.compact().port().to_string();
     let room = Process::spawn(Command::new(project.join("room")).args(["127.0.0.1", &port]));
     assert_eq!(watcher.message().json()["temperature"], 21.5);
@@ -110,23 +111,19 @@ fn the_posix_example_builds_with_cmake_and_talks_to_the_gateway() {
 #[test]
 fn cortex_m_firmware_in_qemu_talks_to_the_gateway_over_a_serial_port() {
     let (library, board) = (building("microbit"), example("microbit"));
-    run(compiler("arm-none-eabi-gcc", &library)
-        .args([
-            "-std=c99",
-            "-mcpu=cortex-m0",
-            "-mthumb",
-            "-Os",
-            "--specs=nano.specs",
-        ])
-        .args(["-nostartfiles", "-o", "firmware", "-T"])
-        .arg(board.join("microbit.ld"))
-        .args(files(&board, "c"))
-        .args(files(&library.join("src"), "c")));
+    succeed(
+        compiler("arm-none-eabi-gcc", &library)
+            .words("-std=c99 -mcpu=cortex-m0 -mthumb -Os --specs=nano.specs")
+            .words("-nostartfiles -o firmware -T")
+            .arg(board.join("microbit.ld"))
+            .args(files(&board, "c"))
+            .args(files(&library.join("src"), "c")),
+    );
     let notes = library.join("qemu.txt");
     let _qemu = Process::spawn(
         Command::new("qemu-system-arm")
-            .args(["-M", "microbit", "-display", "none", "-monitor", "none"])
-            .args(["-serial", "pty", "-kernel", "firmware"])
+            .words("-M microbit -display none -monitor none")
+            .words("-serial pty -kernel firmware")
             .current_dir(&library)
             .stdin(Stdio::null())
             .stdout(File::create(&notes).unwrap()),
@@ -141,8 +138,7 @@ fn cortex_m_firmware_in_qemu_talks_to_the_gateway_over_a_serial_port() {
     eventually("QEMU names its serial port", || port().is_some());
 
     let gateway = Gateway::start(&serial_port(&port().unwrap()));
-    let mut watcher = gateway.client("watcher");
-    watcher.subscribe("rooms/7/climate", 0);
+    let mut watcher = gateway.client("watcher").subscribed("rooms/7/climate", 0);
     let mut next = || {
         let reading = watcher.message().json();
         let time: jiff::Timestamp = reading["time"].as_str().unwrap().parse().unwrap();

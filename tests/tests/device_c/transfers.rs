@@ -1,9 +1,6 @@
 //! One device's long message to another, over a seeded link in virtual time.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-
-use fastrand::Rng;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 use crate::long::{receiver, sender};
@@ -31,7 +28,7 @@ const FAST: Path = Path {
 
 /// Returns the bytes sent both ways, and the milliseconds taken.
 fn transfer(mut ends: [Agent; 2], size: usize, path: &Path, seed: u64) -> (usize, u64) {
-    let (body, mut rng, start) = (random_body(size), Rng::with_seed(seed), ends[0].now);
+    let (body, mut rng, start) = (noise(size), Rng::with_seed(seed), ends[0].now);
     assert_eq!(ends[0].try_long(2, "t", &body), OK);
     let (mut now, mut total, mut count) = (0, 0, 0);
     let (mut busy_until, mut flying) = ([0; 2], BTreeMap::new());

@@ -1,10 +1,6 @@
 //! A device that was built before an enum grew refuses a command with the new value.
 
-use std::fs;
-use std::process::Command;
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Process, schema_sets};
+use pith_tests::prelude::*;
 
 use crate::build::*;
 
@@ -15,20 +11,21 @@ fn the_example_refuses_a_command_that_it_cannot_read() {
     let earlier = folder("earlier-set").join("building.toml");
     fs::write(&earlier, set.replace(", cool = 2", "")).unwrap();
     let library = generate("earlier", &[earlier]);
-    run(compiler("gcc", &library)
-        .arg(example("posix/room.c"))
-        .args(files(&library.join("src"), "c"))
-        .args(["-o", "room"]));
+    succeed(
+        compiler("gcc", &library)
+            .arg(example("posix/room.c"))
+            .args(files(&library.join("src"), "c"))
+            .args(["-o", "room"]),
+    );
 
     let gateway = Gateway::start("");
     let port = gateway.compact().port().to_string();
     let room = Process::spawn(Command::new(library.join("room")).args(["127.0.0.1", &port]));
     assert!(room.wait_for_line(0, |line| line == "subscribed").is_some());
-    let mut operator = gateway.client("operator");
-    operator.subscribe("$outcome/#", 1);
+    let mut operator = gateway.client("operator").subscribed("$outcome/#", 1);
     for (mode, outcome) in [("cool", "failed"), ("heat", "delivered")] {
         let command = format!(r#"{{"mode":"{mode}"}}"#);
-        operator.publish(Publish::new("$confirm/a/600/rooms/7/thermostat", command).qos(1));
+        operator.publish(sure("$confirm/a/600/rooms/7/thermostat", command));
         assert_eq!(operator.message().text(), outcome);
     }
 }

@@ -1,35 +1,13 @@
-//! The vectors of the plain frame, from the folder beside the checkout.
+//! The vectors of the plain frame.
 
-use std::fs;
-use std::path::Path;
-
-use pith_tests::compact::Frame;
-use pith_tests::shared;
-use serde_json::Value;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 
-pub fn load(path: &Path) -> Value {
-    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
-}
-
-pub fn rows<'a>(vectors: &'a Value, section: &str) -> &'a [Value] {
-    let rows = vectors[section].as_array().unwrap();
-    assert!(!rows.is_empty());
-    rows
-}
-
-pub fn bytes(text: &Value) -> Vec<u8> {
-    hex::decode(text.as_str().unwrap()).unwrap()
-}
-
 #[test]
 fn each_publish_is_read_and_written_again_byte_for_byte() {
-    let Some(path) = shared("wire-vectors.json") else {
-        return;
-    };
-    for vector in rows(&load(&path), "publish") {
-        let expected = bytes(&vector["hex"]);
+    for vector in plain_vectors("publish") {
+        let expected = unhex(&vector["hex"]);
         let (frame, _) = Frame::parse(&expected).unwrap();
         let setup = Setup {
             node: frame.node,
@@ -57,12 +35,9 @@ fn each_publish_is_read_and_written_again_byte_for_byte() {
 
 #[test]
 fn a_session_is_the_control_vectors_in_their_order() {
-    let Some(path) = shared("wire-vectors.json") else {
-        return;
-    };
-    let frames: Vec<_> = rows(&load(&path), "control")
+    let frames: Vec<_> = plain_vectors("control")
         .iter()
-        .map(|v| bytes(&v["hex"]))
+        .map(|v| unhex(&v["hex"]))
         .collect();
     let [
         connect,
@@ -113,12 +88,9 @@ fn a_session_is_the_control_vectors_in_their_order() {
 
 #[test]
 fn a_device_rejects_what_the_gateway_does_but_for_newer_groups() {
-    let Some(path) = shared("wire-vectors.json") else {
-        return;
-    };
     let mut device = Agent::listening(UDP, 16);
-    for vector in rows(&load(&path), "rejected") {
-        device.receive(&bytes(&vector["hex"]));
+    for vector in plain_vectors("rejected") {
+        device.receive(&unhex(&vector["hex"]));
         let event = device.events.remove(0);
         let is_damaged = vector["reason"] == "crc" || vector["reason"] == "length";
         assert_eq!(event.kind, if is_damaged { BadFrame } else { Message });

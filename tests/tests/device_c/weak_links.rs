@@ -1,6 +1,6 @@
 //! The parts for weak links and the real gateway, through a relay that loses and repeats.
 
-use pith_tests::mqtt::Publish;
+use pith_tests::prelude::*;
 
 use crate::agent::{Kind::*, *};
 use crate::live::{Form, Site, expect_readings, in_each_form};
@@ -37,11 +37,11 @@ fn send_and_take_long_messages(setup: Setup, form: Form) {
         "receiver 50000",
     ]);
     site.until_event(Subscribed, 1);
-    let (up, down) = (random_body(20_000), random_body(33_000));
+    let (up, down) = (noise(20_000), noise(33_000));
     assert_eq!(site.device.try_long(2, "up", &up), OK);
     site.device.must(&format!("publish 0 1 {} 2a", word("up")));
     let mut controller = site.gateway.client("controller");
-    for payload in [&down[..], &random_body(50_001), b"small"] {
+    for payload in [&down[..], &noise(50_001), b"small"] {
         controller.publish(Publish::new("down", payload).qos(2));
     }
     site.until(|device| device.is_idle() && payloads(device).len() == 2);
@@ -54,7 +54,7 @@ fn send_and_take_long_messages(setup: Setup, form: Form) {
 fn resume_after_a_restart(form: Form) {
     let mut site = Site::new(UDP, form, None);
     site.device.all(&["connect 0 1", "sender 20000"]);
-    let body = random_body(20_000);
+    let body = noise(20_000);
     site.device.try_long(1, "up", &body);
     site.until_event(Connected, 1);
     let connected = site.device.now;
@@ -108,8 +108,8 @@ fn pull_and_be_pulled(form: Form) {
         "receiver 5000",
     ]);
     site.until_event(Subscribed, 1);
-    let (photo, mut other) = (random_body(3000), site.gateway.client("other"));
-    other.publish(Publish::new("photos/north", &photo).qos(1));
+    let (photo, mut other) = (noise(3000), site.gateway.client("other"));
+    other.publish(sure("photos/north", &photo));
     site.until(|device| !device.explained.is_empty());
     let notice = site.device.explained.remove(0);
     let notice: Vec<_> = notice.split(' ').collect();
@@ -166,7 +166,7 @@ fn publish_through_power_cuts(form: Form) {
         site.gateway.client("files"),
     );
     files.subscribe("file", 0);
-    let (mut journal, body) = (Vec::new(), random_body(4000));
+    let (mut journal, body) = (Vec::new(), noise(4000));
     for boot in 0..8 {
         site.device.all(&[
             "journal",
@@ -197,7 +197,7 @@ fn subscribe_through_power_cuts(form: Form) {
     let mut site = site(UDP, form);
     site.answers_late = true;
     let (mut archive, mut controller) = (Vec::new(), site.gateway.client("controller"));
-    let commands = [vec![0], random_body(2000), vec![2]];
+    let commands = [vec![0], noise(2000), vec![2]];
     for (boot, command) in commands.iter().enumerate() {
         let marks: Vec<&str> = archive
             .iter()

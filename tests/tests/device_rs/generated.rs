@@ -1,12 +1,8 @@
 //! The crate that `pith schema generate` writes, built outside the checkout.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use pith_device::wire::varint;
 use pith_model::{Catalog, Kind, MessageType, Reading, Shape};
-use pith_tests::{pith, repository, schema_sets};
+use pith_tests::prelude::*;
 
 /// A user's workspace, with the generated crate in its folder.
 const MANIFEST: &str = r#"
@@ -18,34 +14,24 @@ dependencies = { pith-messages = { path = "messages" } }
 profile.dev = { panic = "abort", debug = false, incremental = false }
 "#;
 
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let complaints = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?}: {complaints}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 /// Returns the source of the messages.
 fn generate(sets: &[PathBuf], out: &Path) -> String {
     let mut command = pith();
-    command
-        .args(["schema", "generate", "--lang", "rust", "--out"])
-        .arg(out);
+    command.words("schema generate --lang rust --out").arg(out);
     for set in sets {
         command.arg("--schemas").arg(set);
     }
-    run(&mut command);
+    succeed(&mut command);
     fs::read_to_string(out.join("src/messages.rs")).unwrap()
 }
 
 fn import_mavlink(path: PathBuf) -> PathBuf {
     let folder_of =
         "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package = run(Command::new(repository().join(".venv/bin/python")).args(["-c", folder_of]));
+    let package = succeed(python().args(["-c", folder_of]));
     let dialect = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
     let import = ["schema", "import", "--first-id", "1000"];
-    fs::write(&path, run(pith().args(import).arg(dialect))).unwrap();
+    fs::write(&path, succeed(pith().args(import).arg(dialect))).unwrap();
     path
 }
 
@@ -94,7 +80,7 @@ fn every_set_builds_without_std_or_a_heap_and_agrees_with_the_gateway() {
             .args(arguments)
             .args(["--offline", "--target-dir"])
             .arg(&target);
-        run(command.current_dir(user).env("RUSTFLAGS", "-D warnings"))
+        succeed(command.current_dir(user).env("RUSTFLAGS", "-D warnings"))
     };
     let own = [
         "firmware",
@@ -109,7 +95,7 @@ fn every_set_builds_without_std_or_a_heap_and_agrees_with_the_gateway() {
     let (lines, expected) = trials(&catalog);
     fs::write(user.join("trials"), lines.join("\n")).unwrap();
     let mut echo = Command::new(target.join("debug/echo"));
-    let printed = run(echo.stdin(File::open(user.join("trials")).unwrap()));
+    let printed = succeed(echo.stdin(File::open(user.join("trials")).unwrap()));
     assert_eq!(printed.lines().count(), lines.len());
     for ((line, printed), expected) in lines.iter().zip(printed.lines()).zip(expected) {
         assert_eq!(printed, format!("{expected:?}"), "{line}");
@@ -131,7 +117,7 @@ fn by_id(source: &str) -> String {
 
 /// Sound and damaged payloads of every message, with what the gateway's own codec makes of them.
 fn trials(catalog: &Catalog) -> (Vec<String>, Vec<Option<Vec<u8>>>) {
-    let mut rng = fastrand::Rng::with_seed(4);
+    let mut rng = Rng::with_seed(4);
     let (mut lines, mut expected) = (Vec::new(), Vec::new());
     for message in catalog.messages() {
         for round in 0..if message.mavlink.is_some() { 12 } else { 400 } {
@@ -157,7 +143,7 @@ fn trials(catalog: &Catalog) -> (Vec<String>, Vec<Option<Vec<u8>>>) {
     (lines, expected)
 }
 
-fn payload(message: &MessageType, rng: &mut fastrand::Rng) -> Vec<u8> {
+fn payload(message: &MessageType, rng: &mut Rng) -> Vec<u8> {
     let mut out = Vec::new();
     let groups = message.groups();
     for group in groups.iter().take(rng.usize(..=groups.len()) + 1) {
@@ -180,7 +166,7 @@ fn payload(message: &MessageType, rng: &mut fastrand::Rng) -> Vec<u8> {
     out
 }
 
-fn value(kind: &Kind, rng: &mut fastrand::Rng) -> Vec<u8> {
+fn value(kind: &Kind, rng: &mut Rng) -> Vec<u8> {
     let number = |value| varint::encode(value).as_ref().to_vec();
     match kind {
         Kind::Integer(it) => {

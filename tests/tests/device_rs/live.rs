@@ -1,15 +1,8 @@
 //! A device and the real gateway, in every form and at every QoS, over every link.
 
-use std::fs::File;
-use std::io::Write;
-use std::time::Instant;
-
 use pith_device::{
     Batch, Code, Connect, Error, Event, Message, QoS, SendError, Settings, Transport,
 };
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, PATIENCE};
-use serde_json::json;
 
 use crate::messages::*;
 use crate::ports::*;
@@ -109,7 +102,7 @@ fn exchange(gateway: &Gateway, transport: Transport, port: impl Fn() -> File) {
         let mut settings = subscriber(node, transport, &filter);
         settings.protocol.short = form == Form::Short;
         if form == Form::Sealed {
-            settings.sealing = sealing(&add_device(gateway, &[&node.to_string()]), node, 0);
+            settings.sealing = sealing(&add_device(gateway, &node.to_string()), node, 0);
         }
         let mut client = gateway.client("reader");
         client.subscribe("rooms/+/climate", 2);
@@ -149,7 +142,7 @@ fn exchange(gateway: &Gateway, transport: Transport, port: impl Fn() -> File) {
 
 /// Sends readings that need several frames of the device's size, and returns their CO2.
 fn send_batch(rig: &mut Rig, qos: QoS) -> Vec<u32> {
-    let mut rng = fastrand::Rng::with_seed(qos as u64);
+    let mut rng = Rng::with_seed(qos as u64);
     let values: Vec<_> = (0..100).map(|_| rng.u32(..100_000)).collect();
     let mut batch = Batch::<100, 2000>::new(60_000);
     for &co2 in &values {
@@ -228,11 +221,11 @@ fn a_device_outlasts_a_gateway_that_is_killed() {
 
 #[test]
 fn the_gateway_fills_in_the_name_that_a_device_subscribes_with() {
-    let set = std::fs::read_to_string(pith_tests::schema_sets().join("building.toml")).unwrap();
+    let set = fs::read_to_string(schema_sets().join("building.toml")).unwrap();
     let builder = Gateway::builder().file("named.toml", set.replace("{node}", "{name}"));
     let gateway = builder.schemas(&["named.toml"]).start();
     let mut settings = subscriber(7, Transport::Datagram, "rooms/{name}/thermostat");
-    settings.sealing = sealing(&add_device(&gateway, &["7", "--name", "hall"]), 7, 0);
+    settings.sealing = sealing(&add_device(&gateway, "7 --name hall"), 7, 0);
     let mut rig = Rig::new(settings, dial(&gateway, Transport::Datagram));
     rig.run_until(|rig| rig.subscribed == 1);
     let mut client = gateway.client("writer");

@@ -1,15 +1,13 @@
 //! Ways from a device to the real gateway.
 
-use std::fs::File;
-use std::io::Read;
-use std::net::{TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 
 use pith_device::Transport;
-use pith_tests::Gateway;
+use pith_tests::prelude::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions};
+use rustix::pty::OpenptFlags;
+use rustix::termios::OptionalActions;
+use rustix::{pty, termios};
 
 /// A pseudo-terminal: the device's end, the other end, and that one's path.
 pub fn cable() -> (File, OwnedFd, String) {
@@ -33,12 +31,6 @@ pub fn dial(gateway: &Gateway, transport: Transport) -> File {
     OwnedFd::from(socket).into()
 }
 
-pub fn add_device(gateway: &Gateway, arguments: &[&str]) -> String {
-    let output = gateway.run(&[&["device", "--data", "data", "add"], arguments].concat());
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 /// What arrives within 5 ms.
 pub fn read_briefly(port: &mut File) -> Option<Vec<u8>> {
     let wait = Timespec {
@@ -50,4 +42,9 @@ pub fn read_briefly(port: &mut File) -> Option<Vec<u8>> {
         let len = port.read(&mut bytes).unwrap();
         bytes[..len].to_vec()
     })
+}
+
+/// Gives the device's key. `entry` is a node and its flags.
+pub fn add_device(gateway: &Gateway, entry: &str) -> String {
+    succeed(&mut gateway.pith(&format!("device add {entry} --data data")))
 }

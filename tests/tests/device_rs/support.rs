@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use pith_device::{Device, Keys, Memory, Platform, Sealing, Settings};
+pub use pith_tests::prelude::*;
 
 use crate::messages::RoomClimate;
 

@@ -1,11 +1,7 @@
 //! A device refuses a command that it cannot read, and takes none while it only publishes.
 
-use std::net::UdpSocket;
-use std::time::{Duration, Instant};
-
 use pith_device::{Connect, Device, Event, Memory, Message, QoS, Seed, Settings, Transport};
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, PATIENCE};
+use pith_tests::prelude::*;
 
 use crate::messages::{Thermostat, ThermostatMode};
 

@@ -1,49 +1,16 @@
 //! The bytes that are pinned for every implementation.
 
-use std::fs;
-use std::path::Path;
-
 use pith_device::wire::{Body, Frame};
 use pith_device::{
     Batch, Code, Connect, Event, Message, Publish, QoS, Settings, Transport, heapless,
 };
-use pith_tests::{repository, shared};
-use serde_json::Value;
 
 use crate::messages::*;
 use crate::support::*;
 
-struct Vectors(Value);
-
-impl Vectors {
-    fn read(path: &Path) -> Self {
-        Self(serde_json::from_slice(&fs::read(path).unwrap()).unwrap())
-    }
-
-    fn plain() -> Option<Self> {
-        shared("wire-vectors.json").map(|path| Self::read(&path))
-    }
-
-    fn forms() -> Self {
-        Self::read(&repository().join("adapters/vectors.json"))
-    }
-
-    fn all(&self, list: &str) -> &[Value] {
-        self.0[list].as_array().unwrap()
-    }
-
-    fn named(&self, list: &str, start: &str) -> &Value {
-        let is_named = |it: &&Value| text(&it["name"]).starts_with(start);
-        self.all(list).iter().find(is_named).expect(start)
-    }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap()
-}
-
-fn bytes(value: &Value) -> Vec<u8> {
-    hex::decode(text(value)).unwrap()
+fn named<'a>(vectors: &'a [Value], start: &str) -> &'a Value {
+    let is_named = |it: &&Value| string(&it["name"]).starts_with(start);
+    vectors.iter().find(is_named).expect(start)
 }
 
 fn number<T: TryFrom<u64>>(value: &Value) -> T {
@@ -66,7 +33,7 @@ fn hear(device: &mut Unit, frame: &Value) -> Vec<String> {
             event => format!("{event:?}"),
         })
     };
-    device.receive(0, &bytes(frame), note).unwrap();
+    device.receive(0, &unhex(frame), note).unwrap();
     events
 }
 
@@ -77,7 +44,7 @@ fn check<'a, M: Message<'a> + std::fmt::Debug>(vector: &Value, topic: &str, mess
     let qos = QoS::new(number(&vector["qos"])).unwrap();
     device.publish_on(0, topic, &message, qos).unwrap();
     assert_eq!(sent.hex(), vector["hex"]);
-    let decoded = M::from_publish(&publish_in(bytes(&vector["hex"]).leak()));
+    let decoded = M::from_publish(&publish_in(unhex(&vector["hex"]).leak()));
     // As text, so that NaN equals itself.
     assert_eq!(
         format!("{:?}", decoded.unwrap().unwrap()),
@@ -87,10 +54,8 @@ fn check<'a, M: Message<'a> + std::fmt::Debug>(vector: &Value, topic: &str, mess
 
 #[test]
 fn typed_messages_give_the_plain_frames_and_come_back_from_them() {
-    let Some(vectors) = Vectors::plain() else {
-        return;
-    };
-    let [own, explicit, present, absent, every, odd, older, newer] = vectors.all("publish") else {
+    let [own, explicit, present, absent, every, odd, older, newer] = plain_vectors("publish")
+    else {
         panic!("the vectors have changed");
     };
     check(own, "", CLIMATE);
@@ -152,12 +117,9 @@ fn typed_messages_give_the_plain_frames_and_come_back_from_them() {
 
 #[test]
 fn payloads_that_the_gateway_refuses_are_refused_but_for_a_newer_version() {
-    let Some(vectors) = Vectors::plain() else {
-        return;
-    };
-    let misfits = (vectors.all("rejected").iter()).filter(|it| it["reason"] == "schema");
+    let misfits = (plain_vectors("rejected").iter()).filter(|it| it["reason"] == "schema");
     let verdict = |vector: &Value| {
-        let frame = bytes(&vector["hex"]);
+        let frame = unhex(&vector["hex"]);
         let publish = publish_in(&frame);
         let misfit = match publish.message {
             RoomClimate::ID => RoomClimate::decode(publish.payload).err(),
@@ -181,10 +143,7 @@ fn payloads_that_the_gateway_refuses_are_refused_but_for_a_newer_version() {
 
 #[test]
 fn a_plain_session_is_the_control_frames() {
-    let Some(vectors) = Vectors::plain() else {
-        return;
-    };
-    let frame = |name| &vectors.named("control", name)["hex"];
+    let frame = |name| &named(plain_vectors("control"), name)["hex"];
     let mut settings = Settings::new(7, Transport::Datagram);
     settings.protocol.session = Some(Connect {
         clean_start: true,
@@ -242,18 +201,18 @@ impl<const ID: u16> Message<'_> for Raw<ID> {
 }
 
 /// Publishes what a vector of a short or sealed frame describes.
-fn publish(vectors: &Vectors, vector: &Value, device: &mut Unit) {
-    let (topic, body) = (text(&vector["topic"]), bytes(&vector["body"]));
+fn publish(vector: &Value, device: &mut Unit) {
+    let (topic, body) = (string(&vector["topic"]), unhex(&vector["body"]));
     let qos = QoS::new(number(&vector["qos"])).unwrap();
     let queued = match number::<u16>(&vector["id"]) {
         _ if vector["batch"] == true => {
             let mut batch = Batch::<4, 128>::new(0);
-            for reading in vectors.named("batches", "four")["readings"]
+            for reading in named(rows(&VECTORS, "batches"), "four")["readings"]
                 .as_array()
                 .unwrap()
             {
                 batch
-                    .push(0, &RoomClimate::decode(&bytes(reading)).unwrap())
+                    .push(0, &RoomClimate::decode(&unhex(reading)).unwrap())
                     .unwrap();
             }
             device.publish_batch(0, &mut batch, qos)
@@ -272,20 +231,19 @@ fn publish(vectors: &Vectors, vector: &Value, device: &mut Unit) {
 
 #[test]
 fn short_publishes_and_batches_are_the_vectors_on_every_link() {
-    let vectors = Vectors::forms();
-    let publishes = || vectors.all("short").iter().filter(|it| it["qos"] != 3);
+    let publishes = || rows(&VECTORS, "short").iter().filter(|it| it["qos"] != 3);
     assert!(publishes().count() >= 12);
     for vector in publishes() {
-        let line = [&[0], &cobs::encode_vec(&bytes(&vector["frame"]))[..], &[0]].concat();
+        let line = [&[0], &cobs::encode_vec(&unhex(&vector["frame"]))[..], &[0]].concat();
         for (transport, expected) in [
-            (Transport::Datagram, bytes(&vector["frame"])),
-            (Transport::Stream, bytes(&vector["prefixed"])),
+            (Transport::Datagram, unhex(&vector["frame"])),
+            (Transport::Stream, unhex(&vector["prefixed"])),
             (Transport::Serial, line),
         ] {
             let mut settings = Settings::new(number(&vector["node"]), transport);
             settings.protocol.short = true;
             let (mut device, sent) = unit(settings, number(&vector["seq"]));
-            publish(&vectors, vector, &mut device);
+            publish(vector, &mut device);
             assert_eq!(sent.take(), [expected], "{}", vector["name"]);
         }
     }
@@ -293,8 +251,7 @@ fn short_publishes_and_batches_are_the_vectors_on_every_link() {
 
 #[test]
 fn bad_frames_are_reported() {
-    let vectors = Vectors::forms();
-    for vector in vectors.all("bad_frames") {
+    for vector in rows(&VECTORS, "bad_frames") {
         let (mut device, _) = unit(Settings::new(7, Transport::Datagram), 0);
         let events = hear(&mut device, &vector["frame"]);
         assert!(
@@ -304,11 +261,11 @@ fn bad_frames_are_reported() {
     }
 }
 
-fn sealed_settings(vectors: &Vectors, vector: &Value) -> Settings<'static> {
+fn sealed_settings(vector: &Value) -> Settings<'static> {
     let node = number(&vector["node"]);
     let mut settings = Settings::new(node, Transport::Datagram);
     settings.sealing = sealing(
-        text(&vectors.0["master_key"]),
+        string(&VECTORS["master_key"]),
         node,
         number(&vector["counter"]),
     );
@@ -317,23 +274,21 @@ fn sealed_settings(vectors: &Vectors, vector: &Value) -> Settings<'static> {
 
 #[test]
 fn sealed_publishes_are_the_vectors() {
-    let vectors = Vectors::forms();
     let is_publish = |it: &&Value| it["qos"] != 3 && it["direction"] == "up";
-    let publishes = || vectors.all("sealed").iter().filter(is_publish);
+    let publishes = || rows(&VECTORS, "sealed").iter().filter(is_publish);
     assert!(publishes().count() >= 5);
     for vector in publishes() {
-        let (mut device, sent) = unit(sealed_settings(&vectors, vector), 0);
-        publish(&vectors, vector, &mut device);
+        let (mut device, sent) = unit(sealed_settings(vector), 0);
+        publish(vector, &mut device);
         assert_eq!(sent.hex(), vector["frame"], "{}", vector["name"]);
     }
 }
 
 #[test]
 fn a_sealed_session_is_the_vectors() {
-    let vectors = Vectors::forms();
-    let vector = |name| vectors.named("sealed", name);
+    let vector = |name| named(rows(&VECTORS, "sealed"), name);
     let frame = |name| &vector(name)["frame"];
-    let mut settings = sealed_settings(&vectors, vector("CONNECT"));
+    let mut settings = sealed_settings(vector("CONNECT"));
     settings.protocol.session = Some(Connect {
         clean_start: true,
         keep_alive_s: 30,
@@ -344,7 +299,7 @@ fn a_sealed_session_is_the_vectors() {
     device.poll(0, |_| {});
     assert_eq!(sent.hex(), *frame("CONNECT"));
     hear(&mut device, frame("CONNACK"));
-    publish(&vectors, vector("QoS 1"), &mut device);
+    publish(vector("QoS 1"), &mut device);
     assert_eq!(sent.hex(), *frame("QoS 1"));
     hear(&mut device, frame("PUBACK"));
     let filters = [("rooms/7/thermostat", QoS::AtLeastOnce)];

@@ -1,18 +1,10 @@
 //! Short frames and batches.
 
-use std::io::Write;
-use std::process::Stdio;
-
-use pith_tests::{Gateway, WallClock, pith, schema_sets};
-use serde_json::Value;
-
 use crate::support::*;
 
 fn vector(name: &str) -> Vec<u8> {
-    let all: Value = serde_json::from_str(include_str!("../../../adapters/vectors.json")).unwrap();
-    let mut vectors = all["short"].as_array().unwrap().iter();
-    let found = vectors.find(|vector| vector["name"] == name).unwrap();
-    hex::decode(found["frame"].as_str().unwrap()).unwrap()
+    let found = rows(&VECTORS, "short").iter().find(|it| it["name"] == name);
+    unhex(&found.unwrap()["frame"])
 }
 
 fn with_crc(bytes: &[u8]) -> Vec<u8> {
@@ -35,7 +27,7 @@ fn code_for(gateway: &Gateway, frame: Vec<u8>) -> u8 {
 #[test]
 fn a_batch_is_published_once_whole_and_numbered_and_not_at_all_if_damaged() {
     let gateway = Gateway::start("");
-    let mut subscriber = subscriber(&gateway, "$as/full/rooms/#");
+    let mut subscriber = gateway.client("").subscribed("$as/full/rooms/#", 0);
     let batch = vector("a batch");
     send_each(&gateway, damaged(&batch));
     // With a right CRC: cut, and with a second reading of 3 for `occupied`.
@@ -84,7 +76,7 @@ fn a_batch_that_meets_a_limit_halfway_publishes_nothing() {
     let config = "[limits]\nretained_bytes = 100";
     let builder = Gateway::builder().config(config).file("notes.toml", set);
     let mut gateway = builder.schemas(&["notes.toml"]).start();
-    let mut watcher = subscriber(&gateway, "#");
+    let mut watcher = gateway.client("").subscribed("#", 0);
     // Two readings without columns, of which only the first fits the limit.
     let head = [0x90, 2, 2, 7, 1, 0, 2, 0x80];
     let batch = with_crc(&[&head[..], &[3, 1, b'a'], &[92, 90], &[b'b'; 90]].concat());
@@ -97,7 +89,7 @@ fn a_batch_that_meets_a_limit_halfway_publishes_nothing() {
 
     gateway.write("pith.toml", "");
     gateway.restart();
-    let mut watcher = subscriber(&gateway, "#");
+    let mut watcher = gateway.client("").subscribed("#", 0);
     assert_eq!(code_for(&gateway, batch), 0);
     assert_eq!(watcher.drain().len(), 2);
 }
@@ -107,7 +99,7 @@ fn gaps_are_counted_from_the_low_byte_of_a_number() {
     let gateway = Gateway::start("");
     let frames = [250, 251, 3, 2].map(|seq| with_crc(&[0x82, 0xAC, 0x02, seq, 0, 1]));
     send_each(&gateway, frames);
-    let mut watcher = subscriber(&gateway, "$SYS/pith/nodes/300");
+    let mut watcher = gateway.client("").subscribed("$SYS/pith/nodes/300", 0);
     let mut states = std::iter::repeat_with(|| watcher.message().json());
     assert_eq!(
         states.find(|state| state["frames"] == 4).unwrap()["gaps"],
@@ -118,15 +110,15 @@ fn gaps_are_counted_from_the_low_byte_of_a_number() {
 #[test]
 fn a_batch_that_does_not_fill_leaves_after_its_delay() {
     let gateway = Gateway::start("");
-    let mut subscriber = subscriber(&gateway, "rooms/#");
+    let mut subscriber = gateway.client("").subscribed("rooms/#", 0);
     let mut command = device(
         &gateway,
         "pub",
         &format!("tcp://{}", gateway.compact()),
         "7",
     );
-    command.args(["--message", "room_climate", "--json", "-", "--qos", "2"]);
-    command.args(["--batch", "32", "--batch-delay", "0.2"]);
+    command.words("--message room_climate --json - --qos 2");
+    command.words("--batch 32 --batch-delay 0.2");
     let mut child = command
         .stdin(Stdio::piped())
         .stderr(Stdio::null())
@@ -142,7 +134,7 @@ fn decode_explains_short_frames_and_batches() {
     for name in ["a reading", "a topic", "a batch"] {
         let mut decode = pith();
         decode.args(["decode", &hex::encode(vector(name)), "--schemas"]);
-        let text = String::from_utf8(succeed(decode.arg(schema_sets())).stdout).unwrap();
+        let text = succeed(decode.arg(schema_sets()));
         assert!(
             text.contains(READING) && !text.contains("not understood"),
             "{text}"

@@ -1,10 +1,5 @@
 //! The figures of `docs/bytes.md`: all that a relay sees of a real recording, in both directions.
 
-use std::path::Path;
-use std::process::Command;
-
-use pith_tests::{Gateway, eventually, pith, repository, schema_sets, shared};
-
 use crate::support::*;
 
 const ROWS: usize = 8143;
@@ -16,8 +11,8 @@ fn measure(
     count: usize,
     command: impl FnOnce(&str) -> Command,
 ) -> (f64, Vec<String>) {
-    let (relay, mut subscriber) = (Relay::to(gateway), subscriber(gateway, "#"));
-    let summary = stderr(&succeed(&mut command(&relay.url())));
+    let (relay, mut subscriber) = (Relay::to(gateway), gateway.client("").subscribed("#", 0));
+    let summary = stderr(&output_of(&mut command(&relay.url())));
     let counts = summary
         .lines()
         .filter_map(|line| line.split_once(" bytes out"));
@@ -43,7 +38,7 @@ fn occupancy(gateway: &Gateway, csv: &Path, node: &str, options: &[&str]) -> (f6
             .args(["--message", "room_climate", "--csv"])
             .arg(csv);
         command
-            .args(["--map", "time=date", "--map", "occupied=Occupancy"])
+            .words("--map time=date --map occupied=Occupancy")
             .args(options);
         command
     });
@@ -55,11 +50,10 @@ fn occupancy(gateway: &Gateway, csv: &Path, node: &str, options: &[&str]) -> (f6
     (bytes, messages)
 }
 
+#[needs(shared_data)]
 #[test]
 fn the_office_recording_meets_its_targets_and_arrives_the_same_in_every_form() {
-    let Some(csv) = shared("data/occupancy-training.csv") else {
-        return;
-    };
+    let csv = shared("data/occupancy-training.csv");
     const PAYLOAD: f64 = 13.378;
     let gateway = Gateway::start("");
     let (_, plain) = occupancy(&gateway, &csv, "7", &[]);
@@ -71,28 +65,22 @@ fn the_office_recording_meets_its_targets_and_arrives_the_same_in_every_form() {
     check(&["--short"], 19.5);
     check(&["--batch", "32"], 4.5);
     check(&["--batch", "32", "--qos", "1"], 4.5);
-    let key = register(&gateway, "add", "7");
+    let key = register(&gateway, "add 7");
     check(&["--key", &key], PAYLOAD + 14.0);
     check(&["--key", &key, "--batch", "32"], 4.5);
     assert!(occupancy(&gateway, &csv, "9000", &["--short"]).0 <= 19.5);
 }
 
+#[needs(shared_data)]
 #[test]
 fn the_drone_recording_meets_its_target_and_arrives_the_same_in_every_form() {
-    let Some(tlog) = shared("data/ardupilot.tlog") else {
-        return;
-    };
+    let tlog = shared("data/ardupilot.tlog");
     let folder_of =
         "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package =
-        succeed(Command::new(repository().join(".venv/bin/python")).args(["-c", folder_of]));
-    let package = String::from_utf8(package.stdout).unwrap();
+    let package = output_of(python().args(["-c", folder_of]));
+    let package = stdout(&package);
     let xml = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
-    let set = succeed(
-        pith()
-            .args(["schema", "import", "--first-id", "1000"])
-            .arg(xml),
-    );
+    let set = output_of(pith().words("schema import --first-id 1000").arg(xml));
     let gateway = (Gateway::builder().file("drone.toml", set.stdout))
         .args(&["--schemas", "drone.toml"])
         .start();
@@ -124,9 +112,9 @@ fn the_drone_recording_meets_its_target_and_arrives_the_same_in_every_form() {
 fn schema_size_gives_the_sizes_that_travel() {
     let mut size = pith();
     size.args(["schema", "size"]).arg(schema_sets());
-    let all = String::from_utf8(succeed(&mut size).stdout).unwrap();
+    let all = succeed(&mut size);
     assert!(all.contains("\nthermostat "), "{all}");
-    let table = succeed(size.args(["--message", "room_climate", "--json", READING])).stdout;
+    let table = output_of(size.args(["--message", "room_climate", "--json", READING])).stdout;
     let table = String::from_utf8(table).unwrap();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
     let json = READING.len().to_string();

@@ -1,11 +1,5 @@
 //! Sealed frames: replays, damage, keys that change, and commands.
 
-use std::fs::{self, File};
-use std::process::Command;
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Process, eventually};
-
 use crate::support::*;
 
 const HEAT: &str = r#"{"mode":"heat","target":21.5}"#;
@@ -13,12 +7,8 @@ const OFF: &str = r#"{"mode":"off","target":null}"#;
 
 fn keyed() -> (Gateway, String) {
     let gateway = Gateway::start("[auth]\nanonymous = true");
-    let key = register(&gateway, "add", "7");
+    let key = register(&gateway, "add 7");
     (gateway, key)
-}
-
-fn udp(gateway: &Gateway) -> String {
-    format!("udp://{}", gateway.compact())
 }
 
 fn published(gateway: &Gateway) -> u64 {
@@ -28,7 +18,10 @@ fn published(gateway: &Gateway) -> u64 {
 #[test]
 fn a_replay_publishes_nothing_even_after_a_kill_and_a_repeat_is_answered() {
     let (mut gateway, key) = keyed();
-    let (relay, mut listener) = (Relay::to(&gateway), subscriber(&gateway, "rooms/#"));
+    let (relay, mut listener) = (
+        Relay::to(&gateway),
+        gateway.client("").subscribed("rooms/#", 0),
+    );
     for qos in ["2", "1", "0"] {
         succeed(&mut publish_one(
             &gateway,
@@ -43,7 +36,7 @@ fn a_replay_publishes_nothing_even_after_a_kill_and_a_repeat_is_answered() {
 
     gateway.kill();
     gateway.restart();
-    let mut listener = subscriber(&gateway, "rooms/#");
+    let mut listener = gateway.client("").subscribed("rooms/#", 0);
     send_each(&gateway, traffic.up.clone());
     let repeat = traffic.up.iter().find(|it| it[0] == 0xD1).unwrap();
     let mut answer = [0; 64];
@@ -74,7 +67,7 @@ fn a_frame_needs_no_session_and_publishes_nothing_if_cut_or_altered() {
     let registry = fs::read(gateway.dir().join("data/devices.toml")).unwrap();
     other.write("data/devices.toml", registry);
     other.reload().unwrap();
-    let mut listener = subscriber(&other, "#");
+    let mut listener = other.client("").subscribed("#", 0);
     send_each(&other, damaged(&frame).chain([frame.clone()]));
     assert_eq!(listener.message().text(), READING);
     assert!(listener.drain().is_empty());
@@ -83,8 +76,7 @@ fn a_frame_needs_no_session_and_publishes_nothing_if_cut_or_altered() {
 #[test]
 fn a_node_that_no_frame_has_proved_was_never_seen() {
     let (gateway, _) = keyed();
-    let mut watcher = gateway.client("watcher");
-    watcher.subscribe("$SYS/pith/nodes/7", 0);
+    let mut watcher = gateway.client("watcher").subscribed("$SYS/pith/nodes/7", 0);
     let options = ["--key", &"0".repeat(32), "--timeout", "0.5"];
     let mut stranger = publish_one(&gateway, &udp(&gateway), &options);
     assert!(!stranger.output().unwrap().status.success());
@@ -110,7 +102,7 @@ fn only_the_current_key_gets_through() {
     fails(&[], "0x87");
     fails(&["--short"], "0x87");
     fails(&["--key", "1234"], "32 hex digits");
-    let new = register(&gateway, "rotate", "7");
+    let new = register(&gateway, "rotate 7");
     fails(&["--key", &old], "gave up");
     gateway.write("key", format!("\u{feff}{}\r\n", new.to_uppercase()));
     succeed(&mut publish_one(
@@ -123,7 +115,7 @@ fn only_the_current_key_gets_through() {
         &["--key", &new, "--counter-file", "counter"],
         "does not hold a number",
     );
-    register(&gateway, "revoke", "7");
+    register(&gateway, "revoke 7");
     fails(&["--key", &new], "gave up");
     fails(&[], "0x87");
     assert_eq!(published(&gateway), 1);
@@ -167,7 +159,7 @@ fn commands_arrive_in_each_form_over_udp_and_tcp() {
         }
     };
     check(&["--short"]);
-    check(&["--key", &register(&gateway, "add", "7")]);
+    check(&["--key", &register(&gateway, "add 7")]);
 }
 
 #[test]
@@ -194,7 +186,7 @@ fn a_recorded_command_is_not_obeyed_after_a_reboot_and_a_new_key_ends_the_sessio
         .for_each(|datagram| relay.send_down(datagram));
     command(&gateway, OFF);
 
-    register(&gateway, "rotate", "7");
+    register(&gateway, "rotate 7");
     second
         .wait_for_line(0, |line| line.contains("0x87"))
         .unwrap();

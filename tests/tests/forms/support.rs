@@ -1,15 +1,8 @@
 //! A relay that records what passes it, and the commands that act as node 7.
 
-use std::net::{SocketAddr, UdpSocket};
-use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Duration;
 
-use pith_tests::mqtt::Client;
-use pith_tests::{Gateway, schema_sets};
-
-pub const READING: &str = r#"{"time":"2027-01-15T08:00:00Z","temperature":21.05,"humidity":40.1,"light":320,"co2":650,"occupied":false}"#;
+pub use pith_tests::prelude::*;
 
 #[derive(Clone, Default)]
 pub struct Traffic {
@@ -81,7 +74,7 @@ pub fn send_each(gateway: &Gateway, datagrams: impl IntoIterator<Item = Vec<u8>>
     let (socket, before) = (socket(), received());
     for (sent, bytes) in (1..).zip(datagrams) {
         socket.send_to(&bytes, gateway.compact()).unwrap();
-        pith_tests::eventually("the frame is counted", || received() >= before + sent);
+        eventually("the frame is counted", || received() >= before + sent);
     }
     socket
 }
@@ -98,20 +91,9 @@ pub fn damaged(frame: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         .chain(altered)
 }
 
-pub fn subscriber(gateway: &Gateway, filter: &str) -> Client {
-    let mut client = gateway.client("");
-    client.subscribe(filter, 0);
-    client
-}
-
 /// `pith pub` or `pith sub`, which keeps its counters in the gateway's folder.
 pub fn device(gateway: &Gateway, verb: &str, url: &str, node: &str) -> Command {
-    let mut command = gateway.command();
-    command.env("XDG_STATE_HOME", gateway.dir());
-    command
-        .args([verb, "--to", url, "--node", node, "--schemas"])
-        .arg(schema_sets());
-    command
+    as_device(gateway, url, &format!("{verb} --node {node}"))
 }
 
 pub fn publish_one(gateway: &Gateway, url: &str, options: &[&str]) -> Command {
@@ -120,26 +102,4 @@ pub fn publish_one(gateway: &Gateway, url: &str, options: &[&str]) -> Command {
         .args(["--message", "room_climate", "--json", READING])
         .args(options);
     command
-}
-
-/// Runs `pith device VERB NODE`, has the gateway take it up, and gives what it printed.
-pub fn register(gateway: &Gateway, verb: &str, node: &str) -> String {
-    let output = succeed(
-        gateway
-            .command()
-            .args(["device", verb, node, "--data", "data"]),
-    );
-    gateway.reload().unwrap();
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
-
-#[track_caller]
-pub fn succeed(command: &mut Command) -> Output {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", stderr(&output));
-    output
-}
-
-pub fn stderr(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into()
 }

@@ -1,7 +1,5 @@
 //! The MQTT clients that people use, at each QoS, with a content filter.
 
-use pith_tests::{Gateway, PATIENCE};
-
 use crate::support::*;
 
 const FILTER: &str = "$where/co2 > 1000/rooms/+/climate";
@@ -46,7 +44,7 @@ fn paho_for_python() {
     let gateway = Gateway::start("");
     for version in ["3.1.1", "5"] {
         for qos in 0..=2 {
-            let mut script = python("paho_round_trip.py");
+            let mut script = script("paho_round_trip.py");
             script.args([
                 &gateway.mqtt().port().to_string(),
                 version,

@@ -1,9 +1,5 @@
 //! Device to client, client to device and device to device, over each transport at each QoS.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Frame, Transport, text};
-use pith_tests::mqtt::Publish;
-
 use crate::support::*;
 
 /// Each way, with a node of its own.
@@ -19,8 +15,7 @@ fn ways() -> impl Iterator<Item = (u16, Transport, u8)> {
 #[test]
 fn a_reading_reaches_an_mqtt_client_at_its_qos() {
     let gateway = Gateway::start("");
-    let mut client = gateway.client("reader");
-    client.subscribe("rooms/+/climate", 2);
+    let mut client = gateway.client("reader").subscribed("rooms/+/climate", 2);
     for (node, transport, qos) in ways() {
         Device::open(transport, gateway.compact(), node).publish(CLIMATE, qos, "", &climate(700));
         let message = client.message();
@@ -36,8 +31,7 @@ fn a_json_command_reaches_a_device_as_a_frame() {
     let mut client = gateway.client("operator");
     for (node, transport, qos) in ways() {
         let topic = format!("rooms/{node}/thermostat");
-        let mut device = Device::connect(transport, gateway.compact(), node);
-        device.subscribe(&topic, 2);
+        let mut device = gateway.device(transport, node).subscribed(&topic, 2);
         client.publish(Publish::new(&topic, r#"{ "target": 21.50, "mode": "heat" }"#).qos(qos));
         let frame = device.message();
         assert_eq!(
@@ -55,8 +49,7 @@ fn a_device_reaches_another_under_the_senders_topic() {
         let mut readers: Vec<_> = (1..)
             .zip(Transport::ALL)
             .map(|(hundreds, transport)| {
-                let mut reader =
-                    Device::connect(transport, gateway.compact(), node + 100 * hundreds);
+                let mut reader = gateway.device(transport, node + 100 * hundreds);
                 reader.subscribe(&topic, 2);
                 reader
             })
@@ -77,8 +70,7 @@ fn many_commands_arrive_once_and_in_order() {
     let mut client = gateway.client("operator");
     for (node, transport, qos) in ways().filter(|&(_, _, qos)| qos > 0) {
         let topic = format!("orders/{node}");
-        let mut device = Device::connect(transport, gateway.compact(), node);
-        device.subscribe(&topic, qos);
+        let mut device = gateway.device(transport, node).subscribed(&topic, qos);
         for number in 0..300_u16 {
             client.send(
                 Publish::new(&topic, number.to_be_bytes())
@@ -101,11 +93,10 @@ fn opaque_bytes_pass_untouched_both_ways() {
     let gateway = Gateway::start("");
     let bytes: Vec<u8> = (0..=255).collect();
     let mut client = subscriber(&gateway, "up");
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
-    device.subscribe("down", 1);
+    let mut device = gateway.device(Transport::Udp, 7).subscribed("down", 1);
     device.publish(OPAQUE, 1, "up", &bytes);
     assert_eq!(client.message().payload, bytes);
-    client.publish(Publish::new("down", &bytes).qos(1));
+    client.publish(sure("down", &bytes));
     let frame = device.message();
     assert_eq!((frame.id, frame.content()), (OPAQUE, ("down", &bytes[..])));
     assert_eq!(device.try_publish(OPAQUE, 1, "", &bytes), 0x90);
@@ -114,8 +105,7 @@ fn opaque_bytes_pass_untouched_both_ways() {
 #[test]
 fn overlapping_filters_give_a_device_one_copy_at_the_highest_qos_without_a_prefix() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 9);
-    device.subscribe("rooms/#", 0);
+    let mut device = gateway.device(Transport::Tcp, 9).subscribed("rooms/#", 0);
     device.subscribe("$where/co2 > 1000/rooms/+/climate", 1);
     let mut room = sensor(&gateway, 7);
     for (co2, qos) in [(1500, 1), (500, 0), (1600, 1)] {
@@ -135,11 +125,9 @@ fn overlapping_filters_give_a_device_one_copy_at_the_highest_qos_without_a_prefi
 #[test]
 fn a_retained_command_follows_the_suback() {
     let gateway = Gateway::start("");
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON)
-        .qos(1)
-        .retain();
+    let command = sure("rooms/7/thermostat", HEAT_JSON).retain();
     gateway.client("operator").publish(command);
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Tcp, 7);
     let body = [text("rooms/7/thermostat"), vec![1]].concat();
     let subscribe = Frame::control(7, 2, Control::Subscribe, &body);
     device.send(&subscribe);

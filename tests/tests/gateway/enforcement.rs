@@ -1,9 +1,5 @@
 //! What a schema does to the topics that it owns.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Connect, Publish, Version};
-
 use crate::support::*;
 
 const TRIAL: u16 = 10;
@@ -48,7 +44,7 @@ fn json_that_fits_is_made_canonical() {
             r#"{"litres":3,"pressure":null,"battery":null,"leak":null}"#,
         ),
     ] {
-        client.publish(Publish::new(topic, sent).qos(1));
+        client.publish(sure(topic, sent));
         assert_eq!(client.message().text(), expected);
     }
 }
@@ -90,7 +86,7 @@ fn a_misfit_is_refused_in_mqtt_5_and_reported_with_its_cause() {
 fn before_mqtt_5_a_misfit_is_acknowledged_dropped_and_reported() {
     let gateway = Gateway::start("");
     let mut client = subscriber(&gateway, "#");
-    let mut sender = Client::connect(gateway.mqtt(), &Connect::new(Version::V311, "old"));
+    let mut sender = gateway.connect(&Connect::new(Version::V311, "old"));
     for qos in 0..=2 {
         sender.publish(Publish::new("rooms/7/thermostat", "heat").qos(qos));
     }
@@ -106,7 +102,7 @@ fn a_topic_that_no_template_gives_is_plain_mqtt() {
     let gateway = Gateway::start("");
     let mut client = subscriber(&gateway, "#");
     for node in ["0", "07", "65536", "hall"] {
-        client.publish(Publish::new(&format!("rooms/{node}/thermostat"), b"\xff").qos(1));
+        client.publish(sure(&format!("rooms/{node}/thermostat"), b"\xff"));
         assert_eq!(client.message().payload, b"\xff");
     }
 }
@@ -140,7 +136,7 @@ fn a_trial_reports_misfits_and_passes_every_payload_unchanged() {
     let payloads = [r#"{ "level": 5 }"#, r#"{ "level": 101 }"#, "high"];
     let mut rejects = subscriber(&gateway, "$SYS/pith/rejects");
     for payload in payloads {
-        client.publish(Publish::new("nodes/7/trial", payload).qos(1));
+        client.publish(sure("nodes/7/trial", payload));
     }
     assert_eq!(texts(&client.drain()), payloads);
     assert!(rejects.message().text().contains("101"));
@@ -172,7 +168,7 @@ fn a_retaining_message_keeps_its_last_reading_until_an_empty_publish_clears_it()
 
     gateway
         .client("cleaner")
-        .publish(Publish::new("nodes/7/kept", "").qos(1).retain());
+        .publish(sure("nodes/7/kept", "").retain());
     assert_eq!(subscriber(&gateway, "nodes/#").drain(), []);
     assert_eq!(gateway.metric("pith_rejects_total", &[]), 0);
 }

@@ -1,10 +1,5 @@
 //! Faults with frames and schemas that users have met in other brokers.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Frame, Transport, varint};
-use pith_tests::mqtt::Publish;
-use serde_json::{Value, json};
-
 use crate::support::*;
 
 #[test]
@@ -58,12 +53,12 @@ fn fault_03_numbers_that_wrap_or_start_again_lose_nothing() {
 #[test]
 fn fault_04_a_udp_session_follows_its_device_to_another_port() {
     let gateway = Gateway::start("");
-    let mut before = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut before = gateway.device(Transport::Udp, 7);
     before.subscribe("rooms/7/thermostat", 1);
 
     let mut after = sensor(&gateway, 7);
     after.complete(&Frame::publish(7, 3, CLIMATE, 1, "", &climate(500)));
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON).qos(1);
+    let command = sure("rooms/7/thermostat", HEAT_JSON);
     gateway.client("operator").publish(command);
     assert_eq!(after.message().content(), ("", HEAT));
 }
@@ -149,7 +144,7 @@ fn fault_10_two_filters_on_one_topic_live_apart() {
     let mut publisher = gateway.client("publisher");
     let mut publish = |room: u16, co2| {
         let topic = format!("rooms/{room}/climate");
-        publisher.publish(Publish::new(&topic, climate_json(co2)).qos(1).retain());
+        publisher.publish(sure(&topic, climate_json(co2)).retain());
     };
     publish(1, 1500);
     publish(2, 500);

@@ -1,9 +1,5 @@
 //! Content filters in subscriptions. The language itself is tested in `pith-filter`.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
-
 use crate::support::*;
 
 /// Rooms 1, 2 and 3 report 500, 1000 and 1500 ppm.
@@ -89,7 +85,7 @@ fn plain_json_is_filtered_and_other_bytes_never_match() {
         "",
         wanted,
     ] {
-        client.publish(Publish::new("plant/1", payload).qos(1));
+        client.publish(sure("plant/1", payload));
     }
     assert_eq!(texts(&client.drain()), [wanted]);
 }
@@ -153,9 +149,9 @@ fn a_wrong_filter_fails_alone_and_says_why() {
     }
 
     let broken = "$where/co2 >/rooms/+/climate";
-    let mut old = Client::connect(gateway.mqtt(), &Connect::new(Version::V311, "old"));
+    let mut old = gateway.connect(&Connect::new(Version::V311, "old"));
     assert_eq!(old.subscribe_with(&[(broken, 1)], &[]), [0x80]);
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     assert_eq!(device.try_subscribe(broken, 1), 0x8F);
     gateway.wait_for_metric("pith_rejects_total", &[("reason", "filter")], 7);
 }
@@ -180,9 +176,7 @@ fn nobody_may_publish_under_a_prefix() {
         "$view/all/a",
         "$SYS/pith/rejects",
     ] {
-        let code = gateway
-            .client("forger")
-            .try_publish(Publish::new(topic, "{}").qos(1));
+        let code = gateway.client("forger").try_publish(sure(topic, "{}"));
         assert!([0x87, 0x90].contains(&code), "{topic}: {code:#x}");
         assert_eq!(device.try_publish(OPAQUE, 1, topic, b"{}"), code, "{topic}");
     }

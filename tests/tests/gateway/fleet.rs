@@ -1,8 +1,8 @@
 //! `pith device`, and devices' names in topics.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Output};
+use std::os::unix::fs::PermissionsExt;
 
-use pith_tests::{Gateway, mqtt::Publish};
+use pith_tests::prelude::*;
 
 const BY_NAME: &str = r#"
 name = "site"
@@ -25,17 +25,13 @@ fn device(gateway: &Gateway, arguments: &[&str]) -> Output {
 }
 
 fn printed(output: Output) -> String {
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
+    assert!(output.status.success(), "{}", stderr(&output));
+    stdout(&output)
 }
 
 fn refusal(output: Output) -> String {
     assert!(!output.status.success());
-    String::from_utf8(output.stderr).unwrap()
+    stderr(&output)
 }
 
 fn report(gateway: &Gateway, node: &str) -> Output {
@@ -77,10 +73,7 @@ fn a_name_stands_in_topics_and_an_unnamed_device_keeps_its_number() {
         heard,
         expected.map(|(node, name)| (Some(node), format!("$as/full/tanks/{name}/level")))
     );
-    assert_eq!(
-        reader.try_publish(Publish::new("tanks/anyone/level", "full").qos(1)),
-        0x99
-    );
+    assert_eq!(reader.try_publish(sure("tanks/anyone/level", "full")), 0x99);
 }
 
 #[test]

@@ -1,10 +1,5 @@
 //! The four formats of a message.
 
-use pith_tests::compact::Frame;
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, schema_sets};
-use serde_json::{Value, json};
-
 use crate::support::*;
 
 const FORMATS: [&str; 4] = ["json", "full", "proto", "frame"];
@@ -42,15 +37,7 @@ fn one_reading_comes_as_json_with_its_details_and_as_a_frame() {
 fn python_reads_protobuf_by_the_generated_definition() {
     let gateway = Gateway::start("");
     let mut generate = gateway.command();
-    generate.args([
-        "schema",
-        "generate",
-        "--lang",
-        "proto",
-        "--out",
-        "proto",
-        "--schemas",
-    ]);
+    generate.words("schema generate --lang proto --out proto --schemas");
     succeed(generate.arg(schema_sets()));
 
     // Protobuf's JSON quotes 64-bit integers, and leaves out what is absent.
@@ -87,7 +74,7 @@ fn python_reads_protobuf_by_the_generated_definition() {
         ),
     ] {
         device.publish(id, 1, "", &payload);
-        let mut read = python("read_protobuf.py");
+        let mut read = script("read_protobuf.py");
         read.arg(gateway.dir().join("proto")).arg(name);
         let printed = succeed(read.arg(hex::encode(client.message().payload)));
         assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), expected);
@@ -100,7 +87,7 @@ fn a_payload_without_a_schema_is_the_same_in_every_format() {
     let mut clients = FORMATS.map(|format| subscriber(&gateway, &format!("$as/{format}/plain")));
     gateway
         .client("sender")
-        .publish(Publish::new("plain", b"\x00\xff{").qos(1));
+        .publish(sure("plain", b"\x00\xff{"));
     for client in &mut clients {
         assert_eq!(client.message().payload, b"\x00\xff{");
     }
@@ -109,9 +96,7 @@ fn a_payload_without_a_schema_is_the_same_in_every_format() {
 #[test]
 fn a_retained_message_comes_in_the_format_asked_for() {
     let gateway = Gateway::start("");
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON)
-        .qos(1)
-        .retain();
+    let command = sure("rooms/7/thermostat", HEAT_JSON).retain();
     gateway.client("operator").publish(command);
     let payload = subscriber(&gateway, "$as/frame/rooms/#").message().payload;
     let (frame, _) = Frame::parse(&payload).unwrap();

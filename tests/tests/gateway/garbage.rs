@@ -1,12 +1,6 @@
 //! Any bytes on any port cost no other client a message.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
-
-use fastrand::Rng;
-use pith_tests::compact::{Device, Frame, Transport};
-use pith_tests::mqtt::{Connect, Packet, Publish, Version};
-use pith_tests::{Gateway, PATIENCE, http};
+use std::net::Shutdown;
 
 use crate::support::*;
 
@@ -59,9 +53,9 @@ fn pour(address: SocketAddr, bytes: &[u8]) {
 fn garbage_on_every_port_costs_no_other_client_a_message() {
     let gateway = Gateway::start("");
     let mut client = subscriber(&gateway, "rooms/7/climate");
-    let mut reader = Device::connect(Transport::Udp, gateway.compact(), 8);
+    let mut reader = gateway.device(Transport::Udp, 8);
     reader.subscribe("rooms/7/climate", 1);
-    let mut room = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let mut room = gateway.device(Transport::Tcp, 7);
     let mut vandal = sensor(&gateway, 100);
     let _stalled = [gateway.mqtt(), gateway.compact(), gateway.http()].map(|address| {
         let mut stream = TcpStream::connect(address).unwrap();
@@ -73,7 +67,7 @@ fn garbage_on_every_port_costs_no_other_client_a_message() {
     for round in 0..ROUNDS {
         let version = random.choice(Version::ALL).unwrap();
         let connect = Packet::from(&Connect::new(version, "vandal")).to_bytes(version);
-        let publish = Publish::new("meters/100", r#"{"litres":1}"#).qos(1).id(1);
+        let publish = sure("meters/100", r#"{"litres":1}"#).id(1);
         let publish = damaged(&mut random, Packet::from(publish).to_bytes(version));
         pour(gateway.mqtt(), &noise(&mut random, 200));
         pour(gateway.mqtt(), &damaged(&mut random, connect.clone()));

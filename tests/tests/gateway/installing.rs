@@ -1,21 +1,12 @@
 //! What a new user meets: `pith init`, the man pages, the completions and the Debian package.
 
-use std::fs;
-use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
-use std::process::Command;
-
-use pith_tests::mqtt::{Client, Connect, Version};
-use pith_tests::{PATIENCE, http, pith, repository};
-use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::support::*;
 
 fn pith_in(dir: impl AsRef<Path>, line: &str) -> Command {
     let mut command = pith();
-    command.current_dir(dir).args(line.split(' '));
+    command.current_dir(dir).words(line);
     command
 }
 
@@ -45,7 +36,7 @@ fn a_new_project_runs_as_init_says() {
     let site = dir.path().join("new/site");
     let gateway = serve(&mut pith_in(&site, "serve"));
     let mqtt = address(&gateway, "mqtt");
-    let mut client = Client::connect(mqtt, &Connect::new(Version::V5, "reader"));
+    let mut client = Client::connect(mqtt, &anonymous("reader"));
     client.subscribe("rooms/+/climate", 1);
 
     let publish = advice
@@ -214,7 +205,7 @@ fn only_one_package_has_a_binary() {
     let mut binaries = Vec::new();
     for manifest in ["Cargo.toml", "tests/fuzz/Cargo.toml"] {
         let mut metadata = Command::new(env!("CARGO"));
-        metadata.args(["metadata", "--no-deps", "--offline", "--format-version=1"]);
+        metadata.words("metadata --no-deps --offline --format-version=1");
         metadata
             .arg("--manifest-path")
             .arg(repository().join(manifest));

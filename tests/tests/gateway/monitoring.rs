@@ -1,12 +1,5 @@
 //! The alerts and the dashboard of `deploy/`, against what gateways really export.
 
-use std::fs;
-use std::process::Command;
-
-use pith_tests::compact::Frame;
-use pith_tests::{Gateway, Nats, eventually, http, repository};
-use serde_json::Value;
-
 use crate::prometheus::Prometheus;
 use crate::support::*;
 

@@ -1,12 +1,6 @@
 //! Networks: listeners whose devices have node numbers of their own.
 
-use std::net::SocketAddr;
-
-use pith_tests::compact::{Device, Frame, Transport};
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, eventually, http, schema_sets};
 use pith_wire::{Body, Envelope, Keys, Packet, QoS, Spelling};
-use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -109,7 +103,7 @@ fn the_same_firmware_gets_only_its_own_commands_in_each_network() {
         ("sites/0/tanks/7", r#"{"litres":1}"#),
         ("sites/2/tanks/north", r#"{"litres":2}"#),
     ] {
-        writer.publish(Publish::new(topic, payload).qos(1));
+        writer.publish(sure(topic, payload));
     }
     assert_eq!(devices[0].message().content(), ("", &[1][..]));
     assert_eq!(devices[1].message().content(), ("", HEAT));
@@ -158,7 +152,7 @@ fn rules_tell_networks_apart() {
 fn a_user_or_a_key_holds_in_one_network_only() {
     let gateway = gateway("[auth]\nanonymous = true");
     let user = "user add hub --data data --certificate --node 2:10-19";
-    succeed(gateway.command().args(user.split(' ')));
+    succeed(gateway.command().words(user));
     let [first, other] = [gateway.compact(), second(&gateway)];
     assert_eq!(
         Device::open(Transport::Udp, first, 12).handshake(true, 0)[0],

@@ -1,12 +1,6 @@
 //! Starting, watching and stopping the gateway.
 
-use std::net::{TcpListener, UdpSocket};
-
-use pith_tests::compact::{Device, Frame, Transport};
-use pith_tests::mqtt::{Client, Connect, Publish, Version};
-use pith_tests::{Gateway, GatewayBuilder, eventually, http, pith};
-use serde_json::Value;
-use tempfile::TempDir;
+use std::net::TcpListener;
 
 use crate::support::*;
 
@@ -56,7 +50,7 @@ fn a_password_never_appears_in_a_reject_or_the_log() {
 #[test]
 fn a_nodes_state_counts_frames_gaps_duplicates_and_rejects() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Tcp, 7);
     for (seq, id) in [(2, CLIMATE), (2, CLIMATE), (4, CLIMATE), (5, 999)] {
         device.complete(&Frame::publish(7, seq, id, 1, "", &climate(500)));
     }
@@ -83,7 +77,7 @@ fn it_runs_without_schemas() {
     let gateway = Gateway::builder().schemas(&[]).start();
     assert_eq!(http::get(gateway.http(), "/healthz").status, 200);
     let mut client = subscriber(&gateway, "#");
-    client.publish(Publish::new("rooms/7/climate", "anything").qos(1));
+    client.publish(sure("rooms/7/climate", "anything"));
     assert_eq!(client.message().text(), "anything");
 }
 
@@ -154,7 +148,7 @@ fn flags_override_variables_which_override_the_file() {
     assert_ne!(gateway.mqtt().port(), 1);
     let mut client = subscriber(&gateway, "$view/v/tank");
     for payload in [r#"{"level":1}"#, r#"{"level":2}"#] {
-        client.publish(Publish::new("tank", payload).qos(1));
+        client.publish(sure("tank", payload));
     }
     assert_eq!(texts(&client.drain()), [r#"{"level":2}"#]);
 }
@@ -163,8 +157,8 @@ fn flags_override_variables_which_override_the_file() {
 fn sigterm_tells_the_clients_and_exits_with_success() {
     let mut gateway = Gateway::start("");
     let mut client = subscriber(&gateway, "#");
-    let mut old = Client::connect(gateway.mqtt(), &Connect::new(Version::V311, "old"));
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let mut old = gateway.connect(&Connect::new(Version::V311, "old"));
+    let mut device = gateway.device(Transport::Tcp, 7);
     assert!(gateway.terminate().success());
     assert_eq!(client.expect_close(), Some(0x8B));
     assert_eq!(old.expect_close(), None);
@@ -193,7 +187,7 @@ fn the_demo_needs_nothing_and_soon_shows_a_stuffy_room() {
         .iter()
         .find(|line| line.contains("mosquitto_pub"))
         .unwrap();
-    succeed(std::process::Command::new("sh").args(["-c", suggestion]));
+    succeed(Command::new("sh").args(["-c", suggestion]));
     eventually("a room obeys", || {
         demo.lines().iter().any(|line| line.contains("was told"))
     });

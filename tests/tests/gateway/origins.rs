@@ -1,14 +1,6 @@
 //! Which web pages may speak MQTT over WebSocket.
 
-use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpStream,
-};
-
-use pith_tests::{
-    Gateway,
-    mqtt::{Connect, Packet, Version},
-};
+use pith_tests::prelude::*;
 
 const LISTENER: &str = "[[mqtt.listener]]\nlisten = '127.0.0.1:0'\nwebsocket = true";
 

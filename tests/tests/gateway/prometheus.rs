@@ -1,12 +1,6 @@
 //! A real Prometheus, with the configuration and the alerts of `deploy/`.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::process::{Command, Stdio};
-
-use pith_tests::{Gateway, Process, free_address, http, repository};
-use serde_json::Value;
-use tempfile::TempDir;
+use pith_tests::prelude::*;
 
 /// Another process may take a free port before Prometheus binds it.
 const ATTEMPTS: usize = 3;

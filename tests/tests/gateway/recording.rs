@@ -1,12 +1,7 @@
 //! A real recording goes in by `pith pub`, and comes out at `mosquitto_sub` and in Prometheus.
 
-use std::fs;
-
-use pith_tests::compact::Transport;
-use pith_tests::{Gateway, eventually, schema_sets, shared};
-
 use crate::prometheus::Prometheus;
-use crate::support::{Background, mosquitto, succeed};
+use crate::support::*;
 
 const RECORDING: &str = "data/occupancy-training.csv";
 const STUFFY: &str = "$where/co2 > 1000 and occupied/";
@@ -47,8 +42,8 @@ fn publish(gateway: &Gateway, transport: Transport, qos: &str) {
     command.args(["pub", "--to", &transport.url(gateway.compact())]);
     command.arg("--schemas").arg(schema_sets());
     command.args(["--node", "7", "--message", "room_climate", "--qos", qos]);
-    command.arg("--csv").arg(shared(RECORDING).unwrap());
-    succeed(command.args(["--map", "time=date", "--map", "occupied=Occupancy"]));
+    command.arg("--csv").arg(shared(RECORDING));
+    succeed(command.words("--map time=date --map occupied=Occupancy"));
 }
 
 fn listen(gateway: &Gateway, filter: &str) -> Background {
@@ -64,11 +59,10 @@ fn assert_lines(subscriber: &Background, expected: &[String]) {
     assert_eq!(lines.len(), expected.len());
 }
 
+#[needs(shared_data)]
 #[test]
 fn subscribers_get_exactly_their_rows_and_prometheus_counts_them() {
-    let Some(path) = shared(RECORDING) else {
-        return;
-    };
+    let path = shared(RECORDING);
     let rows = expected_lines(&fs::read_to_string(path).unwrap());
     let all: Vec<_> = rows.iter().map(|(line, _)| line.clone()).collect();
     let stuffy = rows.iter().filter(|(_, stuffy)| *stuffy);
@@ -99,14 +93,13 @@ fn subscribers_get_exactly_their_rows_and_prometheus_counts_them() {
         prometheus.sum(series) == Some(gateway.metric(series, &[]))
     });
     assert_eq!(gateway.metric("pith_rejects_total", &[]), 0);
-    assert_eq!(gateway.metric("pith_messages_dropped_total", &[]), 0);
+    assert_eq!(gateway.metric(DROPPED, &[]), 0);
 }
 
+#[needs(shared_data)]
 #[test]
 fn the_recording_arrives_whole_in_the_other_ways_too() {
-    let Some(path) = shared(RECORDING) else {
-        return;
-    };
+    let path = shared(RECORDING);
     let rows = expected_lines(&fs::read_to_string(path).unwrap());
     let all: Vec<_> = rows.into_iter().map(|(line, _)| line).collect();
     for (transport, qos) in [

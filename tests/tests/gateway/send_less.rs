@@ -1,16 +1,10 @@
 //! `changed` and `every`, as subscribers see them.
 
-use std::fs;
-use std::time::{Duration, Instant};
-
-use pith_tests::mqtt::{Client, Connect, Publish, Version};
-use pith_tests::{Gateway, eventually, schema_sets, shared};
-
-use crate::support::{subscriber, succeed};
+use pith_tests::prelude::*;
 
 fn send(writer: &mut Client, topic: &str, values: &[u64]) {
     for x in values {
-        writer.publish(Publish::new(topic, format!("{{\"x\":{x}}}")).qos(1));
+        writer.publish(sure(topic, format!("{{\"x\":{x}}}")));
     }
 }
 
@@ -35,11 +29,10 @@ struct Row {
 /// Whether a row passes, given the last that did.
 type Rule = fn(&Row, Option<&Row>) -> bool;
 
+#[needs(shared_data)]
 #[test]
 fn a_real_recording_is_thinned_to_the_rows_that_differ() {
-    let Some(path) = shared("data/occupancy-training.csv") else {
-        return;
-    };
+    let path = shared("data/occupancy-training.csv");
     let row = |line: &str| {
         let cells: Vec<_> = line.split(',').map(|cell| cell.trim_matches('"')).collect();
         Row {
@@ -85,7 +78,7 @@ fn a_real_recording_is_thinned_to_the_rows_that_differ() {
             .arg("--csv")
             .arg(&path);
         command.args(["--node", node, "--message", "room_climate", "--qos", "1"]);
-        succeed(command.args(["--map", "time=date", "--map", "occupied=Occupancy"]));
+        succeed(command.words("--map time=date --map occupied=Occupancy"));
 
         let messages = reader.drain();
         for (expression, passes) in cases {
@@ -100,11 +93,7 @@ fn a_real_recording_is_thinned_to_the_rows_that_differ() {
                 .map(|message| message.json()["time"].take())
                 .collect();
             assert!(!expected.is_empty());
-            assert_eq!(
-                serde_json::json!(arrived),
-                serde_json::json!(expected),
-                "{topic}"
-            );
+            assert_eq!(json!(arrived), json!(expected), "{topic}");
             eprintln!("{topic}: {} of {}", arrived.len(), rows.len());
         }
     }
@@ -167,8 +156,8 @@ fn a_share_group_is_thinned_as_one_subscriber() {
 #[test]
 fn a_session_that_was_away_gets_only_what_passed() {
     let gateway = Gateway::start("");
-    let connect = Connect::new(Version::V5, "away").persistent();
-    let mut reader = Client::connect(gateway.mqtt(), &connect);
+    let connect = lasting("away");
+    let mut reader = gateway.connect(&connect);
     reader.subscribe("$where/changed(x, 10)/plain/+", 1);
     reader.disconnect();
     send(
@@ -176,10 +165,7 @@ fn a_session_that_was_away_gets_only_what_passed() {
         "plain/a",
         &[0, 5, 10, 15, 20],
     );
-    assert_eq!(
-        heard(&mut Client::connect(gateway.mqtt(), &connect)),
-        [0, 10, 20]
-    );
+    assert_eq!(heard(&mut gateway.connect(&connect)), [0, 10, 20]);
 }
 
 #[test]

@@ -1,31 +1,15 @@
 //! The session rules of the compact protocol, as they show on a socket.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Frame, Transport, text};
-use pith_tests::mqtt::Publish;
-
 use crate::support::*;
 
 const NOT_AUTHORIZED: &[u8] = &[0x87];
-
-fn subscribe(node: u16, seq: u16, filter: &str, qos: u8) -> Frame {
-    Frame::control(
-        node,
-        seq,
-        Control::Subscribe,
-        &[text(filter), vec![qos]].concat(),
-    )
-}
 
 #[test]
 fn a_frame_that_lacks_a_session_gets_disconnect_0x87() {
     let gateway = Gateway::start("");
     for transport in Transport::ALL {
         for frame in [
-            subscribe(7, 1, "rooms/#", 0),
+            Frame::subscribe(7, 1, "rooms/#", 0),
             Frame::control(7, 2, Control::Unsubscribe, &text("rooms/#")),
             Frame::control(7, 3, Control::Ping, &[]),
         ] {
@@ -70,7 +54,7 @@ fn a_refused_connect_is_answered_a_malformed_one_is_not_and_both_close() {
     device.send(&malformed);
     assert_eq!(device.expect_close(), []);
 
-    let mut carrier = Device::connect(Transport::Tcp, gateway.compact(), 8);
+    let mut carrier = gateway.device(Transport::Tcp, 8);
     carrier.send(&malformed);
     assert_eq!(carrier.ask(&future, Control::ConnAck), [0x84, 0]);
     carrier.ping();
@@ -80,7 +64,7 @@ fn a_refused_connect_is_answered_a_malformed_one_is_not_and_both_close() {
 fn an_unknown_control_type_gets_no_answer() {
     let gateway = Gateway::start("");
     for (node, transport) in (1..).zip(Transport::ALL) {
-        let mut device = Device::connect(transport, gateway.compact(), node);
+        let mut device = gateway.device(transport, node);
         let ping = Frame::control(node, 9, Control::Ping, &[]);
         device.send(&Frame {
             id: 9000,
@@ -95,13 +79,13 @@ fn an_unknown_control_type_gets_no_answer() {
 #[test]
 fn a_late_copy_of_a_clean_connect_keeps_the_subscriptions() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     device.subscribe("rooms/7/thermostat", 1);
     assert_eq!(
         device.ask(&Frame::connect(7, 1, true, 3600), Control::ConnAck),
         [0, 0]
     );
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON).qos(1);
+    let command = sure("rooms/7/thermostat", HEAT_JSON);
     gateway.client("operator").publish(command);
     assert_eq!(device.message().content(), ("", HEAT));
 }
@@ -109,11 +93,11 @@ fn a_late_copy_of_a_clean_connect_keeps_the_subscriptions() {
 #[test]
 fn a_device_that_comes_back_gets_the_command_that_it_missed() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Tcp, 7);
     device.subscribe("rooms/7/thermostat", 1);
     drop(device);
     gateway.wait_for_metric("pith_connections", &[], 0);
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON).qos(1);
+    let command = sure("rooms/7/thermostat", HEAT_JSON);
     gateway.client("operator").publish(command);
 
     let mut device = Device::open(Transport::Tcp, gateway.compact(), 7);
@@ -124,9 +108,9 @@ fn a_device_that_comes_back_gets_the_command_that_it_missed() {
 #[test]
 fn an_unanswered_delivery_is_repeated_byte_for_byte() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     device.subscribe("rooms/7/thermostat", 1);
-    let command = Publish::new("rooms/7/thermostat", HEAT_JSON).qos(1);
+    let command = sure("rooms/7/thermostat", HEAT_JSON);
     gateway.client("operator").publish(command);
     let first = device.recv();
     assert_eq!(first.content(), ("", HEAT));
@@ -136,7 +120,7 @@ fn an_unanswered_delivery_is_repeated_byte_for_byte() {
 #[test]
 fn pubrec_is_repeated_until_pubrel_and_any_pubrel_gets_its_pubcomp() {
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     let frame = Frame::publish(7, 2, CLIMATE, 2, "", &climate(500));
     device.send(&frame);
     assert_eq!(device.recv(), frame.answer(Control::PubRec, &[]));
@@ -153,7 +137,7 @@ fn pubrec_is_repeated_until_pubrel_and_any_pubrel_gets_its_pubcomp() {
 fn a_duplicate_is_known_across_a_clean_start() {
     let gateway = Gateway::start("");
     let mut client = subscriber(&gateway, "rooms/#");
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     let frame = Frame::publish(7, 100, CLIMATE, 2, "", &climate(500));
     device.complete(&frame);
     assert_eq!(device.handshake(true, 3600), [0, 0]);
@@ -167,9 +151,12 @@ fn an_unproven_address_gets_at_most_three_times_what_it_sent() {
     let big = [b'x'; 1000];
     gateway
         .client("operator")
-        .publish(Publish::new("big", big).qos(1).retain());
+        .publish(sure("big", big).retain());
     let mut device = sensor(&gateway, 7);
-    let (connect, subscribe) = (Frame::connect(7, 1, true, 60), subscribe(7, 2, "big", 0));
+    let (connect, subscribe) = (
+        Frame::connect(7, 1, true, 60),
+        Frame::subscribe(7, 2, "big", 0),
+    );
     device.ask(&connect, Control::ConnAck);
     device.ask(&subscribe, Control::SubAck);
     let (sent, answers) = (
@@ -211,7 +198,7 @@ fn one_connection_carries_many_nodes() {
     }
     concentrator.send(&Frame::control(1, 999, Control::Disconnect, &[]));
     for node in [40, 2, 17] {
-        client.publish(Publish::new(&format!("rooms/{node}/thermostat"), HEAT_JSON).qos(1));
+        client.publish(sure(&format!("rooms/{node}/thermostat"), HEAT_JSON));
         let frame = concentrator.message();
         assert_eq!((frame.node, frame.content()), (node, ("", HEAT)));
     }
@@ -225,6 +212,7 @@ fn frames_may_be_split_anywhere_on_tcp_and_a_bad_crc_closes() {
     let mut bytes = frame.to_bytes();
     for byte in &bytes {
         device.send_bytes(&[*byte]);
+        // Without a pause the gateway would read many bytes at once.
         sleep(Duration::from_millis(2));
     }
     assert_eq!(device.recv(), frame.answer(Control::PubAck, &[]));
@@ -260,6 +248,7 @@ fn pings_keep_a_session_and_silence_ends_it() {
         .collect();
     let mut last_ping = Instant::now();
     for _ in 0..8 {
+        // The pings span more time than the keep-alive allows a silent device.
         sleep(Duration::from_millis(500));
         last_ping = Instant::now();
         devices.iter_mut().for_each(Device::ping);

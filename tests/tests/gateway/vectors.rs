@@ -1,42 +1,21 @@
 //! The wire vectors, byte for byte, against the running gateway.
 
-use std::fs;
-
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, shared};
-use serde_json::Value;
-
 use crate::support::*;
 
-fn vectors(kind: &str) -> Option<Vec<Value>> {
-    let text = fs::read_to_string(shared("wire-vectors.json")?).unwrap();
-    let all: Value = serde_json::from_str(&text).unwrap();
-    let vectors = all[kind].as_array().unwrap().clone();
-    assert!(!vectors.is_empty());
-    Some(vectors)
-}
-
-fn bytes(hex: &Value) -> Vec<u8> {
-    hex::decode(hex.as_str().unwrap()).unwrap()
-}
-
 fn frame(hex: &Value) -> Frame {
-    let frame = Frame::parse(&bytes(hex)).unwrap().0;
-    assert_eq!(frame.to_bytes(), bytes(hex));
+    let frame = Frame::parse(&unhex(hex)).unwrap().0;
+    assert_eq!(frame.to_bytes(), unhex(hex));
     frame
 }
 
 #[test]
 fn each_publish_gives_its_topic_and_json() {
-    let Some(vectors) = vectors("publish") else {
-        return;
-    };
+    let vectors = plain_vectors("publish");
     for transport in Transport::ALL {
         let gateway = Gateway::start("");
         let mut client = subscriber(&gateway, "#");
         let mut device = Device::open(transport, gateway.compact(), 7);
-        for vector in &vectors {
+        for vector in vectors {
             assert_eq!(device.complete(&frame(&vector["hex"])), 0, "{vector}");
             let message = client.message();
             assert_eq!(message.topic, vector["topic"], "{vector}");
@@ -48,12 +27,9 @@ fn each_publish_gives_its_topic_and_json() {
 
 #[test]
 fn each_json_reaches_a_device_as_its_payload() {
-    let Some(vectors) = vectors("publish") else {
-        return;
-    };
+    let vectors = plain_vectors("publish");
     let gateway = Gateway::start("");
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
-    device.subscribe("#", 1);
+    let mut device = gateway.device(Transport::Tcp, 7).subscribed("#", 1);
     let mut client = gateway.client("sender");
     // JSON cannot say infinity, and an explicit topic belongs to no message.
     let reversible = |vector: &&Value| {
@@ -62,7 +38,7 @@ fn each_json_reaches_a_device_as_its_payload() {
     };
     for vector in vectors.iter().filter(reversible) {
         let text = |key: &str| vector[key].as_str().unwrap();
-        client.publish(Publish::new(text("topic"), text("json")).qos(1));
+        client.publish(sure(text("topic"), text("json")));
         let (got, expected) = (device.message(), frame(&vector["hex"]));
         assert_eq!((got.id, got.body), (expected.id, expected.body), "{vector}");
     }
@@ -70,15 +46,13 @@ fn each_json_reaches_a_device_as_its_payload() {
 
 #[test]
 fn each_rejected_frame_gets_its_answer_and_its_reason() {
-    let Some(vectors) = vectors("rejected") else {
-        return;
-    };
+    let vectors = plain_vectors("rejected");
     for vector in vectors {
         let gateway = Gateway::start("");
         let mut client = subscriber(&gateway, "#");
         let mut rejects = subscriber(&gateway, "$SYS/pith/rejects");
         let mut device = sensor(&gateway, 7);
-        device.send_bytes(&bytes(&vector["hex"]));
+        device.send_bytes(&unhex(&vector["hex"]));
         if !vector["answer"].is_null() {
             assert_eq!(device.recv(), frame(&vector["answer"]), "{vector}");
         }
@@ -99,15 +73,13 @@ fn each_rejected_frame_gets_its_answer_and_its_reason() {
 
 #[test]
 fn the_control_frames_make_a_session() {
-    let Some(vectors) = vectors("control") else {
-        return;
-    };
+    let vectors = plain_vectors("control");
     let named = |start: &str| {
         let fits = |vector: &&Value| vector["name"].as_str().unwrap().starts_with(start);
         frame(&vectors.iter().find(fits).expect(start)["hex"])
     };
 
-    let gateway = with_user(Gateway::builder(), "pw").start();
+    let gateway = with_ann("pw").start();
     let mut device = sensor(&gateway, 7);
     for (sent, answer) in [
         (named("CONNECT"), "CONNACK to it: accepted"),
@@ -127,7 +99,7 @@ fn the_control_frames_make_a_session() {
     let ping = Frame::control(7, 7, Control::Ping, &[]);
     assert_eq!(device.ask(&ping, Control::Disconnect), [0x87]);
 
-    let gateway = with_user(Gateway::builder(), "another").start();
+    let gateway = with_ann("another").start();
     let mut device = sensor(&gateway, 7);
     device.send(&named("CONNECT"));
     assert_eq!(device.recv(), named("CONNACK to it: bad user"));

@@ -1,20 +1,8 @@
 //! Notices, pulls, announcements, deadlines and mailboxes, as MQTT clients reach them.
 
-use pith_tests::{
-    Gateway,
-    mqtt::{Client, Connect, Property, Publish, Version},
-};
-use serde_json::json;
+use pith_tests::prelude::*;
 
 const READING: &str = r#"{"time":"2026-01-01T00:00:00Z","temperature":21.5,"humidity":40,"light":0,"co2":400,"occupied":false}"#;
-
-fn persistent(gateway: &Gateway, id: &str) -> Client {
-    Client::connect(gateway.mqtt(), &Connect::new(Version::V5, id).persistent())
-}
-
-fn sure(topic: &str, payload: impl AsRef<[u8]>) -> Publish {
-    Publish::new(topic, payload).qos(1)
-}
 
 /// The message that a pull brings, or the code that refuses it.
 fn pull(client: &mut Client, filter: &str) -> Result<Publish, u8> {
@@ -109,7 +97,7 @@ fn a_pull_is_refused_once_expired_and_is_no_way_round_a_rule() {
             "{id}"
         );
     }
-    pith_tests::eventually("it has expired", || {
+    eventually("it has expired", || {
         pull(&mut client, "$pull/3/#") == Err(0x8f)
     });
 }
@@ -152,7 +140,7 @@ fn a_publisher_learns_that_its_message_was_delivered_expired_or_failed() {
     let gateway = Gateway::start("");
     let [mut sender, mut other, mut quick] =
         ["sender", "other", "quick"].map(|id| gateway.client(id));
-    let mut slow = persistent(&gateway, "slow");
+    let mut slow = gateway.connect(&lasting("slow"));
     for client in [&mut sender, &mut other] {
         client.subscribe("$outcome/#", 1);
     }
@@ -173,7 +161,7 @@ fn a_publisher_learns_that_its_message_was_delivered_expired_or_failed() {
     slow.disconnect();
     sender.publish(sure("$confirm/b/1/orders", "too late"));
     assert_eq!(outcome(&mut sender), "$outcome/b expired");
-    assert_eq!(persistent(&gateway, "slow").drain(), []);
+    assert_eq!(gateway.connect(&lasting("slow")).drain(), []);
 
     sender.publish(sure("$confirm/c/600/nobody", "hello?"));
     assert_eq!(outcome(&mut sender), "$outcome/c failed");
@@ -189,17 +177,18 @@ fn a_publisher_learns_that_its_message_was_delivered_expired_or_failed() {
 #[test]
 fn an_outcome_is_still_told_after_a_crash() {
     let mut gateway = Gateway::start("");
-    let mut reader = persistent(&gateway, "reader");
-    reader.subscribe("orders", 1);
-    reader.disconnect();
-    let mut sender = persistent(&gateway, "sender");
+    leave_session(&gateway, anonymous("reader"), "orders", 1);
+    let mut sender = gateway.connect(&lasting("sender"));
     sender.subscribe("$outcome/#", 1);
     sender.publish(sure("$confirm/a/600/orders", "go"));
     gateway.kill();
     gateway.restart();
-    let mut reader = persistent(&gateway, "reader");
+    let mut reader = gateway.connect(&lasting("reader"));
     assert_eq!(reader.message().text(), "go");
-    assert_eq!(persistent(&gateway, "sender").message().text(), "delivered");
+    assert_eq!(
+        gateway.connect(&lasting("sender")).message().text(),
+        "delivered"
+    );
 }
 
 #[test]
@@ -230,7 +219,7 @@ fn the_gateways_own_topics_and_wrong_envelopes_are_refused() {
 fn a_mailbox_keeps_only_the_newest_of_each_topic_also_across_a_crash() {
     let mut gateway = Gateway::start("");
     for crash in [false, true] {
-        let mut sleeper = persistent(&gateway, "sleeper");
+        let mut sleeper = gateway.connect(&lasting("sleeper"));
         sleeper.subscribe("$latest/set/#", 1);
         sleeper.disconnect();
         let mut writer = gateway.client("writer");
@@ -247,16 +236,12 @@ fn a_mailbox_keeps_only_the_newest_of_each_topic_also_across_a_crash() {
             gateway.kill();
             gateway.restart();
         }
-        let mut sleeper = persistent(&gateway, "sleeper");
+        let mut sleeper = gateway.connect(&lasting("sleeper"));
         assert_eq!(
             [sleeper.message().text(), sleeper.message().text()],
             ["b1", "a3"]
         );
-        gateway.wait_for_metric(
-            "pith_messages_dropped_total",
-            &[("reason", "superseded")],
-            2,
-        );
+        gateway.wait_for_drops("superseded", 2);
         sleeper.disconnect();
         gateway.terminate();
         gateway.restart();

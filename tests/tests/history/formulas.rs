@@ -1,7 +1,6 @@
 //! No cell of a CSV file starts a formula, whichever separator a spreadsheet splits it at.
 
-use pith_tests::Gateway;
-use serde_json::Value;
+use pith_tests::prelude::*;
 
 use crate::{gateway_with, get};
 
@@ -47,7 +46,7 @@ fn names_in_a_file_of_keys_stay_text_and_are_imported_as_they_were() {
     let device = |arguments: &[&str]| {
         let output = gateway.run(&[&["device"], arguments, &["--data", "data"]].concat());
         assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        stdout(&output)
     };
     gateway.write("fleet.csv", "node,name\n1,\"a;=1\"\n2,＝2\n3,＠x\n");
     let keys = device(&["import", "fleet.csv"]);

@@ -2,14 +2,7 @@
 
 mod formulas;
 
-use std::fs;
-
-use pith_tests::{
-    Gateway, http,
-    mqtt::{Client, Packet, Publish},
-    shared,
-};
-use serde_json::{Value, json};
+use pith_tests::prelude::*;
 
 fn escaped(text: &str) -> String {
     text.bytes().map(|byte| format!("%{byte:02X}")).collect()
@@ -49,39 +42,24 @@ fn topics(found: &[Value]) -> Vec<&str> {
         .collect()
 }
 
-fn publish(client: &mut Client, messages: &[(String, String)]) {
-    for chunk in messages.chunks(500) {
-        for (id, (topic, payload)) in (1..).zip(chunk) {
-            client.send(Publish::new(topic, payload).qos(1).id(id));
-        }
-        chunk
-            .iter()
-            .for_each(|_| assert!(matches!(client.recv(), Packet::PubAck(ack) if ack.code < 0x80)));
-    }
-}
-
 fn gateway_with(messages: &[(&str, &str)]) -> Gateway {
     let gateway = Gateway::start("");
-    let messages: Vec<_> = messages
-        .iter()
-        .map(|&(topic, text)| (topic.into(), text.into()))
-        .collect();
-    publish(&mut gateway.client("writer"), &messages);
+    let messages = messages.iter().map(|(topic, text)| sure(topic, text));
+    gateway.client("writer").publish_all(500, messages);
     gateway
 }
 
 #[test]
 fn history_has_readings_promised_messages_and_listed_topics() {
     let gateway = Gateway::start("[history]\ntopics = [\"kept/#\"]");
-    let mut client = gateway.client("c");
-    client.subscribe("passing", 0);
+    let mut client = gateway.client("c").subscribed("passing", 0);
     client.publish(Publish::new(
         "rooms/7/thermostat",
         r#"{"mode":"heat","target":21.50}"#,
     ));
     client.publish(Publish::new("passing", "no"));
     client.publish(Publish::new("kept/a", [0xff, 0]));
-    client.publish(Publish::new("promised", "yes").qos(1));
+    client.publish(sure("promised", "yes"));
     let found = find(&gateway, &[]);
     assert_eq!(topics(&found), ["rooms/7/thermostat", "kept/a", "promised"]);
     let payloads: Vec<_> = found
@@ -105,7 +83,7 @@ fn history_has_readings_promised_messages_and_listed_topics() {
 #[test]
 fn a_query_by_topic_and_time_finds_what_a_scan_finds() {
     let gateway = Gateway::start("");
-    let mut random = fastrand::Rng::with_seed(6);
+    let mut random = Rng::with_seed(6);
     let mut writer = gateway.client("writer");
     for round in 0..6 {
         let message = |number| {
@@ -114,7 +92,14 @@ fn a_query_by_topic_and_time_finds_what_a_scan_finds() {
                 format!("{number}"),
             )
         };
-        publish(&mut writer, &(0..400).map(message).collect::<Vec<_>>());
+        writer.publish_all(
+            500,
+            (0..400)
+                .map(message)
+                .collect::<Vec<_>>()
+                .iter()
+                .map(|(topic, payload)| sure(topic, payload)),
+        );
         // The index grows in steps.
         find(&gateway, &[("topic", "site/0/0")]);
     }
@@ -218,10 +203,8 @@ fn rules_hold_in_history() {
         "[[auth.rule]]\nwho = \"*\"\ndeny = [\"subscribe\"]\ntopic = \"secret/#\"\n\
          [[auth.rule]]\nwho = \"*\"\nallow = [\"publish\", \"subscribe\"]\ntopic = \"#\"",
     );
-    publish(
-        &mut gateway.client("c"),
-        &["secret/a", "open"].map(|topic| (topic.into(), "plan".into())),
-    );
+    let plans = ["secret/a", "open"].map(|topic| sure(topic, "plan"));
+    gateway.client("c").publish_all(2, plans);
     assert_eq!(topics(&find(&gateway, &[])), ["open"]);
     assert_eq!(topics(&find(&gateway, &[("keywords", "plan")])), ["open"]);
     assert!(
@@ -318,34 +301,21 @@ fn an_export_is_whole_and_a_formula_in_it_stays_text() {
         csv.contains("Z,'=cmd,") && csv.contains(",\"'@SUM(1,2)\"\n") && csv.ends_with(",-5\n"),
         "{csv}"
     );
+}
 
-    let Some(recording) = shared("data/occupancy-test.csv") else {
-        return;
-    };
-    let to = format!("tcp://{}", gateway.compact());
-    let sets = pith_tests::schema_sets();
-    let device = [
-        "pub",
-        "--to",
-        &to,
-        "--schemas",
-        sets.to_str().unwrap(),
-        "--node",
-        "7",
-        "--message",
-        "room_climate",
-    ];
-    let file = [
-        "--qos",
-        "1",
-        "--csv",
-        recording.to_str().unwrap(),
-        "--map",
-        "time=date",
-        "--map",
-        "occupied=Occupancy",
-    ];
-    assert!(gateway.run(&[&device[..], &file].concat()).status.success());
+#[needs(shared_data)]
+#[test]
+fn an_export_of_a_real_recording_is_whole() {
+    let gateway = gateway_with(&[("rooms/7/thermostat", r#"{"mode":"off"}"#)]);
+    let recording = shared("data/occupancy-test.csv");
+    let url = Transport::Tcp.url(gateway.compact());
+    let mut publish = as_device(
+        &gateway,
+        &url,
+        "pub --node 7 --message room_climate --qos 1",
+    );
+    publish.words("--map time=date --map occupied=Occupancy --csv");
+    succeed(publish.arg(recording));
     let climate = ("topic", "rooms/7/climate");
     let lines = get(&gateway, "/v1/messages.jsonl", &[climate]).body;
     let lines: Vec<Value> = lines

@@ -1,10 +1,5 @@
 //! What a bridge carries, and how it gets in.
 
-use std::time::Instant;
-
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
-use pith_tests::{Authority, Gateway, Line, Mosquitto, free_address};
-
 use crate::support::*;
 
 const BOTH_WAYS: &str = "{ filter = 't/#', direction = 'both', qos = 2 }";
@@ -21,8 +16,8 @@ fn topics_are_mapped_and_filtered_both_ways() {
              { filter = '#', direction = 'in', remote_prefix = 'to/site/', local_prefix = 'orders/', where = \"to = 'a/b'\" }",
         ));
         wait_for_links(&near, "bridge", 1);
-        let mut there = subscriber(far.address, "site/#");
-        let mut here = subscriber(near.mqtt(), "orders/#");
+        let mut there = reader_at(far.address, "site/#");
+        let mut here = reader_at(near.mqtt(), "orders/#");
 
         here.publish(climate(7, 900));
         here.publish(climate(8, 1200));
@@ -30,8 +25,8 @@ fn topics_are_mapped_and_filtered_both_ways() {
         assert_eq!(message.topic, "site/rooms/8/climate");
         assert_eq!(message.payload, climate(8, 1200).payload);
 
-        there.publish(Publish::new("to/site/fan", r#"{"to":"c"}"#).qos(1));
-        there.publish(Publish::new("to/site/fan", r#"{"to":"a/b"}"#).qos(1));
+        there.publish(sure("to/site/fan", r#"{"to":"c"}"#));
+        there.publish(sure("to/site/fan", r#"{"to":"a/b"}"#));
         let message = here.message();
         assert_eq!(
             (&*message.topic, message.text()),
@@ -43,20 +38,20 @@ fn topics_are_mapped_and_filtered_both_ways() {
 #[test]
 fn qos_retain_and_properties_cross() {
     let far = Mosquitto::start("");
-    client(far.address, "early").publish(Publish::new("t/old", "kept").qos(1).retain());
+    client(far.address, "early").publish(sure("t/old", "kept").retain());
     let near = Gateway::start(&format!(
         "name = 'near'\n{}",
         bridge("far", far.address, "", BOTH_WAYS)
     ));
     wait_for_links(&near, "bridge", 1);
-    assert_eq!(subscriber(near.mqtt(), "t/old").message().text(), "kept");
+    assert_eq!(reader_at(near.mqtt(), "t/old").message().text(), "kept");
 
     for (from, to, via) in [
         (near.mqtt(), far.address, "near"),
         (far.address, near.mqtt(), "far"),
     ] {
         let topic = format!("t/{via}");
-        let (mut writer, mut reader) = (client(from, "writer"), subscriber(to, &topic));
+        let (mut writer, mut reader) = (client(from, "writer"), reader_at(to, &topic));
         for qos in 0..3 {
             let reply = Property::ResponseTopic("reply".into());
             let sent = Publish::new(&topic, [0xff, qos]).qos(qos).retain();
@@ -72,7 +67,7 @@ fn qos_retain_and_properties_cross() {
             );
             assert_eq!(user_property(&message, "pith-via"), [via]);
         }
-        assert!(subscriber(to, &topic).message().retain);
+        assert!(reader_at(to, &topic).message().retain);
     }
 }
 
@@ -81,23 +76,22 @@ fn qos_0_flows_on_past_the_window() {
     let far = Mosquitto::start("");
     let near = Gateway::start(&bridge("far", far.address, "", BOTH_WAYS));
     wait_for_links(&near, "bridge", 1);
-    let mut reader = subscriber(far.address, "t/#");
+    let mut reader = reader_at(far.address, "t/#");
     count(&mut near.client("writer"), "t/n", 0, 0..900);
-    assert_eq!(numbers(&take(&mut reader, 900)), Vec::from_iter(0..900));
+    assert_eq!(numbers(&reader.messages(900)), Vec::from_iter(0..900));
 }
 
 #[test]
 fn qos_2_arrives_once_each_way_across_outages_and_kills() {
-    const TOTAL: u32 = 200;
+    const TOTAL: u64 = 200;
     let far = Mosquitto::start("max_queued_messages 0");
     let line = Line::to(far.address);
     let mut near = Gateway::start(&bridge("far", line.address, "", BOTH_WAYS));
     wait_for_links(&near, "bridge", 1);
-    let lasting = Connect::new(Version::V5, "reader").persistent();
-    let mut here = Client::connect(near.mqtt(), &lasting);
-    here.subscribe("t/in", 2);
+    let lasting = lasting("reader");
+    let here = near.connect(&lasting).subscribed("t/in", 2);
     here.disconnect();
-    let mut there = subscriber(far.address, "t/out");
+    let mut there = reader_at(far.address, "t/out");
 
     line.cut();
     count(&mut near.client("writer"), "t/out", 2, 0..TOTAL);
@@ -107,7 +101,7 @@ fn qos_2_arrives_once_each_way_across_outages_and_kills() {
     line.join(far.address);
     let mut got = Vec::new();
     for round in 0..4 {
-        got.extend(take(&mut there, 25));
+        got.extend(there.messages(25));
         if round == 1 {
             line.cut();
             line.join(far.address);
@@ -118,11 +112,11 @@ fn qos_2_arrives_once_each_way_across_outages_and_kills() {
     line.slow_to(0);
     near.client("writer")
         .publish(Publish::new("t/out", TOTAL.to_string()).qos(2));
-    got.extend(take(&mut there, TOTAL as usize + 1 - got.len()));
+    got.extend(there.messages(TOTAL as usize + 1 - got.len()));
     assert_eq!(numbers(&got), Vec::from_iter(0..=TOTAL));
-    let mut here = Client::connect(near.mqtt(), &lasting);
+    let mut here = near.connect(&lasting);
     assert_eq!(
-        numbers(&take(&mut here, TOTAL as usize)),
+        numbers(&here.messages(TOTAL as usize)),
         Vec::from_iter(0..TOTAL)
     );
 }
@@ -150,7 +144,7 @@ fn tls_and_login_are_checked() {
     };
     let error = trusting(&stranger).wait_for_log("link down")["error"].to_string();
     assert!(error.contains("UnknownIssuer"), "{error}");
-    let mut reader = subscriber(far.address, "t/#");
+    let mut reader = reader_at(far.address, "t/#");
     let near = trusting(&authority);
     count(&mut near.client("writer"), "t/n", 1, 7..8);
     assert_eq!(reader.message().text(), "7");
@@ -163,7 +157,7 @@ fn tls_and_login_are_checked() {
     assert!(error.contains("UnknownIssuer"), "{error}");
 
     let guarded = Gateway::builder();
-    add_user(&guarded, "site");
+    add_user_with(guarded.dir(), "site", "secret");
     let guarded = guarded.start();
     let with = |password: &str| {
         let config = bridge(
@@ -193,11 +187,11 @@ fn the_rate_cap_holds() {
         &format!("max_bytes_per_s = {CAP}"),
         BOTH_WAYS,
     ));
-    let (mut writer, mut reader) = (near.client("writer"), subscriber(far.address, "t/#"));
-    (0..4).for_each(|_| writer.publish(Publish::new("t/big", [0; 10_000]).qos(1)));
+    let (mut writer, mut reader) = (near.client("writer"), reader_at(far.address, "t/#"));
+    (0..4).for_each(|_| writer.publish(sure("t/big", [0; 10_000])));
     let start = Instant::now();
     line.join(far.address);
-    take(&mut reader, 4);
+    reader.messages(4);
     let allowed = CAP as f64 * (start.elapsed().as_secs_f64() + 0.05);
     assert!(
         line.bytes_there() as f64 <= allowed,

@@ -1,8 +1,5 @@
 //! A change of a link's configuration drops no backlog.
 
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Line, Mosquitto, always_clustered};
-
 use crate::support::*;
 
 const TOPICS: &str = "{ filter = 'out', direction = 'out' }, { filter = 'in', direction = 'in' }";
@@ -33,13 +30,10 @@ fn a_renamed_bridge_keeps_what_waits_at_both_ends() {
     near.write("pith.toml", config.concat());
     near.restart();
     near.wait_for_metric("pith_link_backlog", &[("link", "harbour")], 5);
-    let readers = [
-        subscriber(far.address, "out"),
-        subscriber(near.mqtt(), "in"),
-    ];
+    let readers = [reader_at(far.address, "out"), reader_at(near.mqtt(), "in")];
     line.join(far.address);
     for mut reader in readers {
-        assert_eq!(numbers(&take(&mut reader, 5)), [0, 1, 2, 3, 4]);
+        assert_eq!(numbers(&reader.messages(5)), [0, 1, 2, 3, 4]);
     }
 }
 
@@ -47,7 +41,7 @@ fn a_renamed_bridge_keeps_what_waits_at_both_ends() {
 fn a_new_name_with_a_new_address_stops_the_start_until_it_is_explained() {
     for (keys, first) in [("renamed_from = 'shore'", "0"), ("renamed_from = ''", "9")] {
         let (far, line) = (Mosquitto::start(""), Line::new());
-        let mut reader = subscriber(far.address, "out");
+        let mut reader = reader_at(far.address, "out");
         let mut near = with_backlog(&line);
         near.write("pith.toml", bridge("harbour", far.address, "", TOPICS));
         let log = near.try_restart().unwrap_err();
@@ -65,7 +59,7 @@ fn a_new_name_with_a_new_address_stops_the_start_until_it_is_explained() {
 #[test]
 fn a_removed_bridge_finds_its_backlog_when_it_returns() {
     let (far, line) = (Mosquitto::start(""), Line::new());
-    let mut reader = subscriber(far.address, "out");
+    let mut reader = reader_at(far.address, "out");
     let mut near = with_backlog(&line);
     near.write("pith.toml", "");
     near.restart();
@@ -78,7 +72,7 @@ fn a_removed_bridge_finds_its_backlog_when_it_returns() {
     }
     near.write("pith.toml", bridge("shore", far.address, "", TOPICS));
     near.restart();
-    assert_eq!(numbers(&take(&mut reader, 5)), [0, 1, 2, 3, 4]);
+    assert_eq!(numbers(&reader.messages(5)), [0, 1, 2, 3, 4]);
 }
 
 #[test]
@@ -89,14 +83,12 @@ fn a_backlog_is_judged_by_a_changed_filter_and_not_dropped_for_it() {
         bridge("far", line.address, "", &topic)
     };
     let mut near = Gateway::start(&above(0));
-    let reading = |n| Publish::new("out", format!(r#"{{"n":{n}}}"#)).qos(1);
-    publish_all(
-        &mut near.client("writer"),
-        [1, 7, 2, 8].into_iter().map(reading),
-    );
+    let reading = |n| sure("out", format!(r#"{{"n":{n}}}"#));
+    near.client("writer")
+        .publish_all(20, [1, 7, 2, 8].into_iter().map(reading));
     near.write("pith.toml", above(5));
     near.restart();
-    let mut reader = subscriber(far.address, "out");
+    let mut reader = reader_at(far.address, "out");
     line.join(far.address);
     assert_eq!(
         [(); 2].map(|()| reader.message().json()["n"].clone()),
@@ -112,7 +104,7 @@ fn a_gateway_that_leaves_the_tiers_for_a_while_keeps_their_backlog() {
     let line = Line::to(top.address("tier"));
     let config = tier("leaf", &[line.address], "");
     let mut leaf = Gateway::start(&config);
-    let mut reader = subscriber(top.mqtt(), "t");
+    let mut reader = reader_at(top.mqtt(), "t");
     wait_for_filters(&leaf, 1, 0);
     line.cut();
     count(&mut leaf.client("writer"), "t", 1, 0..5);
@@ -122,5 +114,5 @@ fn a_gateway_that_leaves_the_tiers_for_a_while_keeps_their_backlog() {
         leaf.restart();
     }
     line.join(top.address("tier"));
-    assert_eq!(numbers(&take(&mut reader, 5)), [0, 1, 2, 3, 4]);
+    assert_eq!(numbers(&reader.messages(5)), [0, 1, 2, 3, 4]);
 }

@@ -1,10 +1,5 @@
 //! Faults that users have met in other brokers' bridges.
 
-use std::net::SocketAddr;
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, Line, Mosquitto};
-
 use crate::support::*;
 
 const OUT: &str = "{ filter = '#', direction = 'out' }";
@@ -15,7 +10,7 @@ const BOTH: &str = "{ filter = 't/#', direction = 'both' }";
 fn assert_each_gets_each_once(brokers: &[SocketAddr]) {
     let mut readers: Vec<_> = brokers
         .iter()
-        .map(|&broker| subscriber(broker, "t/#"))
+        .map(|&broker| reader_at(broker, "t/#"))
         .collect();
     for round in 0..10 {
         for &broker in brokers {
@@ -23,7 +18,7 @@ fn assert_each_gets_each_once(brokers: &[SocketAddr]) {
         }
         for reader in &mut readers {
             assert_eq!(
-                numbers(&take(reader, brokers.len())),
+                numbers(&reader.messages(brokers.len())),
                 vec![round; brokers.len()]
             );
         }
@@ -106,14 +101,11 @@ fn a_full_backlog_sheds_the_least_important_and_then_drains() {
     count(&mut writer, "debug/n", 1, 1000..1040);
     near.wait_for_metric("pith_link_shed_total", &[("link", "far")], 100);
     near.wait_for_metric("pith_link_backlog", &[("link", "far")], 100);
-    assert_eq!(
-        near.metric("pith_messages_dropped_total", &[("reason", "backlog")]),
-        100
-    );
+    assert_eq!(near.drops("backlog"), 100);
 
-    let mut reader = subscriber(far.address, "#");
+    let mut reader = reader_at(far.address, "#");
     line.join(far.address);
-    let mut got = numbers(&take(&mut reader, 100));
+    let mut got = numbers(&reader.messages(100));
     // The lanes read the log side by side, so only each one's own order is fixed.
     got.sort_by_key(|&number| number >= 100);
     assert_eq!(got, Vec::from_iter((0..10).chain(160..250)));
@@ -128,16 +120,13 @@ fn an_alarm_overtakes_a_backlog_on_a_slow_link() {
     let near = Gateway::start(&(bridge("far", line.address, "keep_alive_s = 2", OUT) + PRIORITIES));
     let mut writer = near.client("writer");
     // A reading a minute for a day.
-    publish_all(
-        &mut writer,
-        (0..1440).map(|minute| climate(7, 400 + minute)),
-    );
-    let mut reader = subscriber(far.address, "#");
+    writer.publish_all(20, (0..1440).map(|minute| climate(7, 400 + minute)));
+    let mut reader = reader_at(far.address, "#");
     line.slow_to(6000);
     line.join(far.address);
-    let mut got = take(&mut reader, 100);
+    let mut got = reader.messages(100);
     let sent_before = line.bytes_there();
-    writer.publish(Publish::new("alarms/gas", "now").qos(1));
+    writer.publish(sure("alarms/gas", "now"));
     got.extend(reader.messages_until("alarms/gas"));
     let waited_for = line.bytes_there() - sent_before;
     assert!(
@@ -145,7 +134,7 @@ fn an_alarm_overtakes_a_backlog_on_a_slow_link() {
         "the alarm came behind {waited_for} bytes"
     );
     line.slow_to(0);
-    got.extend(take(&mut reader, 1440 - got.len()));
+    got.extend(reader.messages(1440 - got.len()));
     assert!(
         got.iter()
             .zip(400..)

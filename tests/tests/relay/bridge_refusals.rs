@@ -1,8 +1,5 @@
 //! What either end of a bridge refuses is kept and counted, and blocks nothing else.
 
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Publish, Version};
-use pith_tests::{Gateway, Line, Mosquitto, Nats, always_clustered};
-
 use crate::scripted::Scripted;
 use crate::support::*;
 
@@ -18,7 +15,7 @@ fn large(topic: &str, qos: u8) -> Publish {
 /// Moves the line to a broker that takes everything, and gives a subscriber there.
 fn mend(line: &Line) -> (Mosquitto, Client) {
     let far = Mosquitto::start("max_queued_messages 0");
-    let reader = subscriber(far.address, "t/#");
+    let reader = reader_at(far.address, "t/#");
     line.cut();
     line.join(far.address);
     (far, reader)
@@ -36,13 +33,13 @@ fn a_message_that_is_too_large_is_set_aside_until_the_limit_is_raised() {
         let far = Mosquitto::start(limit);
         let line = Line::to(far.address);
         let near = Gateway::start(&bridge("far", line.address, protocol, OUT));
-        let (mut writer, mut reader) = (near.client("writer"), subscriber(far.address, "t/#"));
+        let (mut writer, mut reader) = (near.client("writer"), reader_at(far.address, "t/#"));
         writer.publish(large("t/state", qos).retain());
         writer.publish(large("t/photo", qos).retain());
         writer.publish(Publish::new("t/state", "7").qos(qos).retain());
         count(&mut writer, "t/n", qos, 0..30);
         let expected = Vec::from_iter([7].into_iter().chain(0..30));
-        assert_eq!(numbers(&take(&mut reader, 31)), expected, "{limit}");
+        assert_eq!(numbers(&reader.messages(31)), expected, "{limit}");
         wait_for_set_aside(&near, 2);
         assert_eq!(near.metric("pith_link_skipped_total", &[]), 2);
 
@@ -52,7 +49,7 @@ fn a_message_that_is_too_large_is_set_aside_until_the_limit_is_raised() {
         let got = reader.drain().into_iter();
         assert_eq!(got.filter(|it| it.payload.len() == 5000).count(), 2);
         // The older state must not take the place of the newer one.
-        let retained = subscriber(far.address, "t/#").drain();
+        let retained = reader_at(far.address, "t/#").drain();
         assert_eq!(
             Vec::from_iter(retained.iter().map(|it| &it.topic)),
             ["t/photo"]
@@ -66,13 +63,13 @@ fn what_an_acl_refuses_crosses_once_it_is_mended() {
         let (far, _acl) = mosquitto_with_acl("topic readwrite t/open");
         let line = Line::to(far.address);
         let mut near = Gateway::start(&bridge("far", line.address, "", OUT));
-        let (mut writer, mut reader) = (near.client("writer"), subscriber(far.address, "t/open"));
+        let (mut writer, mut reader) = (near.client("writer"), reader_at(far.address, "t/open"));
         count(&mut writer, "t/closed", qos, 0..500);
         count(&mut writer, "t/open", qos, 0..1);
         assert_eq!(reader.message().text(), "0");
         wait_for_set_aside(&near, 500);
         assert_eq!(near.metric("pith_link_skipped_total", &[]), 500);
-        assert_eq!(near.metric("pith_messages_dropped_total", &[]), 0);
+        assert_eq!(near.metric(DROPPED, &[]), 0);
         if is_killed {
             near.restart();
             wait_for_links(&near, "bridge", 1);
@@ -103,11 +100,11 @@ fn the_oldest_that_are_set_aside_make_room_and_are_counted() {
             1,
             number..number + 1,
         );
-        near.wait_for_metric("pith_link_skipped_total", &[], (number + 1).into());
+        near.wait_for_metric("pith_link_skipped_total", &[], number + 1);
     }
     near.wait_for_metric("pith_link_shed_total", &[], 3);
     let (_far, mut reader) = mend(&line);
-    assert_eq!(numbers(&take(&mut reader, 5)), [3, 4, 5, 6, 7]);
+    assert_eq!(numbers(&reader.messages(5)), [3, 4, 5, 6, 7]);
 }
 
 #[test]
@@ -138,9 +135,8 @@ fn an_outcome_tells_what_the_other_broker_did() {
         (&closed, NEW, "failed"),
     ] {
         let near = Gateway::start(&bridge("far", far.address, protocol, OUT));
-        let mut reader = client(far.address, "reader");
-        reader.subscribe("t/valve", 0);
-        let mut writer = subscriber(near.mqtt(), "$outcome/#");
+        let mut reader = client(far.address, "reader").subscribed("t/valve", 0);
+        let mut writer = reader_at(near.mqtt(), "$outcome/#");
         let command = Publish::new("$confirm/one/60/t/valve", "open").qos(2);
         writer.publish(command);
         assert_eq!(writer.message().text(), outcome, "{protocol}");
@@ -156,12 +152,10 @@ fn limited(retained: u32, bridge: &str) -> String {
     format!("{bridge}[limits]\nretained_messages = {retained}")
 }
 
+/// A cluster counts retained messages by its mirror, so there a burst can pass the limit.
+#[needs(embedded_store)]
 #[test]
 fn what_a_limit_here_refuses_comes_once_it_is_raised() {
-    if always_clustered() {
-        // A cluster counts retained messages by its mirror, so a burst can pass the limit.
-        return;
-    }
     for (protocol, qos, topics) in [(NEW, 1, 10), (OLD, 1, 10), (NEW, 2, 10), (NEW, 1, 200)] {
         let far = Mosquitto::start("max_queued_messages 0");
         let retained = |n: u32| {
@@ -169,17 +163,14 @@ fn what_a_limit_here_refuses_comes_once_it_is_raised() {
                 .qos(qos)
                 .retain()
         };
-        publish_all(
-            &mut client(far.address, "writer"),
-            (0..topics).map(retained),
-        );
+        client(far.address, "writer").publish_all(20, (0..topics).map(retained));
         let bridge = bridge("far", far.address, protocol, IN);
         let mut near = Gateway::start(&limited(3, &bridge));
         near.wait_for_metric("pith_link_skipped_total", &[], (topics - 3).into());
         if topics > 10 {
-            let mut reader = subscriber(near.mqtt(), "t/live");
+            let mut reader = reader_at(near.mqtt(), "t/live");
             count(&mut client(far.address, "writer"), "t/live", 1, 0..30);
-            assert_eq!(numbers(&take(&mut reader, 30)), Vec::from_iter(0..30));
+            assert_eq!(numbers(&reader.messages(30)), Vec::from_iter(0..30));
         }
         near.write("pith.toml", limited(1000, &bridge));
         near.restart();
@@ -188,18 +179,16 @@ fn what_a_limit_here_refuses_comes_once_it_is_raised() {
     }
 }
 
+/// A cluster counts retained messages by its mirror, so there a burst can pass the limit.
+#[needs(embedded_store)]
 #[test]
 fn a_refused_message_is_acknowledged_only_once_it_is_set_aside() {
-    if always_clustered() {
-        // A cluster counts retained messages by its mirror, so a burst can pass the limit.
-        return;
-    }
     let far = Scripted::new(Version::V5);
     let near = Gateway::start(&limited(1, &bridge("far", far.address, "", IN)));
     let mut peer = far.welcome(false, &[]);
     let request = peer.subscribe();
     peer.answer(&request, 1);
-    let retained = |topic, text: &str, id| Publish::new(topic, text).qos(1).retain().id(id);
+    let retained = |topic, text: &str, id| sure(topic, text).retain().id(id);
     peer.send(retained("t/a", "1", 1));
     peer.send(retained("t/b", "old", 2));
     assert_eq!(peer.recv(), Packet::PubAck(Ack::new(1)));
@@ -208,7 +197,7 @@ fn a_refused_message_is_acknowledged_only_once_it_is_set_aside() {
     peer.send(Packet::PubRel(Ack::new(9)));
     assert_eq!(peer.recv(), Packet::PubComp(Ack::new(9)));
 
-    let mut reader = subscriber(near.mqtt(), "t/b");
+    let mut reader = reader_at(near.mqtt(), "t/b");
     peer.send(retained("t/a", "", 3));
     peer.send(retained("t/b", "new", 4));
     for id in 2..=4 {
@@ -217,7 +206,7 @@ fn a_refused_message_is_acknowledged_only_once_it_is_set_aside() {
     let mut got = [(); 2].map(|()| reader.message().payload);
     got.sort();
     assert_eq!(got, [b"new", b"old"]);
-    assert_eq!(subscriber(near.mqtt(), "t/b").message().text(), "new");
+    assert_eq!(reader_at(near.mqtt(), "t/b").message().text(), "new");
 }
 
 #[test]
@@ -227,9 +216,8 @@ fn a_message_above_the_packet_limit_here_waits_for_a_higher_one() {
         let bridge = bridge("far", far.address, protocol, IN);
         let mut near = Gateway::start(&format!("{bridge}[limits]\npacket_bytes = 1000"));
         wait_for_links(&near, "bridge", 1);
-        let lasting = Connect::new(Version::V5, "reader").persistent();
-        let mut reader = Client::connect(near.mqtt(), &lasting);
-        reader.subscribe("t/#", 1);
+        let lasting = lasting("reader");
+        let mut reader = near.connect(&lasting).subscribed("t/#", 1);
         let mut writer = client(far.address, "writer");
         writer.publish(large("t/photo", 2));
         count(&mut writer, "t/n", 2, 0..1);
@@ -237,7 +225,7 @@ fn a_message_above_the_packet_limit_here_waits_for_a_higher_one() {
         reader.disconnect();
         near.write("pith.toml", bridge);
         near.restart();
-        Client::connect(near.mqtt(), &lasting).messages_until("t/photo");
+        near.connect(&lasting).messages_until("t/photo");
     }
 }
 
@@ -255,5 +243,5 @@ fn another_gateway_of_the_cluster_sends_what_a_renamed_bridge_set_aside() {
     assert!(first.terminate().success());
     wait_for_set_aside(&second, 20);
     let (_far, mut reader) = mend(&line);
-    assert_eq!(numbers(&take(&mut reader, 20)), Vec::from_iter(0..20));
+    assert_eq!(numbers(&reader.messages(20)), Vec::from_iter(0..20));
 }

@@ -1,10 +1,5 @@
 //! A bridge gets its subscriptions from brokers that are as picky as those of the large clouds.
 
-use std::io::Read;
-
-use pith_tests::mqtt::{Property, Publish, Version};
-use pith_tests::{Authority, Gateway};
-
 use crate::scripted::{Peer, Scripted};
 use crate::support::*;
 
@@ -13,7 +8,7 @@ const OLD: &str = "protocol = '3.1.1'";
 
 #[track_caller]
 fn assert_comes_in(near: &Gateway, peer: &mut Peer, topic: &str) {
-    let mut reader = subscriber(near.mqtt(), topic);
+    let mut reader = reader_at(near.mqtt(), topic);
     peer.send(Publish::new(topic, "here"));
     assert_eq!(reader.message().text(), "here");
 }
@@ -81,7 +76,7 @@ fn a_lost_session_is_subscribed_anew_however_its_connection_ends() {
 
     // A session that was kept is not subscribed again, which would repeat its retained messages.
     let mut peer = far.welcome(true, &[]);
-    peer.send(Publish::new("a", "1").qos(1).id(1));
+    peer.send(sure("a", "1").id(1));
     assert!(matches!(peer.recv(), pith_tests::mqtt::Packet::PubAck(_)));
 }
 

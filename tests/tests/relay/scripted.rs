@@ -1,10 +1,10 @@
 //! A broker whose every answer a test chooses, for faults that Mosquitto does not have.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io::ErrorKind;
+use std::net::TcpListener;
 
-use pith_tests::mqtt::{ConnAck, Packet, Property, Version};
-use pith_tests::{PATIENCE, eventually};
+use pith_tests::mqtt::ConnAck;
+use pith_tests::prelude::*;
 
 const SUBSCRIBE: u8 = 0x82;
 const PINGREQ: u8 = 0xC0;

@@ -1,10 +1,4 @@
-use std::io::Write;
-use std::net::SocketAddr;
-use std::ops::Range;
-use std::process::Stdio;
-
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Property, Publish, Version};
-use pith_tests::{Gateway, Mosquitto};
+pub use pith_tests::prelude::*;
 use tempfile::NamedTempFile;
 
 pub const PRIORITIES: &str = "
@@ -17,13 +11,11 @@ level = 0
 ";
 
 pub fn client(address: SocketAddr, id: &str) -> Client {
-    Client::connect(address, &Connect::new(Version::V5, id))
+    Client::connect(address, &anonymous(id))
 }
 
-pub fn subscriber(address: SocketAddr, filter: &str) -> Client {
-    let mut client = client(address, &format!("reader-{}", fastrand::u32(..)));
-    client.subscribe(filter, 2);
-    client
+pub fn reader_at(address: SocketAddr, filter: &str) -> Client {
+    client(address, &format!("reader-{}", fastrand::u32(..))).subscribed(filter, 2)
 }
 
 /// A `[[bridge]]` with further `keys`, and with `topics` as inline tables.
@@ -38,48 +30,11 @@ pub fn wait_for_links(gateway: &Gateway, kind: &str, up: u64) {
 
 /// Publishes each number as a message.
 #[track_caller]
-pub fn count(client: &mut Client, topic: &str, qos: u8, numbers: Range<u32>) {
-    publish_all(
-        client,
+pub fn count(client: &mut Client, topic: &str, qos: u8, numbers: Range<u64>) {
+    client.publish_all(
+        20,
         numbers.map(|number| Publish::new(topic, number.to_string()).qos(qos)),
     );
-}
-
-/// Several at a time, so that they share a sync. All are acknowledged when it returns.
-#[track_caller]
-pub fn publish_all(client: &mut Client, messages: impl Iterator<Item = Publish>) {
-    for some in Vec::from_iter(messages).chunks(20) {
-        let mut unanswered = 0;
-        for message in some {
-            unanswered += usize::from(message.qos > 0);
-            let id = if message.qos > 0 { client.next_id() } else { 0 };
-            client.send(message.clone().id(id));
-        }
-        while unanswered > 0 {
-            match client.recv() {
-                Packet::PubRec(answer) if answer.code < 0x80 => {
-                    client.send(Packet::PubRel(Ack::new(answer.id)))
-                }
-                Packet::PubAck(answer) | Packet::PubComp(answer) if answer.code < 0x80 => {
-                    unanswered -= 1
-                }
-                other => panic!("{other:?}"),
-            }
-        }
-    }
-}
-
-#[track_caller]
-pub fn numbers(messages: &[Publish]) -> Vec<u32> {
-    messages
-        .iter()
-        .map(|message| message.text().trim().parse().unwrap())
-        .collect()
-}
-
-#[track_caller]
-pub fn take(client: &mut Client, count: usize) -> Vec<Publish> {
-    (0..count).map(|_| client.message()).collect()
 }
 
 pub fn user_property<'a>(message: &'a Publish, wanted: &str) -> Vec<&'a str> {
@@ -95,25 +50,7 @@ pub fn climate(room: u16, co2: u32) -> Publish {
     let json = format!(
         r#"{{"time":"2015-02-04T17:51:00Z","temperature":23.18,"humidity":27.27,"light":426,"co2":{co2},"occupied":true}}"#
     );
-    Publish::new(&format!("rooms/{room}/climate"), json).qos(1)
-}
-
-/// Gives the gateway a user whose password is `secret`.
-pub fn add_user(builder: &pith_tests::GatewayBuilder, name: &str) {
-    let mut command = builder.command();
-    command.args(["user", "add", name, "--data", "data", "--password-stdin"]);
-    let mut process = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    process
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"secret\n")
-        .unwrap();
-    assert!(process.wait().unwrap().success());
+    sure(&format!("rooms/{room}/climate"), json)
 }
 
 /// The configuration of a gateway that children may join, and that joins each of `parents`.
@@ -138,7 +75,7 @@ pub fn wait_for_set_aside(gateway: &Gateway, messages: u64) {
 /// The file must outlive the broker.
 pub fn mosquitto_with_acl(acl: &str) -> (Mosquitto, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("{acl}\n")).unwrap();
+    fs::write(&file, format!("{acl}\n")).unwrap();
     let config = format!("acl_file {}", file.path().display());
     (Mosquitto::start(&config), file)
 }

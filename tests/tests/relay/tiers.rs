@@ -1,8 +1,5 @@
 //! Gateways in tiers: what travels, by which way, and what survives.
 
-use pith_tests::mqtt::{Client, Connect, Publish, Version};
-use pith_tests::{Gateway, Line, Mosquitto, eventually, http};
-
 use crate::support::*;
 
 fn path(message: &Publish) -> String {
@@ -19,17 +16,16 @@ fn pair(parent_keys: &str, more: &str) -> (Gateway, Gateway, Line) {
 
 #[test]
 fn three_tiers_with_two_parents_lose_and_double_nothing() {
-    const BURST: u32 = 150;
+    const BURST: u64 = 150;
     let mut top = Gateway::start(&tier("top", &[], ""));
     let upper = [(); 2].map(|()| Line::to(top.address("tier")));
     let mut east = Gateway::start(&tier("east", &[upper[0].address], ""));
     let west = Gateway::start(&tier("west", &[upper[1].address], ""));
     let lower = [&east, &west].map(|middle| Line::to(middle.address("tier")));
     let mut leaf = Gateway::start(&tier("leaf", &[lower[0].address, lower[1].address], ""));
-    let lasting = Connect::new(Version::V5, "reader").persistent();
+    let lasting = lasting("reader");
     for (gateway, filter) in [(&top, "up"), (&leaf, "down")] {
-        let mut reader = Client::connect(gateway.mqtt(), &lasting);
-        reader.subscribe(filter, 1);
+        let reader = gateway.connect(&lasting).subscribed(filter, 1);
         reader.disconnect();
     }
     for gateway in [&top, &leaf] {
@@ -44,7 +40,7 @@ fn three_tiers_with_two_parents_lose_and_double_nothing() {
     };
     burst(&top, &leaf);
     for gateway in [&top, &leaf] {
-        gateway.wait_for_metric("pith_messages_published_total", &[], 2 * u64::from(BURST));
+        gateway.wait_for_metric("pith_messages_published_total", &[], 2 * BURST);
     }
 
     // East dies for good with batches in hand that it has taken from below.
@@ -66,7 +62,7 @@ fn three_tiers_with_two_parents_lose_and_double_nothing() {
     upper[1].join(top.address("tier"));
     wait_for_links(&top, "child", 1);
     eventually("some are stored", || {
-        top.metric("pith_messages_published_total", &[]) > 5 * u64::from(BURST)
+        top.metric("pith_messages_published_total", &[]) > 5 * BURST
     });
     leaf.restart();
     upper[1].cut();
@@ -79,10 +75,7 @@ fn three_tiers_with_two_parents_lose_and_double_nothing() {
         (&top, ["leaf/east/top", "leaf/west/top"]),
         (&leaf, ["top/east/leaf", "top/west/leaf"]),
     ] {
-        let got = take(
-            &mut Client::connect(gateway.mqtt(), &lasting),
-            sent as usize,
-        );
+        let got = gateway.connect(&lasting).messages(sent as usize);
         assert_eq!(numbers(&got), Vec::from_iter(0..sent));
         assert_eq!(
             [&got[BURST as usize - 1], &got[got.len() - 1]].map(path),
@@ -97,13 +90,13 @@ fn a_link_carries_only_what_is_wanted_and_only_once() {
     let line = Line::to(middle.address("tier"));
     let edge = Gateway::start(&tier("edge", &[line.address], "heartbeat_s = 600"));
     let stuffy = "$where/co2 > 1000/rooms/+/climate";
-    let mut readers = [&top, &middle].map(|gateway| subscriber(gateway.mqtt(), stuffy));
+    let mut readers = [&top, &middle].map(|gateway| reader_at(gateway.mqtt(), stuffy));
     wait_for_filters(&edge, 2, 0);
     let mut writer = edge.client("writer");
     let mut cost = |message: Publish, readers: &mut [Client]| {
         let before = line.bytes_there();
-        publish_all(&mut writer, (0..100).map(|_| climate(7, 900)));
-        writer.publish(Publish::new("unwanted", [0; 5000]).qos(1));
+        writer.publish_all(20, (0..100).map(|_| climate(7, 900)));
+        writer.publish(sure("unwanted", [0; 5000]));
         writer.publish(message.clone());
         readers
             .iter_mut()
@@ -119,7 +112,7 @@ fn a_link_carries_only_what_is_wanted_and_only_once() {
         .iter_mut()
         .for_each(|reader| reader.subscribe("big", 1));
     wait_for_filters(&edge, 4, 0);
-    let bytes = cost(Publish::new("big", [1; 20_000]).qos(1), &mut readers);
+    let bytes = cost(sure("big", [1; 20_000]), &mut readers);
     assert!(bytes < 20_200, "{bytes}");
 
     drop(readers);
@@ -131,7 +124,7 @@ fn the_shortest_live_way_is_taken() {
     let (top, middle, _upper) = pair("", "");
     let direct = Line::to(top.address("tier"));
     let edge = Gateway::start(&tier("edge", &[middle.address("tier"), direct.address], ""));
-    let mut reader = subscriber(top.mqtt(), "t");
+    let mut reader = reader_at(top.mqtt(), "t");
     wait_for_filters(&edge, 1, 0);
     let mut writer = edge.client("writer");
     let mut wait_for_path = |expected: &str| {
@@ -151,25 +144,22 @@ fn the_shortest_live_way_is_taken() {
 fn an_alarm_overtakes_a_backlog_that_goes_in_columns() {
     const READINGS: u32 = 2000;
     let (top, leaf, line) = pair("max_bytes_per_s = 4000", PRIORITIES);
-    let mut reader = subscriber(top.mqtt(), "#");
+    let mut reader = reader_at(top.mqtt(), "#");
     wait_for_filters(&leaf, 1, 0);
     line.cut();
     let mut writer = leaf.client("writer");
-    publish_all(
-        &mut writer,
-        (0..READINGS).map(|minute| climate(7, 400 + minute)),
-    );
-    let (before, start) = (line.bytes_there(), std::time::Instant::now());
+    writer.publish_all(20, (0..READINGS).map(|minute| climate(7, 400 + minute)));
+    let (before, start) = (line.bytes_there(), Instant::now());
     line.join(top.address("tier"));
     let mut got = vec![reader.message()];
-    writer.publish(Publish::new("alarms/gas", "now").qos(1));
+    writer.publish(sure("alarms/gas", "now"));
     got.extend(reader.messages_until("alarms/gas"));
     assert!(
         got.len() < READINGS as usize * 3 / 4,
         "the alarm came after {}",
         got.len()
     );
-    got.extend(take(&mut reader, READINGS as usize - got.len()));
+    got.extend(reader.messages(READINGS as usize - got.len()));
     assert!(
         got.iter()
             .zip(400..)
@@ -206,10 +196,10 @@ fn a_missed_heartbeat_is_reported_and_three_end_the_link() {
 fn a_retained_message_comes_once_for_overlapping_filters() {
     let (top, leaf, _line) = pair("", "");
     let mut writer = leaf.client("writer");
-    writer.publish(Publish::new("t/state", "1").qos(1).retain());
-    let mut first = subscriber(top.mqtt(), "t/#");
+    writer.publish(sure("t/state", "1").retain());
+    let mut first = reader_at(top.mqtt(), "t/#");
     assert_eq!(first.message().text(), "1");
-    let mut second = subscriber(top.mqtt(), "t/+");
+    let mut second = reader_at(top.mqtt(), "t/+");
     assert!(second.message().retain);
     wait_for_filters(&leaf, 2, 0);
     count(&mut writer, "t/n", 0, 2..3);
@@ -234,12 +224,10 @@ fn gateways_whose_schemas_differ_still_agree() {
         .config(&tier("other", &[top.address("tier")], ""))
         .start();
     let mut readers = [&bare, &other]
-        .map(|it| subscriber(it.mqtt(), "$where/co2 > 1000 or valve = 1/rooms/+/climate"));
+        .map(|it| reader_at(it.mqtt(), "$where/co2 > 1000 or valve = 1/rooms/+/climate"));
     wait_for_filters(&leaf, 2, 0);
-    publish_all(
-        &mut leaf.client("writer"),
-        [climate(7, 900), climate(7, 1100)].into_iter(),
-    );
+    leaf.client("writer")
+        .publish_all(20, [climate(7, 900), climate(7, 1100)]);
     for reader in &mut readers {
         assert_eq!(reader.message().payload, climate(7, 1100).payload);
     }
@@ -258,12 +246,11 @@ fn a_backlog_keeps_its_values_when_its_schema_changes() {
     let top = top.config(&tier("top", &[], "")).start();
     let line = Line::to(top.address("tier"));
     let leaf = Gateway::start(&tier("leaf", &[line.address], ""));
-    let mut reader = subscriber(leaf.mqtt(), "m");
+    let mut reader = reader_at(leaf.mqtt(), "m");
     wait_for_filters(&top, 1, 0);
     line.cut();
     wait_for_links(&top, "child", 0);
-    top.client("writer")
-        .publish(Publish::new("m", r#"{"v":2.5}"#).qos(1));
+    top.client("writer").publish(sure("m", r#"{"v":2.5}"#));
     top.write("s.toml", set(0.01));
     let reloaded = top.run(&["reload", "--data", "data", "--accept-breaking"]);
     assert!(reloaded.status.success(), "{reloaded:?}");
@@ -276,18 +263,14 @@ fn a_backlog_is_bounded_and_a_lost_gateway_is_forgotten() {
     let top = Gateway::start(&(tier("top", &[], "") + "backlog_messages = 10\nforget_after_s = 2"));
     let line = Line::to(top.address("tier"));
     let leaf = Gateway::start(&tier("leaf", &[line.address], ""));
-    let _reader = subscriber(leaf.mqtt(), "t");
+    let _reader = reader_at(leaf.mqtt(), "t");
     wait_for_filters(&top, 1, 0);
     let mut writer = top.client("writer");
     line.cut();
     wait_for_links(&top, "child", 0);
     count(&mut writer, "t", 1, 0..20);
     top.wait_for_metric("pith_link_shed_total", &[("kind", "gateway")], 10);
-    top.wait_for_metric(
-        "pith_messages_dropped_total",
-        &[("reason", "session_ended")],
-        10,
-    );
+    top.wait_for_drops("session_ended", 10);
     wait_for_filters(&top, 0, 0);
     line.join(top.address("tier"));
     wait_for_filters(&top, 1, 0);
@@ -305,8 +288,8 @@ fn a_bridge_at_the_top_draws_from_the_tiers() {
     let top = Gateway::start(&(tier("top", &[], "") + &out));
     let leaf = Gateway::start(&tier("leaf", &[top.address("tier")], ""));
     let (mut above, mut below) = (
-        subscriber(cloud.address, "t/up"),
-        subscriber(leaf.mqtt(), "t/down"),
+        reader_at(cloud.address, "t/up"),
+        reader_at(leaf.mqtt(), "t/down"),
     );
     wait_for_filters(&leaf, 1, 1);
     wait_for_filters(&top, 2, 0);
@@ -314,6 +297,6 @@ fn a_bridge_at_the_top_draws_from_the_tiers() {
     count(&mut leaf.client("writer"), "t/up", 1, 0..3);
     count(&mut client(cloud.address, "writer"), "t/down", 1, 0..3);
     for reader in [&mut above, &mut below] {
-        assert_eq!(numbers(&take(reader, 3)), [0, 1, 2]);
+        assert_eq!(numbers(&reader.messages(3)), [0, 1, 2]);
     }
 }

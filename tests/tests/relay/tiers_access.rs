@@ -1,8 +1,5 @@
 //! Who may join the tiers, and what may cross.
 
-use pith_tests::mqtt::{Client, Connect, Version};
-use pith_tests::{Authority, Gateway, Mosquitto, http};
-
 use crate::support::*;
 
 fn refusal(child: &Gateway) -> String {
@@ -21,8 +18,8 @@ fn a_child_must_log_in_and_be_listed_and_keeps_to_its_rules() {
         allow = ['publish', 'subscribe']
         topic = '#'";
     let top = Gateway::builder().config(&(tier("top", &[], "") + rules));
-    add_user(&top, "leaf");
-    add_user(&top, "clerk");
+    add_user_with(top.dir(), "leaf", "secret");
+    add_user_with(top.dir(), "clerk", "secret");
     let top = top.start();
     let child = |name, password| {
         Gateway::start(&tier(
@@ -35,12 +32,9 @@ fn a_child_must_log_in_and_be_listed_and_keeps_to_its_rules() {
     assert!(refusal(&child("clerk", "secret")).contains("tier.children"));
 
     let leaf = child("leaf", "secret");
-    let mut above = Client::connect(
-        top.mqtt(),
-        &Connect::new(Version::V5, "above").login("clerk", "secret"),
-    );
+    let mut above = top.connect(&anonymous("above").login("clerk", "secret"));
     above.subscribe("up/#", 1);
-    let mut below = subscriber(leaf.mqtt(), "down/#");
+    let mut below = reader_at(leaf.mqtt(), "down/#");
     wait_for_filters(&top, 1, 1);
     wait_for_filters(&leaf, 1, 1);
     count(&mut below, "up/secret", 1, 0..1);
@@ -86,11 +80,11 @@ fn a_certificate_logs_a_child_in_under_its_own_name() {
     assert!(refusal(&child("other")).contains("its certificate is for leaf"));
 
     let leaf = child("leaf");
-    let mut reader = subscriber(top.mqtt(), "t");
+    let mut reader = reader_at(top.mqtt(), "t");
     wait_for_filters(&leaf, 1, 0);
     top.reload().unwrap();
     count(&mut leaf.client("writer"), "t", 1, 0..50);
-    assert_eq!(numbers(&take(&mut reader, 50)), Vec::from_iter(0..50));
+    assert_eq!(numbers(&reader.messages(50)), Vec::from_iter(0..50));
 }
 
 #[test]
@@ -123,19 +117,16 @@ fn a_private_message_stays_private_in_the_tiers_and_never_takes_a_bridge() {
     );
     let top =
         Gateway::builder().config(&(tier("top", &[], "") + "children = ['leaf']\n" + open + &out));
-    add_user(&top, "bob");
-    add_user(&top, "leaf");
+    add_user_with(top.dir(), "bob", "secret");
+    add_user_with(top.dir(), "leaf", "secret");
     let top = top.start();
     let leaf = Gateway::builder()
         .config(&(tier("leaf", &[top.address("tier")], "password = 'secret'") + open));
-    add_user(&leaf, "ann");
+    add_user_with(leaf.dir(), "ann", "secret");
     let leaf = leaf.start();
-    let mut bob = Client::connect(
-        top.mqtt(),
-        &Connect::new(Version::V5, "bob").login("bob", "secret"),
-    );
+    let mut bob = top.connect(&anonymous("bob").login("bob", "secret"));
     bob.subscribe("t", 1);
-    let strangers = [top.mqtt(), cloud.address].map(|broker| subscriber(broker, "t"));
+    let strangers = [top.mqtt(), cloud.address].map(|broker| reader_at(broker, "t"));
     wait_for_filters(&leaf, 1, 0);
 
     let as_ann = [

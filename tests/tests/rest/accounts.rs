@@ -1,15 +1,12 @@
 //! Registering, logging in and out, and deleting an account.
 
-use std::fs;
+use pith_tests::prelude::*;
 
-use pith_tests::mqtt::{Client, Version};
-use pith_tests::{Gateway, eventually};
-use serde_json::json;
-
-use crate::support::*;
-
-fn register(gateway: &Gateway, name: &str) -> pith_tests::http::Response {
-    Caller::anonymous(gateway).post("/v1/accounts", json!({"name": name, "password": PASSWORD}))
+fn register(gateway: &Gateway, name: &str) -> Response {
+    Caller::anonymous(gateway).post(
+        "/v1/accounts",
+        json!({"name": name, "password": password(name)}),
+    )
 }
 
 #[test]
@@ -25,9 +22,9 @@ fn an_account_lives_from_registration_to_deletion_on_both_protocols() {
 
     let account = json!({"name": "ann", "admin": false, "tier": 2, "rank": 0});
     assert_eq!(register(&gateway, "ann").json(201), account);
-    let mut client = subscriber(&gateway, "ann", "a");
+    let mut client = user(&gateway, "ann").subscribed("a", 1);
     let ann = Caller::log_in(&gateway, "ann");
-    assert_eq!(ann.get("/v1/account").json(200), account);
+    assert_eq!(ann.read("/v1/account"), account);
     ann.put("/v1/registration", open)
         .refused(403, "administrators");
     ann.publish("a", "hello");
@@ -38,7 +35,7 @@ fn an_account_lives_from_registration_to_deletion_on_both_protocols() {
     ann.delete("/v1/account").json(204);
     client.expect_close();
     ann.get("/v1/account").refused(401, "token");
-    let answer = Client::open(gateway.mqtt(), Version::V5).handshake(&login("ann"));
+    let answer = Client::open(gateway.mqtt(), Version::V5).handshake(&login("ann", "ann"));
     assert_eq!(answer.unwrap().code, 0x86);
     gateway.wait_for_metric("pith_http_subscriptions", &[], 0);
     register(&gateway, "ann").refused(409, "choose another");
@@ -72,7 +69,7 @@ fn tokens_outlive_a_crash_until_they_are_revoked_or_expire() {
     let log_in = |lifetime_s: u32| {
         nobody.post(
             "/v1/tokens",
-            json!({"name": "ann", "password": PASSWORD, "lifetime_s": lifetime_s}),
+            json!({"name": "ann", "password": password("ann"), "lifetime_s": lifetime_s}),
         )
     };
     log_in(86_401).refused(400, "1 to 86400");
@@ -85,7 +82,7 @@ fn tokens_outlive_a_crash_until_they_are_revoked_or_expire() {
     assert_eq!(kept.items("/v1/tokens").len(), 3);
 
     left.delete("/v1/tokens/current").json(204);
-    let path = format!("/v1/tokens/{}", text(&tokens[3]["id"]));
+    let path = format!("/v1/tokens/{}", string(&tokens[3]["id"]));
     Caller::user(&gateway, "bob")
         .delete(&path)
         .refused(404, "no such token");
@@ -99,12 +96,12 @@ fn tokens_outlive_a_crash_until_they_are_revoked_or_expire() {
     assert_eq!(each(&listed, "token"), json!([null]));
 
     let holds = |part: &str| {
-        let mut grep = std::process::Command::new("grep");
+        let mut grep = Command::new("grep");
         grep.args(["-rqaF", "-e", part])
             .arg(gateway.dir().join("data"));
         grep.status().unwrap().success()
     };
-    assert!(holds(text(&tokens[1]["id"])) && !holds(text(&tokens[1]["token"])));
+    assert!(holds(string(&tokens[1]["id"])) && !holds(string(&tokens[1]["token"])));
 }
 
 #[test]
@@ -121,7 +118,7 @@ fn a_change_of_accounts_that_is_refused_is_not_made_later() {
     ann.delete("/v1/account").refused(503, "cannot be changed");
     gateway.write("pith.toml", "");
     root.send("POST", "/v1/reload", "").json(204);
-    ann.get("/v1/account").json(200);
+    ann.read("/v1/account");
     register(&gateway, "bob").json(201);
 }
 
@@ -130,10 +127,7 @@ fn a_new_password_ends_tokens_and_keeps_subscriptions() {
     let gateway = with_users("", &["ann"]).start();
     let old = Caller::log_in(&gateway, "ann");
     let subscription = old.subscribe(json!({"topic": "a"}));
-    let mut replace = gateway.command();
-    replace.args("user add ann --replace --data data --password-stdin".split(' '));
-    replace.stdin(fs::File::open(gateway.dir().join("password")).unwrap());
-    assert!(replace.output().unwrap().status.success());
+    add_user(gateway.dir(), "ann --replace");
 
     old.get("/v1/account").refused(401, "token");
     let new = Caller::log_in(&gateway, "ann");

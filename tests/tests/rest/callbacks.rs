@@ -1,13 +1,9 @@
 //! Subscriptions that are delivered by callback, to receivers on loopback.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::Timestamp;
-use pith_tests::{Authority, Gateway, eventually};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use pith_tests::prelude::*;
 use ring::hmac;
-use serde_json::{Value, json};
-
-use crate::receiver::Receiver;
-use crate::support::*;
 
 pub const OK: &str = "200 OK";
 /// So that a test sees one attempt for each change that it makes.
@@ -27,11 +23,11 @@ pub fn allowing(hosts: &[&str], receivers: &[&Receiver], more: &str) -> String {
 /// Waits for that many failures in a row, the last of which holds `cause`.
 #[track_caller]
 pub fn failure(caller: &Caller, subscription: &str, failures: u32, cause: &str) -> Value {
-    let shown = || caller.get(subscription).json(200)["callback"].take();
+    let shown = || caller.read(subscription)["callback"].take();
     eventually("the failure is shown", || shown()["failures"] == failures);
     let callback = shown();
     assert!(
-        text(&callback["last_failure"]["detail"]).contains(cause),
+        string(&callback["last_failure"]["detail"]).contains(cause),
         "{callback}"
     );
     callback
@@ -39,14 +35,14 @@ pub fn failure(caller: &Caller, subscription: &str, failures: u32, cause: &str) 
 
 #[test]
 fn callbacks_are_signed_and_come_in_order() {
-    let receiver = Receiver::new();
+    let receiver = Receiver::start();
     let gateway = Gateway::start(&allowing(&["127.0.0.1"], &[&receiver], ""));
     let caller = Caller::anonymous(&gateway);
-    publish_numbers(&mut gateway.client("source"), "n", 0..150);
+    publish_numbers(&mut gateway.client("source"), "n", 1, 0..150, 0);
     let subscription =
         caller.subscribe(json!({"topic": "n", "start": "stored", "callback": receiver.url()}));
-    let shown = caller.get(&subscription).json(200);
-    let secret = text(&shown["callback"]["secret"])
+    let shown = caller.read(&subscription);
+    let secret = string(&shown["callback"]["secret"])
         .strip_prefix("whsec_")
         .unwrap();
     let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64_STANDARD.decode(secret).unwrap());
@@ -64,9 +60,9 @@ fn callbacks_are_signed_and_come_in_order() {
         assert!(Timestamp::now().as_second().abs_diff(time.parse().unwrap()) < 300);
         payloads.extend_from_slice(list(&call.answer(OK)));
     }
-    assert_eq!(json!(payloads), numbers(0..150));
+    assert_eq!(json!(payloads), counting(0..150));
     eventually("they are counted", || {
-        caller.get(&subscription).json(200)["delivered"] == 150
+        caller.read(&subscription)["delivered"] == 150
     });
     caller
         .get(&format!("{subscription}/messages"))
@@ -76,21 +72,18 @@ fn callbacks_are_signed_and_come_in_order() {
         .patch(&subscription, json!({"callback": null}))
         .json(200);
     caller.publish("n", "150");
-    assert_eq!(
-        crate::support::payloads(&caller.drain(&subscription)),
-        json!([150])
-    );
+    assert_eq!(each(&caller.drain(&subscription), "payload"), json!([150]));
     assert!(!receiver.was_called());
 }
 
 #[test]
 fn failures_are_shown_and_retried_with_backoff_across_restarts() {
-    let receiver = Receiver::new();
+    let receiver = Receiver::start();
     let mut gateway = Gateway::start(&allowing(&["127.0.0.1"], &[&receiver], "retry_ms = 700"));
     let caller = Caller::anonymous(&gateway);
     let subscription = caller.subscribe(json!({"topic": "n", "callback": receiver.url()}));
     caller.publish("n", "0");
-    let time = |value: &Value| text(value).parse::<Timestamp>().unwrap();
+    let time = |value: &Value| string(value).parse::<Timestamp>().unwrap();
     let mut due = Timestamp::MIN;
     for (failures, least_ms) in [(1, 700), (2, 1400)] {
         let call = receiver.call();
@@ -120,7 +113,7 @@ fn failures_are_shown_and_retried_with_backoff_across_restarts() {
 
 #[test]
 fn a_silent_receiver_times_out_and_holds_up_nobody_else() {
-    let (silent, quick) = (Receiver::new(), Receiver::new());
+    let (silent, quick) = (Receiver::start(), Receiver::start());
     let config = |timeout_s| {
         allowing(
             &["127.0.0.1"],
@@ -146,7 +139,7 @@ fn a_silent_receiver_times_out_and_holds_up_nobody_else() {
 
 #[test]
 fn callbacks_go_only_where_the_configuration_allows_redirects_included() {
-    let (first, second, barred) = (Receiver::new(), Receiver::new(), Receiver::new());
+    let (first, second, barred) = (Receiver::start(), Receiver::start(), Receiver::start());
     let gateway = Gateway::start("");
     let caller = Caller::anonymous(&gateway);
     let to = |it: &Receiver| json!({"topic": "n", "callback": it.url()});
@@ -184,7 +177,7 @@ fn callbacks_go_only_where_the_configuration_allows_redirects_included() {
 
 #[test]
 fn a_name_is_checked_by_its_address_and_then_by_its_certificate() {
-    let (receiver, proxy) = (Receiver::new(), Receiver::new());
+    let (receiver, proxy) = (Receiver::start(), Receiver::start());
     let (trusted, unknown) = (Authority::new("trusted"), Authority::new("unknown"));
     let gateway = Gateway::builder()
         .config(&allowing(&["localhost"], &[&receiver], NO_RETRY))

@@ -1,12 +1,8 @@
 //! A step of the wall clock ends nothing and prolongs nothing.
 
-use jiff::Timestamp;
-use pith_tests::{WallClock, eventually};
-use serde_json::json;
+use pith_tests::prelude::*;
 
 use crate::callbacks::{OK, allowing};
-use crate::receiver::Receiver;
-use crate::support::*;
 
 const YEAR_S: i64 = 365 * 86_400;
 
@@ -25,11 +21,11 @@ fn a_board_that_boots_in_1970_and_finds_the_time_keeps_what_it_had() {
     clock.set_ahead(0);
     for _ in 0..2 {
         keyed.post("/v1/publications", content.clone()).json(200);
-        assert_eq!(ann.get(&publication).json(200)["state"], "active");
+        assert_eq!(ann.read(&publication)["state"], "active");
         let batch = (ann.get(&format!("{subscription}/messages"))).json(200);
         assert_eq!(payloads(list(&batch["messages"])), json!([1]));
-        let shown = ann.get(&subscription).json(200);
-        let expires: Timestamp = text(&shown["expires"]).parse().unwrap();
+        let shown = ann.read(&subscription);
+        let expires: Timestamp = string(&shown["expires"]).parse().unwrap();
         assert!(expires > Timestamp::now(), "{shown}");
         gateway.restart();
     }
@@ -37,12 +33,12 @@ fn a_board_that_boots_in_1970_and_finds_the_time_keeps_what_it_had() {
 
 #[test]
 fn a_step_back_neither_delays_a_retry_nor_prolongs_a_token() {
-    let (clock, receiver) = (WallClock::default(), Receiver::new());
+    let (clock, receiver) = (WallClock::default(), Receiver::start());
     let config = allowing(&["127.0.0.1"], &[&receiver], "retry_ms = 200");
     let gateway = with_users(&config, &["ann"]).clock(&clock).start();
     let ann = Caller::user(&gateway, "ann");
     let first = ann.subscribe(json!({"topic": "n", "callback": receiver.url()}));
-    let login = json!({"name": "ann", "password": PASSWORD, "lifetime_s": 1});
+    let login = json!({"name": "ann", "password": password("ann"), "lifetime_s": 1});
     let holder = Caller::holding(&gateway, &ann.post("/v1/tokens", login).json(201));
     ann.publish("n", "0");
     receiver.call().answer("500 Broken");

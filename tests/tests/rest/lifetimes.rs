@@ -1,18 +1,14 @@
 //! A subscription that is in use expires only if its owner gave it a lifetime.
 
-use pith_tests::{Gateway, eventually};
-use serde_json::json;
+use pith_tests::prelude::*;
 
 use crate::callbacks::{NO_RETRY, OK, allowing};
-use crate::events::Events;
-use crate::receiver::Receiver;
-use crate::support::*;
 
 const BRIEF: &str = "[rest.tiers]\nsubscription_lifetime_s = [3, 3, 3, 3]";
 
 #[test]
 fn only_the_unused_and_those_with_a_lifetime_expire() {
-    let (quiet, failing) = (Receiver::new(), Receiver::new());
+    let (quiet, failing) = (Receiver::start(), Receiver::start());
     let config = format!("{NO_RETRY}\n{BRIEF}");
     let mut gateway = Gateway::start(&allowing(&["127.0.0.1"], &[&quiet, &failing], &config));
     let caller = Caller::anonymous(&gateway);
@@ -31,7 +27,7 @@ fn only_the_unused_and_those_with_a_lifetime_expire() {
         poll(&given) == 404 && caller.get(&unused).status == 404
     });
     gateway.wait_for_log("a subscription has expired");
-    gateway.wait_for_metric(DROPPED, &[("reason", "session_ended")], 1);
+    gateway.wait_for_drops("session_ended", 1);
     caller.publish("n", "1");
     assert_eq!(quiet.call().answer(OK), json!([1]));
     events.expect_numbers(1..2);

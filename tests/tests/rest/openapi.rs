@@ -1,11 +1,6 @@
 //! The API, called by a client that knows only its OpenAPI document.
 
-use std::process::Command;
-
-use pith_tests::repository;
-use serde_json::json;
-
-use crate::support::*;
+use pith_tests::prelude::*;
 
 #[test]
 fn schemathesis_finds_no_answer_that_the_document_does_not_describe() {

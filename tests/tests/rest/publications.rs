@@ -1,22 +1,6 @@
 //! Publications, seen over HTTP, MQTT and the compact protocol.
 
-use std::thread;
-
-use pith_tests::compact::{self, Control, Device, Frame, Transport};
-use pith_tests::mqtt::{Client, Property, Publish};
-use pith_tests::{Gateway, eventually};
-use serde_json::{Value, json};
-
-use crate::support::*;
-
-fn device(gateway: &Gateway, node: u16, user: &str) -> Device {
-    let mut device = Device::open(Transport::Tcp, gateway.compact(), node);
-    let [client, user, password] = ["", user, PASSWORD].map(compact::text);
-    let body = [vec![1, 0], compact::varint(3600), client, user, password].concat();
-    let connect = Frame::control(node, device.next_seq(), Control::Connect, &body);
-    assert_eq!(device.ask(&connect, Control::ConnAck)[0], 0);
-    device
-}
+use pith_tests::prelude::*;
 
 fn event(message: &Publish) -> (&str, &str) {
     let event = message
@@ -48,10 +32,10 @@ fn visibility_holds_on_every_protocol_live_retained_and_stored() {
     ];
     let mut readers: Vec<_> = (1..)
         .zip(&views)
-        .map(|(node, (user, _))| {
-            let mut device = device(&gateway, node, user);
+        .map(|(node, (name, _))| {
+            let mut device = device_of(&gateway, Transport::Tcp, node, name);
             device.subscribe("news/#", 1);
-            (subscriber(&gateway, user, "news/#"), device)
+            (user(&gateway, name).subscribed("news/#", 1), device)
         })
         .collect();
     let ann = Caller::user(&gateway, "ann");
@@ -79,14 +63,14 @@ fn visibility_holds_on_every_protocol_live_retained_and_stored() {
     }
 
     gateway.restart();
-    for (user, visible) in &views {
-        let mut retained = subscriber(&gateway, user, "news/#").drain();
+    for (name, visible) in &views {
+        let mut retained = user(&gateway, name).subscribed("news/#", 1).drain();
         retained.sort_by(|a, b| a.topic.cmp(&b.topic));
         assert_eq!(
             &retained.iter().map(Publish::text).collect::<Vec<_>>(),
             visible
         );
-        let caller = Caller::user(&gateway, user);
+        let caller = Caller::user(&gateway, name);
         let stored = caller.subscribe(json!({"topic": "news/#", "start": "stored"}));
         assert_eq!(
             payloads(&caller.drain(&stored)),
@@ -100,7 +84,7 @@ fn visibility_holds_on_every_protocol_live_retained_and_stored() {
         }
     }
     let (bob, named) = (Caller::user(&gateway, "bob"), &paths[0].1);
-    assert_eq!(bob.get(named).json(200).get("visibility"), None);
+    assert_eq!(bob.read(named).get("visibility"), None);
     bob.patch(named, json!({"payload": 1}))
         .refused(403, "only its publisher");
     for (visibility, advice) in [
@@ -116,8 +100,8 @@ fn visibility_holds_on_every_protocol_live_retained_and_stored() {
 #[test]
 fn subscribers_hear_of_updates_and_cancellations() {
     let gateway = with_users("", &["ann", "bob", "cat"]).start();
-    let [ann, bob, cat] = ["ann", "bob", "cat"].map(|user| Caller::user(&gateway, user));
-    let mut client = subscriber(&gateway, "bob", "roads");
+    let [ann, bob, cat] = ["ann", "bob", "cat"].map(|name| Caller::user(&gateway, name));
+    let mut client = user(&gateway, "bob").subscribed("roads", 1);
     let filtered = json!({"topic": "roads", "where": "km > 5", "keywords": ["ice"]});
     let (heard, unheard) = (bob.subscribe(filtered.clone()), cat.subscribe(filtered));
 
@@ -138,7 +122,7 @@ fn subscribers_hear_of_updates_and_cancellations() {
     }
     assert_eq!(event(&client.message()), ("updated", &*second.to_string()));
     assert_eq!(events(&bob.drain(&heard)), json!([["updated", second]]));
-    assert_eq!(bob.get(&path).json(200)["payload"], second);
+    assert_eq!(bob.read(&path)["payload"], second);
 
     for _ in 0..2 {
         assert_eq!(ann.delete(&path).json(200)["state"], "cancelled");
@@ -155,8 +139,10 @@ fn subscribers_hear_of_updates_and_cancellations() {
 #[test]
 fn a_cancellation_passes_the_filters_that_its_reading_passed() {
     let gateway = with_users("", &["ann", "bob", "cat"]).start();
-    let mut heating = subscriber(&gateway, "bob", "$where/mode = 'heat'/rooms/+/thermostat");
-    let mut cooling = subscriber(&gateway, "cat", "$where/mode = 'cool'/rooms/+/thermostat");
+    let mut heating =
+        user(&gateway, "bob").subscribed("$where/mode = 'heat'/rooms/+/thermostat", 1);
+    let mut cooling =
+        user(&gateway, "cat").subscribed("$where/mode = 'cool'/rooms/+/thermostat", 1);
     let ann = Caller::user(&gateway, "ann");
     let path = ann.issue(json!({"topic": "rooms/7/thermostat", "payload": {"mode": "heat"}}));
     assert_eq!(event(&heating.message()).0, "created");
@@ -169,7 +155,7 @@ fn a_cancellation_passes_the_filters_that_its_reading_passed() {
 fn what_was_replaced_or_cancelled_stays_so_after_a_crash() {
     let mut gateway = with_users("", &["ann", "bob"]).start();
     let ann = Caller::user(&gateway, "ann");
-    let mut away = Client::connect(gateway.mqtt(), &login("bob").persistent());
+    let mut away = gateway.connect(&login("bob", "bob").persistent());
     away.subscribe("#", 1);
     away.disconnect();
     let updated = ann.issue(json!({"topic": "a", "payload": "old", "retain": true}));
@@ -189,7 +175,7 @@ fn what_was_replaced_or_cancelled_stays_so_after_a_crash() {
         events(&stored),
         json!([["updated", "new"], ["cancelled", null], ["cancelled", null]])
     );
-    let mut back = Client::connect(gateway.mqtt(), &login("bob").persistent());
+    let mut back = gateway.connect(&login("bob", "bob").persistent());
     let heard = back.drain();
     assert_eq!(
         heard.iter().map(event).collect::<Vec<_>>(),
@@ -200,7 +186,7 @@ fn what_was_replaced_or_cancelled_stays_so_after_a_crash() {
         back.drain().iter().map(Publish::text).collect::<Vec<_>>(),
         ["new"]
     );
-    assert_eq!(ann.get(&hidden).json(200)["payload"], "oops");
+    assert_eq!(ann.read(&hidden)["payload"], "oops");
     let states = each(&ann.items("/v1/publications"), "state");
     assert_eq!(
         states,
@@ -224,7 +210,8 @@ fn the_same_content_is_stored_once_but_repeated_readings_are_not_duplicates() {
     gateway.restart();
     let id = &ann.post("/v1/publications", body.clone()).json(200)["id"];
     let private = json!({"topic": "a", "payload": "x", "visibility": {"users": []}});
-    ann.post("/v1/publications", private).refused(409, text(id));
+    ann.post("/v1/publications", private)
+        .refused(409, string(id));
     bob.issue(body);
     ann.issue(json!({"topic": "b", "payload": "x"}));
     let command = |payload| format!(r#"{{"topic": "rooms/7/thermostat", "payload": {payload}}}"#);
@@ -240,7 +227,7 @@ fn the_same_content_is_stored_once_but_repeated_readings_are_not_duplicates() {
         command(r#"{"target":21.50,"mode":"heat"}"#),
     )
     .json(200);
-    let mut device = device(&gateway, 7, "ann");
+    let mut device = device_of(&gateway, Transport::Tcp, 7, "ann");
     for _ in 0..2 {
         device.publish(0, 1, "c", b"x");
         ann.publish("d", "x");
@@ -291,7 +278,10 @@ fn a_payload_comes_back_as_it_was_given() {
             "/v1/publications",
             format!(r#"{{"topic":"a",{given}}}"#),
         );
-        let read = caller.get(&format!("/v1/publications/{}", text(&made.json(201)["id"])));
+        let read = caller.get(&format!(
+            "/v1/publications/{}",
+            string(&made.json(201)["id"])
+        ));
         assert!(read.body.contains(&given), "{}", read.body);
     }
 }
@@ -303,14 +293,12 @@ fn a_publication_ends_with_its_lifetime() {
     let subscription = caller.subscribe(json!({"topic": "a"}));
     let body = json!({"topic": "a", "payload": 1, "lifetime_s": 1, "retain": true});
     let path = caller.issue(body.clone());
-    eventually("it expires", || {
-        caller.get(&path).json(200)["state"] == "expired"
-    });
+    eventually("it expires", || caller.read(&path)["state"] == "expired");
     eventually("it is not retained", || {
         gateway.metric("pith_retained_messages", &[]) == 0
     });
     assert_eq!(payloads(&caller.drain(&subscription)), json!([]));
-    assert_eq!(gateway.metric(DROPPED, &[("reason", "expired")]), 1);
+    assert_eq!(gateway.drops("expired"), 1);
     assert_ne!(caller.issue(body), path);
     let third = json!({"topic": "b", "payload": 1});
     caller
@@ -321,18 +309,18 @@ fn a_publication_ends_with_its_lifetime() {
 #[test]
 fn deliveries_and_feedback_reach_the_publisher_and_raise_its_rank() {
     let mut gateway = with_users("", &["ann", "bob", "cat"]).start();
-    let [ann, bob, cat] = ["ann", "bob", "cat"].map(|user| Caller::user(&gateway, user));
+    let [ann, bob, cat] = ["ann", "bob", "cat"].map(|name| Caller::user(&gateway, name));
     let two_days = json!({"topic": "b", "payload": 1, "lifetime_s": 172_800});
     ann.post("/v1/publications", two_days.clone())
         .refused(400, "1 to 86400");
-    let mut client = subscriber(&gateway, "bob", "a");
-    let mut device = device(&gateway, 7, "bob");
+    let mut client = user(&gateway, "bob").subscribed("a", 1);
+    let mut device = device_of(&gateway, Transport::Tcp, 7, "bob");
     device.subscribe("a", 1);
     let subscriptions = [(); 8].map(|()| cat.subscribe(json!({"topic": "a"})));
     let path = ann.issue(json!({"topic": "a", "payload": 1}));
     let _ = (client.message(), device.message());
     for subscription in subscriptions.iter().chain(&subscriptions) {
-        cat.get(&format!("{subscription}/messages")).json(200);
+        cat.read(&format!("{subscription}/messages"));
     }
     let feedback = format!("{path}/feedback");
     bob.put(&feedback, json!({"rating": 1})).json(200);
@@ -346,16 +334,15 @@ fn deliveries_and_feedback_reach_the_publisher_and_raise_its_rank() {
         .refused(403, "others'");
     bob.get(&feedback).refused(403, "only its publisher");
 
-    assert!(gateway.terminate().success());
-    gateway.restart();
-    let shown = ann.get(&path).json(200);
+    gateway.restart_cleanly();
+    let shown = ann.read(&path);
     assert_eq!(shown["deliveries"], 10);
     assert_eq!(shown["feedback"], json!({"count": 2, "mean": 4.5}));
     assert_eq!(
         each(&ann.items(&feedback), "comment"),
         json!(["useful after all", ""])
     );
-    assert_eq!(ann.get("/v1/account").json(200)["rank"], 1);
+    assert_eq!(ann.read("/v1/account")["rank"], 1);
     ann.issue(two_days);
 }
 
@@ -368,10 +355,8 @@ fn reading_your_own_publications_earns_no_rank() {
     for subscription in &subscriptions {
         ann.drain(subscription);
     }
-    eventually("they are counted", || {
-        ann.get(&path).json(200)["deliveries"] == 10
-    });
-    assert_eq!(ann.get("/v1/account").json(200)["rank"], 0);
+    eventually("they are counted", || ann.read(&path)["deliveries"] == 10);
+    assert_eq!(ann.read("/v1/account")["rank"], 0);
 }
 
 #[test]

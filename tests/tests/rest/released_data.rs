@@ -1,15 +1,6 @@
 //! A data directory that release 0.1.0 wrote, which every later build must open and find whole.
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
-
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, GatewayBuilder, WallClock, always_clustered, eventually, repository};
-use serde_json::json;
-
-use crate::receiver::Receiver;
-use crate::support::*;
+use pith_tests::prelude::*;
 
 const SET: &str = r#"
 name = "lamps"
@@ -22,6 +13,13 @@ fields = [{ name = "on", type = "bool" }]
 "#;
 const BACKLOG: u64 = 300;
 
+/// Every user's, in the fixture.
+const PASSWORD: &str = "correct: horse";
+
+fn login(user: &str) -> Connect {
+    anonymous(user).login(user, PASSWORD)
+}
+
 fn archive() -> PathBuf {
     repository().join("tests/fixtures/release-0.1.0/site.tar.gz")
 }
@@ -31,26 +29,13 @@ fn allowing(receiver: &Receiver) -> String {
     format!("[rest.callbacks]\nallow = ['127.0.0.1:{port}']\nretry_ms = 600000")
 }
 
-#[track_caller]
-fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
-
 /// Node 7 sends a sealed reading. Its counters are kept beside the data directory.
 fn send_sealed(gateway: &Gateway, json: &str) {
     let key = fs::read_to_string(gateway.dir().join("key")).unwrap();
     let mut publish = gateway.command();
     publish.env("XDG_STATE_HOME", gateway.dir().join("device"));
-    publish.args([
-        "pub",
-        "--to",
-        &format!("udp://{}", gateway.compact()),
-        "--node",
-        "7",
-    ]);
-    publish.args(["--schemas", "lamps.toml", "--message", "lamp", "--qos", "1"]);
+    publish.args(["pub", "--to", &udp(gateway), "--node", "7"]);
+    publish.words("--schemas lamps.toml --message lamp --qos 1");
     succeed(publish.args(["--key", &key, "--json", json]));
 }
 
@@ -64,8 +49,13 @@ fn unpacked(receiver: &Receiver) -> GatewayBuilder {
 
 fn assert_whole(gateway: &Gateway, receiver: &Receiver) {
     assert_eq!(Caller::anonymous(gateway).get("/v1/account").status, 401);
-    assert_eq!(Caller::user(gateway, "eve").get("/v1/account").status, 401);
-    let devices = succeed(gateway.command().args(["device", "list", "--data", "data"]));
+    assert_eq!(
+        Caller::basic(gateway, "eve", PASSWORD)
+            .get("/v1/account")
+            .status,
+        401
+    );
+    let devices = succeed(&mut gateway.pith("device list --data data"));
     assert!(
         devices
             .lines()
@@ -74,7 +64,7 @@ fn assert_whole(gateway: &Gateway, receiver: &Receiver) {
     );
     send_sealed(gateway, r#"{"on":false}"#);
 
-    let mut client = Client::connect(gateway.mqtt(), &login("bob").persistent());
+    let mut client = gateway.connect(&login("bob").persistent());
     assert!(client.connack().session_present);
     let backlog = (0..BACKLOG).map(|number| format!("{number:<4000}"));
     for expected in backlog.chain([r#"{"on":true}"#.into(), r#"{"on":false}"#.into()]) {
@@ -84,31 +74,29 @@ fn assert_whole(gateway: &Gateway, receiver: &Receiver) {
     assert_eq!(client.message().text(), "open");
 
     // The stored address is that of a receiver long gone, and is not allowed, so it is not called.
-    let ada = Caller::user(gateway, "ada");
+    let ada = Caller::basic(gateway, "ada", PASSWORD);
     let subscription = fs::read_to_string(gateway.dir().join("subscription")).unwrap();
-    let stored = ada.get(&subscription).json(200);
+    let stored = ada.read(&subscription);
     assert!(
         stored["callback"]["failures"].as_u64() >= Some(1),
         "{stored}"
     );
     ada.patch(&subscription, json!({"callback": receiver.url()}))
         .json(200);
-    assert_eq!(receiver.call().answer("200 OK"), numbers(0..3));
+    assert_eq!(receiver.call().answer("200 OK"), counting(0..3));
     assert_eq!(gateway.metric("pith_store_damaged", &[]), 0);
 }
 
+#[needs(embedded_store)]
 #[test]
 fn it_is_found_whole_with_default_settings_whatever_the_date() {
-    if always_clustered() {
-        return;
-    }
     let clock = WallClock::default();
     for years_ahead in [Some(0), Some(10), None] {
         match years_ahead {
             Some(years) => clock.set_ahead(years * 365 * 24 * 3600),
             None => clock.set_to_1970(),
         }
-        let receiver = Receiver::new();
+        let receiver = Receiver::start();
         let mut gateway = unpacked(&receiver).clock(&clock).start();
         // The second start is on the directory as the first has migrated it.
         clock.set_ahead(0);
@@ -118,19 +106,13 @@ fn it_is_found_whole_with_default_settings_whatever_the_date() {
     }
 }
 
+#[needs(embedded_store)]
 #[test]
 fn its_backup_is_restored_whole() {
-    if always_clustered() {
-        return;
-    }
-    let receiver = Receiver::new();
+    let receiver = Receiver::start();
     let builder = unpacked(&receiver);
     fs::remove_dir_all(builder.dir().join("data")).unwrap();
-    succeed(
-        builder
-            .command()
-            .args(["restore", "--data", "data", "backup"]),
-    );
+    succeed(builder.command().words("restore --data data backup"));
     assert_whole(&builder.start(), &receiver);
 }
 
@@ -138,16 +120,12 @@ fn its_backup_is_restored_whole() {
 #[ignore = "it made the fixture, with PITH_BIN naming that release"]
 fn make_the_fixture() {
     assert!(!archive().exists(), "a new release gets a new fixture");
-    let receiver = Receiver::new();
-    let builder = with_users(&allowing(&receiver), &["ada --admin", "bob", "eve"]);
-    let pith = |line: &str| {
-        succeed(
-            builder
-                .command()
-                .args(line.split(' '))
-                .args(["--data", "data"]),
-        )
-    };
+    let receiver = Receiver::start();
+    let builder = Gateway::builder().config(&allowing(&receiver));
+    for entry in ["ada --admin", "bob", "eve"] {
+        add_user_with(builder.dir(), entry, PASSWORD);
+    }
+    let pith = |line: &str| succeed(builder.command().words(line).args(["--data", "data"]));
     let [key, ..] = [
         "device add 7",
         "device add 8",
@@ -158,49 +136,38 @@ fn make_the_fixture() {
     let builder = builder.file("key", key).file("lamps.toml", SET);
     let mut gateway = builder.schemas(&["lamps.toml"]).start();
 
-    let mut away = Client::connect(gateway.mqtt(), &login("bob").persistent());
+    let mut away = gateway.connect(&login("bob").persistent());
     for filter in ["numbers", "lamps/+"] {
         away.subscribe(filter, 1);
     }
     away.disconnect();
-    let mut publisher = Client::connect(gateway.mqtt(), &login("ada"));
+    let mut publisher = gateway.connect(&login("ada"));
     for number in 0..BACKLOG {
-        publisher.publish(Publish::new("numbers", format!("{number:<4000}")).qos(1));
+        publisher.publish(sure("numbers", format!("{number:<4000}")));
     }
     // So that some of it is in table files, and the rest only in the journal.
     let current = gateway.dir().join("data/store/keyspaces/3/current");
     eventually("the store has flushed", || {
         fs::read(&current).unwrap()[0] > 0
     });
-    publisher.publish(Publish::new("door", "open").qos(1).retain());
+    publisher.publish(sure("door", "open").retain());
     send_sealed(&gateway, r#"{"on":true}"#);
 
-    let ada = Caller::user(&gateway, "ada");
+    let ada = Caller::basic(&gateway, "ada", PASSWORD);
     let subscription = ada.subscribe(json!({"topic": "called", "callback": receiver.url()}));
     gateway.write("subscription", &subscription);
-    publish_numbers(&mut publisher, "called", 0..3);
+    publish_numbers(&mut publisher, "called", 1, 0..3, 0);
     receiver.call().answer("500 Internal Server Error");
     eventually("the failure is noted", || {
-        ada.get(&subscription).json(200)["callback"]["failures"] == 1
+        ada.read(&subscription)["callback"]["failures"] == 1
     });
     assert!(gateway.terminate().success());
-    succeed(
-        gateway
-            .command()
-            .args(["backup", "--data", "data", "backup"]),
-    );
+    succeed(&mut gateway.pith("backup --data data backup"));
 
     fs::create_dir_all(archive().parent().unwrap()).unwrap();
     let mut pack = Command::new("tar");
     pack.current_dir(gateway.dir());
-    pack.args(["--sparse", "--numeric-owner", "--exclude=reserve", "-czf"])
+    pack.words("--sparse --numeric-owner --exclude=reserve -czf")
         .arg(archive());
-    succeed(pack.args([
-        "data",
-        "backup",
-        "device",
-        "key",
-        "lamps.toml",
-        "subscription",
-    ]));
+    succeed(pack.words("data backup device key lamps.toml subscription"));
 }

@@ -1,13 +1,6 @@
 //! What holds for every request: plain publishing, problems, bounds and other origins.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
-use serde_json::json;
-
-use crate::support::*;
+use pith_tests::prelude::*;
 
 #[test]
 fn a_body_is_published_as_it_is_and_outlives_a_crash() {
@@ -30,8 +23,7 @@ fn a_body_is_published_as_it_is_and_outlives_a_crash() {
     );
 
     gateway.restart();
-    let mut client = gateway.client("late");
-    client.subscribe("a/#", 0);
+    let mut client = gateway.client("late").subscribed("a/#", 0);
     assert_eq!(
         client.message(),
         Publish::new("a/b c/温", [0, 0xFF]).retain()

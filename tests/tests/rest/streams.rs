@@ -1,31 +1,27 @@
 //! Subscriptions, read as Server-Sent Events.
 
-use pith_tests::Gateway;
-use serde_json::json;
-
-use crate::events::Events;
-use crate::support::*;
+use pith_tests::prelude::*;
 
 #[test]
 fn a_stream_resumes_after_the_last_event_that_was_read_even_across_a_crash() {
     let mut gateway = Gateway::start("");
     let caller = Caller::anonymous(&gateway);
-    publish_numbers(&mut gateway.client("source"), "n", 0..10);
+    publish_numbers(&mut gateway.client("source"), "n", 1, 0..10, 0);
     let subscription = caller.subscribe(json!({"topic": "n", "start": "stored"}));
     let mut events = Events::open(&caller, &subscription);
     events.expect_numbers(0..10);
-    publish_numbers(&mut gateway.client("source"), "n", 10..30);
+    publish_numbers(&mut gateway.client("source"), "n", 1, 10..30, 0);
     events.expect_numbers(10..15);
 
     gateway.restart();
-    publish_numbers(&mut gateway.client("source"), "n", 30..40);
+    publish_numbers(&mut gateway.client("source"), "n", 1, 30..40, 0);
     let mut events = Events::open(
         &caller.with("Last-Event-ID", &events.last_id),
         &subscription,
     );
     events.expect_numbers(15..40);
     caller.publish("n", "{\r\n\n\"a\": \"\\n\\nevent: end\"\n}");
-    assert_eq!(events.next().1["payload"], json!({"a": "\n\nevent: end"}));
+    assert_eq!(events.event().1["payload"], json!({"a": "\n\nevent: end"}));
 }
 
 #[test]

@@ -1,30 +1,24 @@
 //! Subscriptions, read by polling.
 
-use std::thread;
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, eventually};
-use serde_json::json;
-
-use crate::support::*;
+use pith_tests::prelude::*;
 
 #[test]
 fn stored_then_live_has_no_gap_and_no_repeat_while_publishing_goes_on() {
     let gateway = Gateway::start("");
     let (caller, mut client) = (Caller::anonymous(&gateway), gateway.client("source"));
-    publish_numbers(&mut client, "n", 0..500);
-    publish_numbers(&mut client, "other", 0..3000);
+    publish_numbers(&mut client, "n", 1, 0..500, 0);
+    publish_numbers(&mut client, "other", 1, 0..3000, 0);
     let subscriptions = thread::scope(|scope| {
         scope.spawn(|| {
             (500..1500)
                 .step_by(5)
-                .for_each(|n| publish_numbers(&mut client, "n", n..n + 5))
+                .for_each(|n| publish_numbers(&mut client, "n", 1, n..n + 5, 0))
         });
         [(); 8].map(|()| caller.subscribe(json!({"topic": "n", "start": "stored"})))
     });
-    publish_numbers(&mut client, "n", 1500..1510);
+    publish_numbers(&mut client, "n", 1, 1500..1510, 0);
     for subscription in subscriptions {
-        assert_eq!(payloads(&caller.drain(&subscription)), numbers(0..1510));
+        assert_eq!(payloads(&caller.drain(&subscription)), counting(0..1510));
     }
 }
 
@@ -35,11 +29,11 @@ fn a_cursor_gives_the_same_again_and_outlives_a_crash() {
     caller.publish("n", "99");
     let subscription = caller.subscribe(json!({"topic": "n"}));
     let poll = |query: &str| caller.get(&format!("{subscription}/messages?{query}"));
-    publish_numbers(&mut gateway.client("source"), "n", 0..5);
+    publish_numbers(&mut gateway.client("source"), "n", 1, 0..5, 0);
     let first = poll("limit=2").json(200);
     assert_eq!(
         (payloads(list(&first["messages"])), &first["more"]),
-        (numbers(0..2), &json!(true))
+        (counting(0..2), &json!(true))
     );
     assert_eq!(poll("limit=2&cursor=0").json(200), first);
     poll("cursor=999999999999").refused(400, "beyond the log");
@@ -49,11 +43,10 @@ fn a_cursor_gives_the_same_again_and_outlives_a_crash() {
     let mut rest = json!(null);
     eventually("QoS 0 is logged", || {
         rest = poll(&format!("cursor={}", first["next"])).json(200);
-        payloads(list(&rest["messages"])) == numbers(2..6)
+        payloads(list(&rest["messages"])) == counting(2..6)
     });
     poll(&format!("cursor={}", rest["next"])).json(200);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     assert_eq!(payloads(&caller.drain(&subscription)), json!([]));
 }
 
@@ -64,7 +57,7 @@ fn a_poll_waits_for_a_message_that_matches() {
     let body = json!({"topic": "$as/full/rooms/+/thermostat", "where": "target > 25"});
     let path = format!("{}/messages?wait_s=60", caller.subscribe(body));
     let batch = thread::scope(|scope| {
-        let poll = scope.spawn(|| caller.get(&path).json(200));
+        let poll = scope.spawn(|| caller.read(&path));
         for target in 10..=26 {
             caller.publish(
                 "rooms/7/thermostat",
@@ -161,7 +154,7 @@ fn a_subscription_ends_with_its_lifetime_unless_it_is_renewed() {
         .get(&format!("{brief}/messages?wait_s=60"))
         .refused(404, "expired");
     gateway.wait_for_metric("pith_subscription_rows", &[], 1);
-    caller.get(&renewed).json(200);
+    caller.read(&renewed);
 }
 
 #[test]

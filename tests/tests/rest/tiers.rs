@@ -1,16 +1,6 @@
 //! What a tier decides: overload, backlog, lifetime, and messages while offline.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::thread::sleep;
-use std::time::Duration;
-
-use pith_tests::mqtt::Client;
-use pith_tests::{Gateway, eventually};
-use serde_json::json;
-
-use crate::events::Events;
-use crate::support::*;
+use pith_tests::prelude::*;
 
 const USERS: [&str; 4] = ["t1 --tier 1", "t2 --tier 2", "t3 --tier 3", "t4 --tier 4"];
 
@@ -66,14 +56,12 @@ fn overload_turns_away_the_lowest_tier_first() {
 fn rank_admits_a_publisher_longer_under_load() {
     let gateway = with_users("rest.requests = 5", &["ann", "bob", "root --admin"]).start();
     let [ann, bob, root] = ["ann", "bob", "root"].map(|user| Caller::user(&gateway, user));
-    let mut client = subscriber(&gateway, "bob", "a");
+    let mut client = user(&gateway, "bob").subscribed("a", 1);
     for number in 0..10 {
         ann.issue(json!({"topic": "a", "payload": number}));
         client.message();
     }
-    eventually("it has a rank", || {
-        ann.get("/v1/account").json(200)["rank"] == 1
-    });
+    eventually("it has a rank", || ann.read("/v1/account")["rank"] == 1);
     let _busy = [(); 3].map(|()| occupy(&root));
     bob.send("POST", "/v1/topics/a", "x").refused(429, "tier 2");
     ann.publish("a", "x");
@@ -99,30 +87,26 @@ fn a_backlog_keeps_the_newest_and_counts_the_rest() {
         .each_ref()
         .map(|it| it.subscribe(json!({"topic": "n"})));
     let followed = callers[0].subscribe(json!({"topic": "n"}));
-    let mut client = Client::connect(gateway.mqtt(), &login("t4"));
-    publish_numbers(&mut client, "n", 0..3000);
-    publish_numbers(&mut client, "other", 0..100);
+    let mut client = gateway.connect(&login("t4", "t4"));
+    publish_numbers(&mut client, "n", 1, 0..3000, 0);
+    publish_numbers(&mut client, "other", 1, 0..100, 0);
     for ((caller, subscription), lost) in
         callers.iter().zip(&subscriptions).zip([2993, 2750, 10, 0])
     {
-        assert_eq!(payloads(&caller.drain(subscription)), numbers(lost..3000));
-        assert_eq!(caller.get(subscription).json(200)["dropped"], lost);
+        assert_eq!(payloads(&caller.drain(subscription)), counting(lost..3000));
+        assert_eq!(caller.read(subscription)["dropped"], lost);
     }
-    assert_eq!(
-        gateway.metric(DROPPED, &[("reason", "backlog")]),
-        2993 + 2750 + 10
-    );
+    assert_eq!(gateway.drops("backlog"), 2993 + 2750 + 10);
 
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     let mut events = Events::open(&callers[0], &followed);
     assert_eq!(
-        events.next(),
+        events.event(),
         ("gap".into(), json!({"dropped": 2993, "trimmed": false}))
     );
     events.expect_numbers(2993..3000);
     let stored = callers[0].subscribe(json!({"topic": "n", "start": "stored"}));
-    assert_eq!(payloads(&callers[0].drain(&stored)), numbers(0..3000));
+    assert_eq!(payloads(&callers[0].drain(&stored)), counting(0..3000));
 }
 
 #[test]
@@ -131,12 +115,12 @@ fn a_backlog_is_exact_however_reading_and_publishing_interleave() {
     let gateway = Gateway::start("rest.tiers.backlog_messages = [2500, 1, 1, 1]");
     let (caller, mut client) = (Caller::anonymous(&gateway), gateway.client("source"));
     let subscription = caller.subscribe(json!({"topic": "n"}));
-    let mut random = fastrand::Rng::with_seed(6);
+    let mut random = Rng::with_seed(6);
     let (mut published, mut read, mut dropped, mut cursor) = (0, 0, 0, json!(0));
     for _ in 0..30 {
         let (more, limit) = (random.u64(..1500), random.u64(1..=1000));
-        publish_numbers(&mut client, "n", published..published + more);
-        publish_numbers(&mut client, "other", 0..random.u64(..200));
+        publish_numbers(&mut client, "n", 1, published..published + more, 0);
+        publish_numbers(&mut client, "other", 1, 0..random.u64(..200), 0);
         published += more;
         let lost = (published - read).saturating_sub(MOST);
         (read, dropped) = (read + lost, dropped + lost);
@@ -148,7 +132,7 @@ fn a_backlog_is_exact_however_reading_and_publishing_interleave() {
         let count = list(&batch["messages"]).len() as u64;
         assert_eq!(
             payloads(list(&batch["messages"])),
-            numbers(read..read + count)
+            counting(read..read + count)
         );
         assert_eq!(
             (&batch["dropped"], count > 0),
@@ -164,13 +148,14 @@ fn only_the_lowest_tier_loses_what_comes_while_it_is_offline() {
     let (gateway, [low, high, ..]) = start("rest.tiers.offline_after_s = 2");
     let [of_low, of_high] = [&low, &high].map(|it| it.subscribe(json!({"topic": "n"})));
     let mut online = Events::open(&low, &low.subscribe(json!({"topic": "n"})));
+    // A subscription goes offline by time alone, and a request about it would end that.
     sleep(Duration::from_millis(2100));
     high.publish("n", "0");
     online.expect_numbers(0..1);
-    assert_eq!(payloads(&high.drain(&of_high)), numbers(0..1));
+    assert_eq!(payloads(&high.drain(&of_high)), counting(0..1));
     let mut back = Events::open(&low, &of_low);
-    assert_eq!(back.next().1["dropped"], 1);
-    assert_eq!(gateway.metric(DROPPED, &[("reason", "offline")]), 1);
+    assert_eq!(back.event().1["dropped"], 1);
+    assert_eq!(gateway.drops("offline"), 1);
     high.publish("n", "1");
     back.expect_numbers(1..2);
 }
@@ -195,10 +180,11 @@ fn a_gateway_without_users_keeps_what_comes_while_offline_unless_told_not_to() {
         configs.map(|it| Gateway::start(&format!("rest.tiers = {{ offline_after_s = 1{it} }}")));
     let callers = gateways.each_ref().map(Caller::anonymous);
     let paths = (callers.each_ref()).map(|it| it.subscribe(json!({"topic": "n"})));
+    // A subscription goes offline by time alone, and a request about it would end that.
     sleep(Duration::from_millis(1100));
     for ((caller, path), kept) in callers.iter().zip(&paths).zip([1, 0]) {
         caller.publish("n", "0");
-        assert_eq!(payloads(&caller.drain(path)), numbers(0..kept));
+        assert_eq!(payloads(&caller.drain(path)), counting(0..kept));
     }
 }
 
@@ -208,12 +194,13 @@ fn what_comes_after_a_return_is_kept_while_history_is_still_being_read() {
     low.publish("n", "0");
     low.publish("n", "1");
     let path = low.subscribe(json!({"topic": "n", "start": "stored"}));
+    // A subscription goes offline by time alone, and a request about it would end that.
     sleep(Duration::from_millis(3100));
     low.publish("n", "-1");
-    low.get(&format!("{path}/messages?limit=1")).json(200);
+    low.read(&format!("{path}/messages?limit=1"));
     low.publish("n", "2");
-    assert_eq!(payloads(&low.drain(&path)), numbers(0..3));
-    assert_eq!(low.get(&path).json(200)["dropped"], 1);
+    assert_eq!(payloads(&low.drain(&path)), counting(0..3));
+    assert_eq!(low.read(&path)["dropped"], 1);
 }
 
 #[test]

@@ -1,39 +1,21 @@
 //! Passwords and tokens reach the HTTP listener only over TLS, through a proxy or on loopback.
 
-use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::net::Ipv4Addr;
 
-use pith_tests::{Authority, GatewayBuilder, Process, pith};
-use serde_json::{Value, json};
-
-use crate::support::*;
+use pith_tests::prelude::*;
 
 const TLS: &str = "[http]\ntls = { cert = 'cert.pem', key = 'key.pem', client_ca = 'ca.pem' }";
 
 /// A gateway whose HTTP listener is on every address. The tests reach it on loopback.
 fn serve_beyond_loopback(site: &GatewayBuilder) -> (Process, SocketAddr) {
     let mut command = site.command();
-    command.args([
-        "serve",
-        "--data=data",
-        "--log-format=json",
-        "--http=0.0.0.0:0",
-    ]);
+    command.words("serve --data=data --log-format=json --http=0.0.0.0:0");
     command.args(["--mqtt=127.0.0.1:0", "--compact=127.0.0.1:0"]);
     let process = Process::spawn(command.stdin(Stdio::null()));
     let line = process.wait_for_line(0, |line| line.contains(r#""listener":"http""#));
     let line: Value = serde_json::from_str(&line.expect("the gateway starts")).unwrap();
-    let bound: SocketAddr = text(&line["address"]).parse().unwrap();
+    let bound: SocketAddr = string(&line["address"]).parse().unwrap();
     (process, (Ipv4Addr::LOCALHOST, bound.port()).into())
-}
-
-fn install(dir: &Path, authority: &Authority) {
-    let identity = authority.issue("gateway");
-    fs::copy(identity.cert, dir.join("cert.pem")).unwrap();
-    fs::copy(identity.key, dir.join("key.pem")).unwrap();
-    fs::copy(authority.cert(), dir.join("ca.pem")).unwrap();
 }
 
 /// The body, or `None` if the handshake fails or the status is an error.
@@ -44,17 +26,20 @@ fn curl(
     options: &[&str],
 ) -> Option<String> {
     let mut command = Command::new("curl");
-    command.args(["--silent", "--fail", "--noproxy", "*", "--cacert"]);
+    command.words("--silent --fail --noproxy * --cacert");
     command.arg(authority.cert()).args(options);
     let output = (command.arg(format!("https://{address}{path}")).output()).unwrap();
-    (output.status.success()).then(|| String::from_utf8(output.stdout).unwrap())
+    (output.status.success()).then(|| stdout(&output))
 }
 
 /// Whether `pith status` succeeds, and all that it prints.
 fn status(url: &str, options: &[&str]) -> (bool, String) {
     let mut command = pith();
     command.args(["status", "--url", url]).args(options);
-    let output = command.env("PITH_PASSWORD", PASSWORD).output().unwrap();
+    let output = command
+        .env("PITH_PASSWORD", password("ann"))
+        .output()
+        .unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.success(), said)
 }
@@ -81,7 +66,7 @@ fn a_plain_listener_beyond_loopback_takes_no_login_and_says_why() {
         for path in ["/healthz", "/readyz", "/metrics"] {
             assert_eq!(stranger.get(path).status, 200);
         }
-        let login = |name| json!({"name": name, "password": PASSWORD});
+        let login = |name| json!({"name": name, "password": password(name)});
         let (is_shown, said) = status(&address.to_string(), &["--user", "ann"]);
         let has_warned = process.lines().join("\n").contains("takes no login");
         let answers = [
@@ -114,7 +99,7 @@ fn a_plain_listener_beyond_loopback_takes_no_login_and_says_why() {
 fn over_tls_passwords_and_certificates_log_in() {
     let (authority, other) = (Authority::new("site"), Authority::new("other"));
     let site = with_users(TLS, &["ann --admin"]);
-    install(site.dir(), &authority);
+    authority.install(site.dir());
     let (_process, address) = serve_beyond_loopback(&site);
     let name = |options: &[&str]| {
         let account = curl(&authority, address, "/v1/account", options)?;
@@ -124,7 +109,7 @@ fn over_tls_passwords_and_certificates_log_in() {
     let [ann, bob, forged] = [(&authority, "ann"), (&authority, "bob"), (&other, "ann")]
         .map(|(authority, name)| authority.issue(name))
         .map(|it| (path(&it.cert), path(&it.key)));
-    let login = format!("ann:{PASSWORD}");
+    let login = format!("ann:{}", password("ann"));
     assert_eq!(name(&["--user", &login]), Some(json!("ann")));
     assert_eq!(
         name(&["--cert", &bob.0, "--key", &bob.1]),
@@ -156,7 +141,7 @@ fn over_tls_passwords_and_certificates_log_in() {
 fn a_reload_replaces_the_certificate_and_the_oldest_version() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let site = with_users(TLS, &[]);
-    install(site.dir(), &old);
+    old.install(site.dir());
     let gateway = site.start();
     let answers = |authority, version| {
         curl(
@@ -168,7 +153,7 @@ fn a_reload_replaces_the_certificate_and_the_oldest_version() {
         .is_some()
     };
     assert!(answers(&old, "1.2") && answers(&old, "1.3"));
-    install(gateway.dir(), &new);
+    new.install(gateway.dir());
     gateway.write("pith.toml", TLS.replace(" }", ", min_version = '1.3' }"));
     gateway.reload().unwrap();
     assert!(answers(&new, "1.3") && !answers(&new, "1.2") && !answers(&old, "1.3"));

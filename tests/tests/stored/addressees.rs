@@ -1,14 +1,7 @@
 //! `delivered` means that the addressee has acknowledged the message.
 
-use std::fs;
-
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Publish, Version};
-use pith_tests::{Gateway, schema_sets};
-
 use crate::support::*;
 
-const COMMAND: &str = "rooms/7/thermostat";
 const HEAT: &str = r#"{"mode":"heat"}"#;
 
 /// A client that sends messages with `$confirm`, and reads their outcomes.
@@ -16,12 +9,12 @@ struct Operator(Client);
 
 impl Operator {
     fn at(gateway: &Gateway) -> Self {
-        Self(watcher(gateway, "$outcome/#"))
+        Self(subscriber(gateway, "$outcome/#"))
     }
 
     fn send(&mut self, seconds: u32, topic: &str, payload: &str) -> &mut Self {
         let topic = format!("$confirm/tag/{seconds}/{topic}");
-        self.0.publish(Publish::new(&topic, payload).qos(1));
+        self.0.publish(sure(&topic, payload));
         self
     }
 
@@ -32,22 +25,15 @@ impl Operator {
 }
 
 fn node_7(gateway: &Gateway, filter: &str, qos: u8) -> Device {
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 7);
-    device.subscribe(filter, qos);
-    device
-}
-
-fn lasting(gateway: &Gateway, id: &str) -> Client {
-    Client::connect(gateway.mqtt(), &Connect::new(Version::V5, id).persistent())
+    gateway.device(Transport::Tcp, 7).subscribed(filter, qos)
 }
 
 #[test]
 fn no_observer_stands_in_for_the_device_of_a_command() {
     let gateway = Gateway::start("home_assistant.discovery = true");
     let mut operator = Operator::at(&gateway);
-    let mut dashboards = ["rooms/#", COMMAND].map(|filter| watcher(&gateway, filter));
-    let mut neighbour = Device::connect(Transport::Tcp, gateway.compact(), 9);
-    neighbour.subscribe("rooms/#", 1);
+    let mut dashboards = ["rooms/#", COMMAND].map(|filter| subscriber(&gateway, filter));
+    let mut neighbour = gateway.device(Transport::Tcp, 9).subscribed("rooms/#", 1);
     operator.send(600, COMMAND, HEAT);
     for dashboard in &mut dashboards {
         assert_eq!(dashboard.message().topic, COMMAND);
@@ -65,7 +51,7 @@ fn no_observer_stands_in_for_the_device_of_a_command() {
 #[test]
 fn a_command_that_only_a_dashboard_acknowledges_expires() {
     let gateway = Gateway::start("");
-    let (mut operator, mut dashboard) = (Operator::at(&gateway), watcher(&gateway, "rooms/#"));
+    let (mut operator, mut dashboard) = (Operator::at(&gateway), subscriber(&gateway, "rooms/#"));
     let _silent = node_7(&gateway, COMMAND, 1);
     operator.send(1, COMMAND, HEAT);
     dashboard.message();
@@ -85,7 +71,7 @@ fn a_device_that_speaks_mqtt_is_known_by_its_client_id() {
 #[test]
 fn a_command_that_the_devices_filter_passes_over_has_failed() {
     let gateway = Gateway::start("");
-    let (mut operator, _dashboard) = (Operator::at(&gateway), watcher(&gateway, "#"));
+    let (mut operator, _dashboard) = (Operator::at(&gateway), subscriber(&gateway, "#"));
     let _device = node_7(&gateway, "$where/target > 20/rooms/7/thermostat", 1);
     assert_eq!(operator.send(600, COMMAND, HEAT).outcome(), "failed");
 }
@@ -97,12 +83,11 @@ fn what_nobody_can_acknowledge_is_forwarded() {
     let _device = node_7(&gateway, COMMAND, 0);
     assert_eq!(operator.send(600, COMMAND, HEAT).outcome(), "forwarded");
 
-    let mut listener = gateway.client("");
-    listener.subscribe("valve", 0);
+    let _listener = gateway.client("").subscribed("valve", 0);
     assert_eq!(operator.send(600, "valve", "open").outcome(), "forwarded");
 
     // A publisher at QoS 0 gets the same answer as any other.
-    let mut valve = watcher(&gateway, "valve");
+    let mut valve = subscriber(&gateway, "valve");
     (operator.0).publish(Publish::new("$confirm/tag/600/valve", "shut"));
     assert_eq!(valve.message().qos, 1);
     assert_eq!(operator.outcome(), "delivered");
@@ -111,7 +96,7 @@ fn what_nobody_can_acknowledge_is_forwarded() {
 #[test]
 fn a_notice_is_not_a_delivery_and_its_pull_is() {
     let gateway = Gateway::start("");
-    let (mut operator, mut reader) = (Operator::at(&gateway), watcher(&gateway, "$notify/0/a"));
+    let (mut operator, mut reader) = (Operator::at(&gateway), subscriber(&gateway, "$notify/0/a"));
     operator.send(1, "a", "unread");
     reader.message();
     assert_eq!(operator.outcome(), "expired");
@@ -125,12 +110,12 @@ fn a_notice_is_not_a_delivery_and_its_pull_is() {
 #[test]
 fn an_error_code_from_the_subscriber_is_a_counted_failure() {
     let gateway = Gateway::start("");
-    let (mut operator, mut valve) = (Operator::at(&gateway), watcher(&gateway, "valve"));
+    let (mut operator, mut valve) = (Operator::at(&gateway), subscriber(&gateway, "valve"));
     operator.send(600, "valve", "open");
     let id = valve.recv_publish().id;
     valve.send(Packet::PubAck(Ack::new(id).code(0x99)));
     assert_eq!(operator.outcome(), "failed");
-    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "refused")], 1);
+    gateway.wait_for_drops("refused", 1);
 }
 
 #[test]
@@ -138,10 +123,10 @@ fn a_replaced_command_is_superseded_while_its_device_is_away() {
     let mut gateway = Gateway::start("");
     let mailbox = |gateway: &Gateway| {
         let words = "sub --mailbox --latest --node 7 rooms/7/thermostat";
-        run(&mut device(gateway, &udp(gateway), words), 0, &[])
+        run(&mut as_device(gateway, &udp(gateway), words), 0, &[])
     };
     mailbox(&gateway);
-    let mut operator = Operator(lasting(&gateway, "operator"));
+    let mut operator = Operator(gateway.connect(&lasting("operator")));
     operator.0.subscribe("$outcome/#", 1);
     operator.send(600, COMMAND, r#"{"mode":"off"}"#);
     send(&gateway, COMMAND, r#"{"mode":"cool"}"#);
@@ -151,7 +136,7 @@ fn a_replaced_command_is_superseded_while_its_device_is_away() {
     operator.0.disconnect();
     gateway.terminate();
     gateway.restart();
-    let mut operator = Operator(lasting(&gateway, "operator"));
+    let mut operator = Operator(gateway.connect(&lasting("operator")));
     assert_eq!(operator.send(600, COMMAND, HEAT).outcome(), "superseded");
     let lines = mailbox(&gateway);
     assert!(
@@ -164,19 +149,18 @@ fn a_replaced_command_is_superseded_while_its_device_is_away() {
 #[test]
 fn a_device_is_told_superseded_only_if_it_knows_the_word() {
     let gateway = Gateway::start("");
-    let mut away = lasting(&gateway, "away");
+    let mut away = gateway.connect(&lasting("away"));
     away.subscribe("$latest/valve", 1);
     away.disconnect();
-    let mut dashboard = gateway.client("");
-    dashboard.subscribe("valve", 0);
+    let mut dashboard = gateway.client("").subscribed("valve", 0);
 
-    let mut old = Device::connect(Transport::Tcp, gateway.compact(), 8);
+    let mut old = gateway.device(Transport::Tcp, 8);
     old.subscribe("$outcome/#", 1);
     old.publish(0, 1, "$confirm/1/600/valve", b"open");
     dashboard.message();
     gateway.write("body", "shut");
     let words = "pub --node 9 --topic valve --file body --confirm --deadline 600";
-    let new = Background::start(&mut device(&gateway, &udp(&gateway), words));
+    let new = Background::start(&mut as_device(&gateway, &udp(&gateway), words));
     let told = old.message();
     assert_eq!(told.content(), ("$outcome/1", &b"expired"[..]));
 
@@ -214,7 +198,7 @@ fn pith_sub_refuses_a_command_that_its_sets_cannot_read() {
 fn pith_sub_does_not_acknowledge_what_comes_after_its_count() {
     let gateway = Gateway::start("");
     let words = "sub --node 7 --count 1 valve";
-    let reader = Background::subscribed(&mut device(&gateway, &udp(&gateway), words));
+    let reader = Background::subscribed(&mut as_device(&gateway, &udp(&gateway), words));
     let mut operator = Operator::at(&gateway);
     reader.process.freeze();
     operator.send(600, "valve", "open").send(2, "valve", "shut");

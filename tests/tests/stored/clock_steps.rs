@@ -1,12 +1,7 @@
 //! A step of the wall clock moves no deadline, in a publisher's store or in the gateway's sessions.
 
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
-use pith_tests::{Gateway, WallClock};
-
 use crate::relay::Relay;
 use crate::support::*;
-
-const YEAR_S: i64 = 365 * 24 * 3600;
 
 #[track_caller]
 fn assert_expires_within_an_hour(message: &Publish) {
@@ -18,11 +13,12 @@ fn assert_expires_within_an_hour(message: &Publish) {
 fn a_stored_message_keeps_its_deadline_when_its_machine_finds_the_time() {
     let gateway = Gateway::start("");
     let (relay, clock) = (Relay::to(gateway.compact()), WallClock::default());
-    let mut reader = watcher(&gateway, "meters/7");
+    let mut reader = subscriber(&gateway, "meters/7");
     let words = r#"pub --node 7 --message meter --json {"litres":1} --store out.db --deadline 3600 --timeout 0.1"#;
     relay.up.cut(true);
     clock.set_to_1970();
-    let mut sender = Background::start(device(&gateway, &relay.url, words).envs(clock.variables()));
+    let mut sender =
+        Background::start(as_device(&gateway, &relay.url, words).envs(clock.variables()));
     sender.wait_for_log("no link");
     clock.set_ahead(0);
     sender.process.kill();
@@ -41,15 +37,15 @@ fn a_session_and_its_tracked_message_outlast_a_step_and_a_restart() {
         let clock = WallClock::default();
         let mut gateway = Gateway::builder().clock(&clock).start();
         let join = |gateway: &Gateway, id| {
-            let connect = Connect::new(Version::V5, id).resume();
-            Client::connect(gateway.mqtt(), &connect.with(Property::SessionExpiry(3600)))
+            let connect = anonymous(id).resume();
+            gateway.connect(&connect.with(Property::SessionExpiry(3600)))
         };
         let mut valve = join(&gateway, "valve");
         valve.subscribe("valve", 1);
         valve.disconnect();
         let mut operator = join(&gateway, "operator");
         operator.subscribe("$outcome/#", 1);
-        operator.publish(Publish::new("$confirm/a/3600/valve", "open").qos(1));
+        operator.publish(sure("$confirm/a/3600/valve", "open"));
         clock.set_ahead(step_s);
         gateway.terminate();
         gateway.restart();

@@ -1,18 +1,11 @@
 //! `kill -9` at seeded moments, often with acknowledgements lost just before.
 
-use std::collections::BTreeSet;
-use std::thread::sleep;
-use std::time::Duration;
-
-use fastrand::Rng;
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, eventually};
-
 use crate::relay::{Relay, Way};
 use crate::support::*;
 
 const KILLS: usize = 10;
 const SHORT_WINDOW: &str = "compact.duplicate_window_s = 1";
+/// Only time empties the duplicate window. After this pause, the stores alone prevent repeats.
 const PAST_THE_WINDOW: Duration = Duration::from_millis(1500);
 
 /// Waits until `progress` has moved for a while, loses the `answers` for a moment, and kills.
@@ -23,6 +16,7 @@ fn crash(random: &mut Rng, running: &mut Background, progress: &Way, answers: &W
             progress.bytes() > before + 100 || !running.process.is_running()
         });
     }
+    // The cut and the kill are to come at random moments.
     sleep(Duration::from_millis(random.u64(..40)));
     answers.cut(random.u8(..3) > 0);
     sleep(Duration::from_millis(random.u64(..40)));
@@ -31,14 +25,7 @@ fn crash(random: &mut Rng, running: &mut Background, progress: &Way, answers: &W
 }
 
 fn key_options(gateway: &Gateway, node: &str) -> String {
-    let output = gateway.run(&["device", "add", node, "--data", "data"]);
-    let text = String::from_utf8(output.stdout).unwrap();
-    let key = text
-        .split_whitespace()
-        .find(|word| word.len() == 32)
-        .unwrap();
-    gateway.reload().unwrap();
-    format!(" --key {key}")
+    format!(" --key {}", register(gateway, &format!("add {node}")))
 }
 
 fn publisher_survives(seed: u64, sealed: bool) {
@@ -50,12 +37,12 @@ fn publisher_survives(seed: u64, sealed: bool) {
         String::new()
     };
     let (relay, mut random) = (Relay::to(gateway.compact()), Rng::with_seed(seed));
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     gateway.write("m.csv", meters(0..ROWS));
     let words = format!("pub --store out.db --node 7 --message meter --csv m.csv{key}");
     for kill in 0..KILLS {
         let mut running =
-            Background::start(device(&gateway, &relay.url, &words).args(["--rate", "700"]));
+            Background::start(as_device(&gateway, &relay.url, &words).args(["--rate", "700"]));
         crash(&mut random, &mut running, &relay.up, &relay.down);
         if kill % 4 == 3 {
             sleep(PAST_THE_WINDOW);
@@ -67,11 +54,11 @@ fn publisher_survives(seed: u64, sealed: bool) {
         "{} before the last run",
         got.len()
     );
-    run(&mut device(&gateway, &relay.url, &words), 0, &[]);
+    run(&mut as_device(&gateway, &relay.url, &words), 0, &[]);
     got.extend(litres(&mut client));
     assert!(got.iter().copied().eq(0..ROWS), "seed {seed}: {got:?}");
     // Or no kill came between a message and its acknowledgement.
-    let mut states = watcher(&gateway, "$SYS/pith/nodes/7");
+    let mut states = subscriber(&gateway, "$SYS/pith/nodes/7");
     while states.message().json()["duplicates"] == 0 {}
     let outcomes = run(&mut bare(&gateway, "pub --store out.db --outcomes"), 0, &[]);
     assert_eq!(outcomes.len() as u64, ROWS);
@@ -93,13 +80,13 @@ fn a_file_whose_acknowledgement_was_lost_is_not_sent_twice() {
     for size in [5, 100_000] {
         let gateway = Gateway::start(SHORT_WINDOW);
         let (relay, mut random) = (Relay::to(gateway.compact()), Rng::with_seed(4));
-        let mut client = watcher(&gateway, "#");
+        let mut client = subscriber(&gateway, "#");
         gateway.write("body", noise(size));
         let words = "pub --store out.db --node 7 --topic file --file body";
         // The store then has it, so the same command and the store alone both go on with it.
         relay.up.cut(true);
         run(
-            device(&gateway, &relay.url, words).args(["--timeout", "0.2"]),
+            as_device(&gateway, &relay.url, words).args(["--timeout", "0.2"]),
             4,
             &[],
         );
@@ -120,7 +107,7 @@ fn a_killed_subscriber_stores_each_message_once_and_prints_all() {
     const EACH: usize = 150;
     let gateway = Gateway::start(SHORT_WINDOW);
     let (relay, mut random) = (Relay::to(gateway.compact()), Rng::with_seed(5));
-    let command = || device(&gateway, &relay.url, "sub --store in.db --node 9 n");
+    let command = || as_device(&gateway, &relay.url, "sub --store in.db --node 9 n");
     Background::subscribed(&mut command()).process.kill();
     let (mut writer, mut printed) = (gateway.client("writer"), BTreeSet::new());
     // Pairs are alike, so content alone does not tell a copy.
@@ -146,11 +133,13 @@ fn a_killed_subscriber_stores_each_message_once_and_prints_all() {
 fn a_message_whose_acknowledgement_was_lost_is_stored_once() {
     let gateway = Gateway::start(SHORT_WINDOW);
     let relay = Relay::to(gateway.compact());
-    let command = || device(&gateway, &relay.url, "sub --store in.db --node 9 n");
+    let command = || as_device(&gateway, &relay.url, "sub --store in.db --node 9 n");
     let mut running = Background::subscribed(&mut command());
+    let frames = || gateway.metric("pith_frames_received_total", &[]);
+    let before = frames();
     send(&gateway, "n", "first");
     running.wait_for_lines(1);
-    sleep(Duration::from_millis(300));
+    eventually("its PUBREC and PUBCOMP arrive", || frames() >= before + 2);
     relay.up.cut(true);
     send(&gateway, "n", "second");
     running.wait_for_lines(2);

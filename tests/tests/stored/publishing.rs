@@ -1,10 +1,5 @@
 //! The publisher's store, and long files.
 
-use std::fs;
-use std::io::Write;
-
-use pith_tests::{Gateway, eventually};
-
 use crate::relay::Relay;
 use crate::support::*;
 
@@ -16,7 +11,7 @@ fn with_no_link_it_stores_and_the_store_alone_sends_later() {
     gateway.write("m.csv", meters(0..3));
     gateway.kill();
     for _ in 0..2 {
-        let mut command = device(&gateway, &udp(&gateway), TABLE);
+        let mut command = as_device(&gateway, &udp(&gateway), TABLE);
         run(
             command.args(["--timeout", "0.2"]),
             4,
@@ -30,7 +25,7 @@ fn with_no_link_it_stores_and_the_store_alone_sends_later() {
         list(&gateway)
     );
     gateway.restart();
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     run(
         &mut bare(&gateway, "pub --store out.db"),
         0,
@@ -43,10 +38,10 @@ fn with_no_link_it_stores_and_the_store_alone_sends_later() {
 #[test]
 fn a_table_is_stored_once_and_then_only_its_new_rows() {
     let gateway = Gateway::start("");
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     for (rows, sent) in [(0..3, 0..3), (0..3, 0..0), (0..5, 3..5), (7..9, 7..9)] {
         gateway.write("m.csv", meters(rows));
-        run(&mut device(&gateway, &udp(&gateway), TABLE), 0, &[]);
+        run(&mut as_device(&gateway, &udp(&gateway), TABLE), 0, &[]);
         assert_eq!(litres(&mut client), Vec::from_iter(sent));
     }
 }
@@ -55,13 +50,13 @@ fn a_table_is_stored_once_and_then_only_its_new_rows() {
 fn one_message_is_new_again_once_its_command_has_finished() {
     let gateway = Gateway::start("");
     let relay = Relay::to(gateway.compact());
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     let words = r#"pub --store out.db --node 7 --message meter --json {"litres":4}"#;
     for (is_cut, status, count) in [(true, 4, 0), (true, 4, 0), (false, 0, 1), (false, 0, 1)] {
         relay.up.cut(is_cut);
         let timeout = ["--timeout", if is_cut { "0.2" } else { "10" }];
         run(
-            device(&gateway, &relay.url, words).args(timeout),
+            as_device(&gateway, &relay.url, words).args(timeout),
             status,
             &[],
         );
@@ -73,11 +68,11 @@ fn one_message_is_new_again_once_its_command_has_finished() {
 fn a_pipe_is_stored_through_an_outage() {
     let gateway = Gateway::start("");
     let relay = Relay::to(gateway.compact());
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     let (reader, mut writer) = std::io::pipe().unwrap();
     relay.up.cut(true);
     let words = "pub --store out.db --node 7 --message meter --json - --timeout 1";
-    let running = Background::start(device(&gateway, &relay.url, words).stdin(reader));
+    let running = Background::start(as_device(&gateway, &relay.url, words).stdin(reader));
     writeln!(writer, r#"{{"litres":1}}"#).unwrap();
     running.wait_for_log("no link");
     writeln!(writer, r#"{{"litres":2}}"#).unwrap();
@@ -101,9 +96,9 @@ fn a_pipe_is_stored_through_an_outage() {
 fn a_full_store_takes_no_more_until_it_has_sent() {
     let gateway = Gateway::start("");
     let relay = Relay::to(gateway.compact());
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     gateway.write("m.csv", meters(0..100));
-    let command = || device(&gateway, &relay.url, &format!("{TABLE} --store-bytes 1200"));
+    let command = || as_device(&gateway, &relay.url, &format!("{TABLE} --store-bytes 1200"));
     relay.up.cut(true);
     run(
         command().args(["--timeout", "0.3"]),
@@ -119,7 +114,7 @@ fn a_full_store_takes_no_more_until_it_has_sent() {
 fn a_file_that_is_not_this_store_is_refused_and_left_alone() {
     let gateway = Gateway::start("");
     gateway.write("m.csv", meters(0..1));
-    run(&mut device(&gateway, &udp(&gateway), TABLE), 0, &[]);
+    run(&mut as_device(&gateway, &udp(&gateway), TABLE), 0, &[]);
     let mut newer = fs::read(gateway.dir().join("out.db")).unwrap();
     // The last byte of SQLite's user version.
     newer[63] = 2;
@@ -145,12 +140,12 @@ fn a_file_that_is_not_this_store_is_refused_and_left_alone() {
 fn a_long_file_arrives_whole_and_the_summary_counts_the_air() {
     let gateway = Gateway::start("");
     let relay = Relay::to(gateway.compact());
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     gateway.write("body", noise(300_000));
     for options in ["", " --store out.db"] {
         let before = relay.up.bytes();
         let words = format!("pub --node 7 --topic file --file body{options}");
-        let mut running = Background::start(&mut device(&gateway, &relay.url, &words));
+        let mut running = Background::start(&mut as_device(&gateway, &relay.url, &words));
         assert!(running.process.wait().success());
         assert!(client.message().payload == noise(300_000));
         let log = running.process.lines().join("\n");
@@ -163,9 +158,9 @@ fn a_long_file_arrives_whole_and_the_summary_counts_the_air() {
 #[test]
 fn a_file_may_have_16_mib_and_no_more() {
     let gateway = Gateway::start("limits.packet_bytes = 17000000");
-    let mut client = watcher(&gateway, "#");
+    let mut client = subscriber(&gateway, "#");
     let url = format!("tcp://{}", gateway.compact());
-    let command = || device(&gateway, &url, "pub --node 7 --topic file --file body");
+    let command = || as_device(&gateway, &url, "pub --node 7 --topic file --file body");
     gateway.write("body", vec![7; (16 << 20) + 1]);
     run(&mut command(), 1, &["16 MiB"]);
     gateway.write("body", vec![7; 16 << 20]);

@@ -1,10 +1,10 @@
 //! A UDP relay on loopback that can lose everything in either direction.
 
-use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::thread;
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use pith_tests::prelude::*;
 
 #[derive(Default)]
 pub struct Way {

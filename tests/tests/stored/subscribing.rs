@@ -1,14 +1,9 @@
 //! The subscriber's history, its files and its mailbox.
 
-use std::fs;
-
-use jiff::Timestamp;
-use pith_tests::Gateway;
-
 use crate::support::*;
 
-fn sub(gateway: &Gateway, words: &str) -> std::process::Command {
-    device(gateway, &udp(gateway), &format!("sub --node 9 {words}"))
+fn sub(gateway: &Gateway, words: &str) -> Command {
+    as_device(gateway, &udp(gateway), &format!("sub --node 9 {words}"))
 }
 
 #[test]
@@ -22,7 +17,8 @@ fn history_answers_by_topic_content_time_and_limit_with_no_link() {
     );
     send(&gateway, "notes", r#"{"target":30}"#);
     running.wait_for_lines(2);
-    std::thread::sleep(std::time::Duration::from_millis(2));
+    // Times are stored in whole milliseconds, and this one must differ from those before.
+    sleep(Duration::from_millis(2));
     let between = Timestamp::now().to_string();
     send(
         &gateway,

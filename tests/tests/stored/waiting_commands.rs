@@ -1,14 +1,12 @@
 //! Publishing as a node leaves the commands that wait for that node alone.
 
-use pith_tests::Gateway;
-
 use crate::support::*;
 
 /// Leaves a command for node 7 before each way of publishing, and collects it afterwards.
 fn publish_in_every_way(gateway: &Gateway, login: &str) {
     let as_node_7 = |words: &str| {
         let words = format!("{words} --node 7{login}");
-        run(&mut device(gateway, &udp(gateway), &words), 0, &[])
+        run(&mut as_device(gateway, &udp(gateway), &words), 0, &[])
     };
     let mailbox = || as_node_7("sub --mailbox rooms/7/thermostat");
     assert_eq!(mailbox(), [""; 0]);
@@ -21,7 +19,7 @@ fn publish_in_every_way(gateway: &Gateway, login: &str) {
         "--deadline 60 --confirm",
         "--deadline 60 --confirm --store out.db",
     ] {
-        let mut reader = watcher(gateway, "meters/7");
+        let mut reader = subscriber(gateway, "meters/7");
         let reading = std::thread::spawn(move || {
             assert_eq!(reader.message().json()["litres"], 1);
             reader.ping();
@@ -47,6 +45,6 @@ fn pith_pub_with_a_key_erases_no_command() {
     let gateway = Gateway::start("auth.anonymous = true");
     let added = gateway.run(&["device", "add", "7", "--data", "data"]);
     gateway.reload().unwrap();
-    let key = String::from_utf8(added.stdout).unwrap();
+    let key = stdout(&added);
     publish_in_every_way(&gateway, &format!(" --key {}", key.trim()));
 }

@@ -1,11 +1,5 @@
 //! Edits of the message sets that would change what a message in use means.
 
-use std::fs;
-use std::process::Command;
-
-use pith_tests::compact::{Device, Transport};
-use pith_tests::{Gateway, GatewayBuilder, Nats, repository, schema_sets};
-
 use crate::support::*;
 
 const SET: &str = "name = 'plant'
@@ -42,8 +36,7 @@ fn plant(config: &str) -> GatewayBuilder {
 
 /// What a subscriber gets for the bytes that deployed devices send.
 fn meaning(gateway: &Gateway) -> String {
-    let mut client = gateway.client("");
-    client.subscribe("rooms/+", 0);
+    let mut client = gateway.client("").subscribed("rooms/+", 0);
     Device::open(Transport::Tcp, gateway.compact(), 7).publish(1, 0, "", BYTES);
     client.message().text().into()
 }
@@ -197,11 +190,9 @@ fn a_cluster_refuses_it_at_any_gateway_and_keeps_its_sets() {
     reload(&other, &breaking.replace("'u16'", "'f32'")).unwrap();
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_migration_cannot_bring_it_into_a_cluster() {
-    if pith_tests::always_clustered() {
-        return;
-    }
     let (nats, mut gateway) = (Nats::start(1), plant("").start());
     meaning(&gateway);
     assert!(gateway.terminate().success());
@@ -217,7 +208,7 @@ fn a_migration_cannot_bring_it_into_a_cluster() {
     ];
     gateway.write("plant.toml", edited(&[RESCALE]));
     let refused = gateway.run(&migrate);
-    assert_mentions(&String::from_utf8_lossy(&refused.stderr), &["room.light"]);
+    assert_mentions(&stderr(&refused), &["room.light"]);
     gateway.write("plant.toml", SET);
     succeed(gateway.command().args(migrate));
     let builder = plant("")
@@ -227,11 +218,9 @@ fn a_migration_cannot_bring_it_into_a_cluster() {
 }
 
 /// The fixture has no record of use. Its log holds `thermostat`, and no `room_climate`.
+#[needs(embedded_store)]
 #[test]
 fn in_a_directory_from_an_earlier_release_the_stored_messages_show_what_is_in_use() {
-    if pith_tests::always_clustered() {
-        return;
-    }
     let building = fs::read_to_string(schema_sets().join("building.toml")).unwrap();
     let start = |config: &str, from: &str, to: &str| {
         assert!(building.contains(from));

@@ -1,12 +1,6 @@
 //! A wall clock that steps under a running gateway, or between two of its runs.
 
-use pith_tests::compact::{Device, Frame, Transport};
-use pith_tests::mqtt::{Client, Property, Publish};
-use pith_tests::{Gateway, WallClock};
-
 use crate::support::*;
-
-const YEAR_S: i64 = 365 * 24 * 3600;
 
 /// Each is a step: from 1970 to today, a year forward, and a year back.
 const STEPS: [(Option<i64>, i64); 3] = [(None, 0), (Some(0), YEAR_S), (Some(0), -YEAR_S)];
@@ -30,8 +24,7 @@ fn a_step_loses_nothing_and_doubles_nothing() {
                 .resume()
                 .with(Property::SessionExpiry(3600))
         };
-        let mut away = Client::connect(gateway.mqtt(), &an_hour());
-        away.subscribe("t", 2);
+        let away = gateway.connect(&an_hour()).subscribed("t", 2);
         away.disconnect();
         let mut publisher = gateway.client("");
         let expiring = |topic| sure(topic, "expiring").with(Property::MessageExpiry(3600));
@@ -50,7 +43,7 @@ fn a_step_loses_nothing_and_doubles_nothing() {
         gateway.restart();
         send(&gateway);
 
-        let mut away = Client::connect(gateway.mqtt(), &an_hour());
+        let mut away = gateway.connect(&an_hour());
         let received = away.drain();
         assert_eq!(texts(&received), ["expiring", "once", "after"], "{after}");
         let has_most_of_its_hour = |message: &Publish| {

@@ -3,14 +3,11 @@
 //! `CRASH_ROUNDS` sets the number of kills and `CRASH_SEED` their moments.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use fastrand::Rng;
 use pith_tests::actors::{Actor, Event, Link, Protocol, Publisher, Subscriber};
 use pith_tests::compact::Transport::{Tcp, Udp};
 use pith_tests::mqtt::Version::{V5, V311};
-use pith_tests::{Gateway, PATIENCE};
+use pith_tests::prelude::*;
 
 /// Each round lasts up to one of these. The gateway writes QoS 1 progress behind once a second,
 /// so some must be longer than that.
@@ -101,6 +98,7 @@ fn kills_lose_nothing_acknowledged_double_nothing_at_qos_2_and_keep_order() {
             join_round(scope, &mut subscribers, &gateway, &mut random, &killed);
             join_round(scope, &mut publishers, &gateway, &mut random, &killed);
             let longest = random.choice(ROUND_MS).unwrap();
+            // The kill is to come at a random moment.
             thread::sleep(Duration::from_millis(random.u64(..longest)));
             gateway.kill();
             killed.store(true, Ordering::Relaxed);

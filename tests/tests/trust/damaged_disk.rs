@@ -1,13 +1,7 @@
 //! Torn writes, flipped bits and zeroed sectors. The gateway starts with everything, or says
 //! exactly what is gone, and `pith repair` saves the rest and keeps the originals.
 
-use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use pith_tests::mqtt::Client;
-use pith_tests::{Gateway, always_clustered, eventually, http};
 
 use crate::support::*;
 
@@ -51,7 +45,7 @@ fn is_kept(gateway: &Gateway, original: &[u8]) -> bool {
 }
 
 fn repair(gateway: &Gateway) -> String {
-    succeed(gateway.command().args(["repair", "--data", "data"]))
+    transcript(gateway.command().args(["repair", "--data", "data"]))
 }
 
 fn logged(gateway: &Gateway) -> String {
@@ -100,11 +94,9 @@ fn wait_for_table_files(gateway: &Gateway) {
     });
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_write_torn_by_a_power_cut_costs_nothing_and_raises_no_alarm() {
-    if always_clustered() {
-        return;
-    }
     let mut gateway = killed_with_a_backlog();
     let (journal, put_back) = (gateway.dir().join(JOURNAL), set_aside(&gateway));
     let whole = contents(&journal);
@@ -128,11 +120,9 @@ fn a_write_torn_by_a_power_cut_costs_nothing_and_raises_no_alarm() {
     }
 }
 
+#[needs(embedded_store)]
 #[test]
 fn damage_in_a_journal_costs_only_what_it_hits_and_is_counted_and_kept() {
-    if always_clustered() {
-        return;
-    }
     let mut gateway = killed_with_a_backlog();
     let (journal, put_back) = (gateway.dir().join(JOURNAL), set_aside(&gateway));
     let whole = contents(&journal);
@@ -152,13 +142,13 @@ fn damage_in_a_journal_costs_only_what_it_hits_and_is_counted_and_kept() {
         assert!((1..=5).contains(&lost.len()), "{lost:?}");
         let count = lost.len() as u64;
         assert_eq!(received.len() as u64, 1000 - count);
-        assert_eq!(gateway.metric(DROPPED, &[("reason", "store")]), count);
+        assert_eq!(gateway.drops("store"), count);
         let exactly = format!("offsets {} to {}", lost[0], lost[lost.len() - 1]);
         assert_mentions(&logged(&gateway), &["0.jnl", &exactly]);
         assert!(is_kept(&gateway, &original));
 
         gateway.restart();
-        assert_eq!(gateway.metric(DROPPED, &[("reason", "store")]), 0);
+        assert_eq!(gateway.drops("store"), 0);
         assert_eq!(
             [DAMAGED, LOST].map(|it| gateway.metric(it, &[])),
             [1, count]
@@ -168,11 +158,9 @@ fn damage_in_a_journal_costs_only_what_it_hits_and_is_counted_and_kept() {
     }
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_session_gets_all_that_is_readable_around_a_damaged_block() {
-    if always_clustered() {
-        return;
-    }
     let mut gateway = Gateway::start("");
     leave_session(&gateway, anonymous("away"), "t", 1);
     let mut publisher = gateway.client("");
@@ -187,7 +175,7 @@ fn a_session_gets_all_that_is_readable_around_a_damaged_block() {
     let lost = 300 - received.len() as u64;
     assert!(received.is_sorted() && (1..=10).contains(&lost), "{lost}");
     assert_eq!(history(&gateway, "topic=t"), 300 - lost);
-    assert_eq!(gateway.metric(DROPPED, &[("reason", "store")]), lost);
+    assert_eq!(gateway.drops("store"), lost);
     gateway.wait_for_metric(LOST, &[], lost);
     gateway.wait_for_metric(DAMAGED, &[], 1);
     assert_mentions(&logged(&gateway), &["keyspaces/1/tables", "pith repair"]);
@@ -203,7 +191,7 @@ fn a_session_gets_all_that_is_readable_around_a_damaged_block() {
 fn a_repair_is_refused_beside_a_gateway_and_changes_nothing_that_is_whole() {
     let mut gateway = Gateway::start("");
     let refused = gateway.run(&["repair", "--data", "data"]);
-    assert_mentions(&String::from_utf8_lossy(&refused.stderr), &["in use"]);
+    assert_mentions(&stderr(&refused), &["in use"]);
     gateway.kill();
     assert_mentions(&repair(&gateway), &["Nothing"]);
     assert!(!gateway.dir().join("data/damaged").exists());
@@ -220,7 +208,7 @@ fn a_devices_file_with_no_copy_is_saved_entry_by_entry_and_opens_no_node() {
     gateway.write("data/devices.toml", damaged);
     assert_mentions(&repair(&gateway), &["devices.toml", "[device.2]"]);
     assert!(is_kept(&gateway, damaged.as_bytes()));
-    let listed = succeed(gateway.command().args(["device", "list", "--data", "data"]));
+    let listed = transcript(gateway.command().words("device list --data data"));
     assert_mentions(&listed, &["one", "revoked", "three"]);
 }
 
@@ -229,15 +217,8 @@ const RETAINED: u64 = 20;
 
 /// Damages each file of a directory in turn, at a place that the seed chooses.
 fn damage_every_file(seed: u64, damage: impl Fn(&Path, usize)) {
-    if always_clustered() {
-        return;
-    }
     let builder = with_users("auth.anonymous = true", &["ada"]);
-    succeed(
-        builder
-            .command()
-            .args(["device", "add", "7", "--data", "data"]),
-    );
+    succeed(builder.command().words("device add 7 --data data"));
     let mut gateway = builder.start();
     leave_session(&gateway, anonymous("away"), "t", 1);
     let mut publisher = gateway.client("");
@@ -254,7 +235,7 @@ fn damage_every_file(seed: u64, damage: impl Fn(&Path, usize)) {
     gateway.kill();
     let (data, put_back) = (gateway.dir().join("data"), set_aside(&gateway));
     let registries = || ["users.toml", "devices.toml"].map(|it| fs::read(data.join(it)).unwrap());
-    let (registered, mut random) = (registries(), fastrand::Rng::with_seed(seed));
+    let (registered, mut random) = (registries(), Rng::with_seed(seed));
 
     for file in files_under(&data) {
         put_back();
@@ -285,7 +266,7 @@ fn damage_every_file(seed: u64, damage: impl Fn(&Path, usize)) {
         );
         let apples = history(&gateway, "topic=state/%23");
         assert_eq!(history(&gateway, "keywords=apple"), apples);
-        let mut client = Client::connect(gateway.mqtt(), &anonymous("away").persistent());
+        let mut client = gateway.connect(&anonymous("away").persistent());
         let has_backlog = client.drain().len() as u64 == BACKLOG + RETAINED - lost - apples;
         let has_retained = gateway.metric("pith_retained_messages", &[]) == RETAINED;
         said += &logged(&gateway);
@@ -301,6 +282,7 @@ fn damage_every_file(seed: u64, damage: impl Fn(&Path, usize)) {
     }
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_flipped_bit_in_any_file_is_never_silent() {
     damage_every_file(1, |file, at| {
@@ -308,6 +290,7 @@ fn a_flipped_bit_in_any_file_is_never_silent() {
     });
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_zeroed_sector_in_any_file_is_never_silent() {
     damage_every_file(2, |file, at| {
@@ -320,6 +303,7 @@ fn a_zeroed_sector_in_any_file_is_never_silent() {
     });
 }
 
+#[needs(embedded_store)]
 #[test]
 fn any_file_that_is_cut_short_is_never_silent() {
     damage_every_file(3, |file, at| {

@@ -1,10 +1,5 @@
 //! Faults of sessions and storage that users have reported against other brokers.
 
-use std::ops::Range;
-
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, resident_bytes};
-
 use crate::support::*;
 
 const MESSAGES: u64 = 30_000;
@@ -41,7 +36,7 @@ fn fault_11_a_stalled_reader_gets_all_at_qos_1_and_holds_nobody_up() {
 fn fault_11_a_stalled_reader_has_its_drops_counted_at_qos_0() {
     let gateway = Gateway::start("");
     let received = numbers(&stall(&gateway, 0).drain());
-    let dropped = gateway.metric(DROPPED, &[("reason", "queue_full")]);
+    let dropped = gateway.drops("queue_full");
     assert!(dropped > 0 && received.is_sorted_by(|a, b| a < b));
     assert_eq!(received.len() as u64 + dropped, MESSAGES);
 }
@@ -51,8 +46,7 @@ fn fault_12_a_retained_message_survives_a_kill() {
     let mut gateway = Gateway::start("");
     gateway.client("").publish(sure("door", "open").retain());
     gateway.restart();
-    let mut subscriber = gateway.client("");
-    subscriber.subscribe("door", 1);
+    let mut subscriber = gateway.client("").subscribed("door", 1);
     let message = subscriber.message();
     assert_eq!((message.text(), message.retain), ("open", true));
 }

@@ -1,11 +1,6 @@
 //! The limits on what the commands read, at their value and just past it, with memory capped.
 
-use std::fs::{self, File};
-use std::process::Stdio;
-
-use pith_tests::{Process, cap_memory, pith};
-
-use crate::support::assert_mentions;
+use pith_tests::prelude::*;
 
 /// Runs a command in a folder where `file` holds `text`, which is also its standard input.
 fn run(command: &str, file: &str, text: &str) -> (Option<i32>, String) {
@@ -13,7 +8,7 @@ fn run(command: &str, file: &str, text: &str) -> (Option<i32>, String) {
     let path = folder.path().join(file);
     fs::write(&path, text).unwrap();
     let mut pith = pith();
-    pith.current_dir(&folder).args(command.split(' '));
+    pith.current_dir(&folder).words(command);
     let mut process = Process::spawn(pith.stdin(File::open(path).unwrap()).stdout(Stdio::null()));
     cap_memory(process.id(), 1 << 30);
     (process.wait().code(), process.lines().join("\n"))

@@ -1,10 +1,6 @@
 //! The gateway's limits that no key sets, at their value and just past it, with its memory capped.
 //! `make limits` also runs the slow ones.
 
-use pith_tests::mqtt::{Client, Packet, Property, Publish, Version};
-use pith_tests::{Gateway, cap_memory, http, peak_resident_bytes};
-use serde_json::{Value, json};
-
 use crate::support::*;
 
 fn capped(config: &str) -> Gateway {
@@ -13,14 +9,8 @@ fn capped(config: &str) -> Gateway {
     gateway
 }
 
-fn post(gateway: &Gateway, path: &str, body: impl ToString) -> http::Response {
-    http::request(
-        gateway.http(),
-        "POST",
-        path,
-        &[],
-        body.to_string().as_bytes(),
-    )
+fn post(gateway: &Gateway, path: &str, body: impl ToString) -> Response {
+    Caller::anonymous(gateway).send("POST", path, body.to_string())
 }
 
 #[test]
@@ -105,8 +95,7 @@ fn numbers_in_a_filter() {
 fn pulled_messages_that_wait() {
     let gateway = capped("");
     let one_at_a_time = anonymous("").with(Property::ReceiveMaximum(1));
-    let mut client = Client::connect(gateway.mqtt(), &one_at_a_time);
-    client.subscribe("$notify/0/t", 1);
+    let mut client = gateway.connect(&one_at_a_time).subscribed("$notify/0/t", 1);
     gateway.client("").publish(sure("t", "x"));
     // Left unanswered, the notice holds back all that is pulled.
     let pull = format!("$pull/{}/t", client.recv_publish().json()["id"]);
@@ -202,7 +191,7 @@ fn topics_under_latest() {
     for topic in 0..=10_000 {
         publish_numbers(&mut publisher, &format!("t/{topic}"), 1, 0..2, 1);
     }
-    publisher.publish(Publish::new("t/end", "").qos(1));
+    publisher.publish(sure("t/end", ""));
     let received = resume(&gateway, anonymous("away")).messages_until("$latest/t/end");
     assert_eq!(received.len(), 10_000 + 2);
 }

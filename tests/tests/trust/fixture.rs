@@ -1,12 +1,5 @@
 //! A data directory of format 1, which every later release must open and find whole.
 
-use std::path::PathBuf;
-use std::process::Command;
-
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::{Client, Publish};
-use pith_tests::{Gateway, repository};
-
 use crate::support::*;
 
 /// Retention must not take the fixture's log, however old that gets.
@@ -63,7 +56,7 @@ fn a_data_directory_of_format_1_is_found_whole() {
 fn make_the_fixture() {
     assert!(!archive().exists(), "a new format gets a new fixture");
     let mut gateway = with_users(CONFIG, &["ada"]).start();
-    let mut client = Client::connect(gateway.mqtt(), &login("ada", "away").persistent());
+    let mut client = gateway.connect(&login("ada", "away").persistent());
     client.subscribe(FILTER, 2);
     let mut publisher = gateway.client("publisher");
     for target in [21, 22] {
@@ -84,6 +77,6 @@ fn make_the_fixture() {
 
     let mut pack = Command::new("tar");
     pack.current_dir(gateway.dir());
-    pack.args(["--sparse", "--numeric-owner", "--exclude=reserve", "-czf"]);
+    pack.words("--sparse --numeric-owner --exclude=reserve -czf");
     succeed(pack.arg(archive()).arg("data"));
 }

@@ -1,14 +1,6 @@
 //! A disk that fills up, and is cleared again.
 
-use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::symlink;
-use std::process::Command;
-
-use pith_tests::Gateway;
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
-use tempfile::TempDir;
 
 use crate::support::*;
 
@@ -17,18 +9,12 @@ const DISK_MIB: usize = 48;
 struct SmallDisk(TempDir);
 
 impl SmallDisk {
-    fn mount() -> Option<Self> {
+    fn mount() -> Self {
         let dir = TempDir::new().unwrap();
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", &format!("size={DISK_MIB}m"), "tmpfs"]);
-        let mounted = mount.arg(dir.path()).output();
-        if !mounted.is_ok_and(|output| output.status.success()) {
-            // Past the test runner's capture, so that it is seen.
-            let notice = b"SKIPPED: a full-disk test needs the right to mount a tmpfs\n";
-            io::stderr().write_all(notice).unwrap();
-            return None;
-        }
-        Some(Self(dir))
+        succeed(mount.arg(dir.path()));
+        Self(dir)
     }
 
     fn gateway(&self) -> Gateway {
@@ -53,11 +39,10 @@ impl Drop for SmallDisk {
     }
 }
 
+#[needs(tmpfs)]
 #[test]
 fn a_full_disk_gives_refusals_and_a_metric_and_then_recovers() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let mut gateway = disk.gateway();
     leave_session(&gateway, anonymous("away"), "t", 2);
     let mut publisher = gateway.client("");
@@ -67,7 +52,7 @@ fn a_full_disk_gives_refusals_and_a_metric_and_then_recovers() {
     for qos in [1, 2] {
         let refused = Publish::new("t", "refused").qos(qos);
         assert_eq!(publisher.try_publish(refused.clone()), QUOTA);
-        let mut old = Client::connect(gateway.mqtt(), &Connect::new(Version::V311, ""));
+        let mut old = gateway.connect(&Connect::new(Version::V311, ""));
         old.send(refused.id(1));
         assert_eq!(old.expect_close(), None);
         for transport in Transport::ALL {
@@ -81,7 +66,7 @@ fn a_full_disk_gives_refusals_and_a_metric_and_then_recovers() {
 
     // What needs no disk goes on, for a client with a will too.
     let with_will = anonymous("").will(Publish::new("will", ""));
-    let mut live = Client::connect(gateway.mqtt(), &with_will);
+    let mut live = gateway.connect(&with_will);
     live.subscribe("live", 0);
     publisher.publish(Publish::new("live", "on"));
     assert_eq!(live.message().text(), "on");
@@ -101,17 +86,15 @@ fn break_store(disk: &SmallDisk, gateway: &Gateway) {
     assert_eq!(gateway.client("").try_publish(sure("other", "")), QUOTA);
 }
 
+#[needs(tmpfs)]
 #[test]
 fn a_refused_publish_leaves_retained_messages_as_they_were() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let mut gateway = disk.gateway();
     let mut publisher = gateway.client("");
     publisher.publish(sure("state/door", "old").retain());
     let retained = |gateway: &Gateway| {
-        let mut subscriber = gateway.client("");
-        subscriber.subscribe("state/#", 0);
+        let mut subscriber = gateway.client("").subscribed("state/#", 0);
         // It follows the retained messages, and needs no disk.
         subscriber.publish(Publish::new("state/end", ""));
         texts(&subscriber.messages_until("state/end")).join(" ")
@@ -128,16 +111,14 @@ fn a_refused_publish_leaves_retained_messages_as_they_were() {
         disk.clear(&gateway);
     }
     assert_eq!(gateway.metric("pith_retained_messages", &[]), 1);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     assert_eq!(retained(&gateway), "old");
 }
 
+#[needs(tmpfs)]
 #[test]
 fn the_repeat_of_a_refused_publish_still_counts_as_changed() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let gateway = disk.gateway();
     let (mut publisher, mut subscriber) = (gateway.client(""), gateway.client(""));
     subscriber.subscribe("$where/changed(open)/door", 1);
@@ -149,17 +130,15 @@ fn the_repeat_of_a_refused_publish_still_counts_as_changed() {
     assert_eq!(subscriber.message().payload, alarm.payload);
 }
 
+#[needs(tmpfs)]
 #[test]
 fn wills_wait_until_the_store_takes_writes_again() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let mut gateway = disk.gateway();
-    let mut watcher = gateway.client("");
-    watcher.subscribe("wills/#", 1);
+    let mut watcher = gateway.client("").subscribed("wills/#", 1);
     leave_session(&gateway, anonymous("away"), "wills/#", 1);
     let clients = ["first", "second"].map(|id| {
-        let client = Client::connect(gateway.mqtt(), &anonymous(id).will(sure("wills/a", id)));
+        let client = gateway.connect(&anonymous(id).will(sure("wills/a", id)));
         // Its answer follows the write that stores the will.
         gateway.client("").publish(sure("other", ""));
         client
@@ -173,25 +152,22 @@ fn wills_wait_until_the_store_takes_writes_again() {
     disk.clear(&gateway);
     let expected = ["first", "second"];
     assert_eq!(texts(&expected.map(|_| watcher.message())), expected);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     assert_eq!(
         texts(&resume(&gateway, anonymous("away")).drain()),
         expected
     );
 }
 
+#[needs(tmpfs)]
 #[test]
 fn a_waiting_will_never_follows_what_its_client_says_on_its_return() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let gateway = disk.gateway();
-    let mut watcher = gateway.client("");
-    watcher.subscribe("status", 1);
+    let mut watcher = gateway.client("").subscribed("status", 1);
     for qos in [0, 1] {
         let connect = anonymous("sensor").will(sure("status", "offline").retain());
-        let client = Client::connect(gateway.mqtt(), &connect);
+        let client = gateway.connect(&connect);
         gateway.client("").publish(sure("other", ""));
         break_store(&disk, &gateway);
         client.vanish();
@@ -210,11 +186,10 @@ fn a_waiting_will_never_follows_what_its_client_says_on_its_return() {
     }
 }
 
+#[needs(tmpfs)]
 #[test]
 fn what_changed_while_the_disk_was_full_is_stored_afterwards() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let mut gateway = disk.gateway();
     for id in ["cleared", "replaced"] {
         leave_session(&gateway, anonymous(id), "old", 1);
@@ -228,10 +203,9 @@ fn what_changed_while_the_disk_was_full_is_stored_afterwards() {
     publisher.ping();
     gateway.client("cleared").disconnect();
     let anew = anonymous("replaced").with(Property::SessionExpiry(3600));
-    Client::connect(gateway.mqtt(), &anew).disconnect();
+    gateway.connect(&anew).disconnect();
     disk.clear(&gateway);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
 
     assert_eq!(gateway.metric("pith_sessions", &[]), 1);
     assert_eq!(gateway.metric("pith_subscriptions", &[]), 0);

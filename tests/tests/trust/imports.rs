@@ -1,15 +1,5 @@
 //! An imported site decides as the real Mosquitto does, and is never more open.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::net::SocketAddr;
-use std::path::Path;
-use std::process::Command;
-
-use pith_tests::mqtt::{Client, Connect, Packet, Version};
-use pith_tests::{Gateway, Mosquitto};
-use tempfile::TempDir;
-
 use crate::support::*;
 
 const USERS: [&str; 3] = ["ada", "bob", "c+d"];
@@ -88,7 +78,7 @@ fn assert_same_decisions(lines: &str, acl: &str) -> BTreeSet<String> {
     ours
 }
 
-fn random_acl(random: &mut fastrand::Rng) -> String {
+fn random_acl(random: &mut Rng) -> String {
     // Every client can read `end`, whatever follows.
     let mut acl = "topic read end\n".to_owned();
     for user in USERS {
@@ -116,7 +106,7 @@ fn random_acl(random: &mut fastrand::Rng) -> String {
 
 #[test]
 fn random_acl_files_give_the_same_decisions() {
-    let (dir, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(12));
+    let (dir, mut random) = (TempDir::new().unwrap(), Rng::with_seed(12));
     write_passwords(dir.path());
     let mut outcomes = BTreeSet::new();
     for round in 0..16 {
@@ -160,7 +150,7 @@ fn the_limits_on_payloads_and_connections_hold_at_the_same_numbers() {
     for address in [mosquitto.address, gateway.mqtt()] {
         let [mut reader, mut writer] =
             ["r", "w"].map(|id| Client::connect(address, &anonymous(id)));
-        let third = Client::open(address, Version::V5).handshake(&Connect::new(Version::V5, "c"));
+        let third = Client::open(address, Version::V5).handshake(&anonymous("c"));
         assert!(third.is_none_or(|answer| answer.code != 0));
         reader.subscribe("t", 0);
         writer.publish(sure("t", [0; 10]));

@@ -1,11 +1,5 @@
 //! Each key of `[limits]`, at its value and just past it.
 
-use std::time::Instant;
-
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Connect, Packet, Property, Publish, Version};
-use pith_tests::{Gateway, eventually, peak_resident_bytes};
-
 use crate::support::*;
 
 struct Limited {
@@ -30,7 +24,7 @@ impl Limited {
 fn connections_of_both_protocols_count_together() {
     let limited @ Limited { gateway, .. } = &Limited::to("connections", 2);
     let first = gateway.client("");
-    let _second = Device::connect(Transport::Tcp, gateway.compact(), 1);
+    let _second = gateway.device(Transport::Tcp, 1);
     limited.expect_hits(0);
     assert_eq!(connack_code(gateway.mqtt(), &anonymous("")), QUOTA);
     assert_eq!(
@@ -51,7 +45,7 @@ fn connections_of_both_protocols_count_together() {
 fn sessions_count_online_or_not() {
     let limited @ Limited { gateway, .. } = &Limited::to("sessions", 2);
     leave_session(gateway, anonymous("away"), "t", 1);
-    let _device = Device::connect(Transport::Udp, gateway.compact(), 1);
+    let _device = gateway.device(Transport::Udp, 1);
     limited.expect_hits(0);
     assert_eq!(connack_code(gateway.mqtt(), &anonymous("third")), QUOTA);
     assert_eq!(
@@ -103,7 +97,7 @@ fn subscriptions_count_for_each_session() {
     let mut client = gateway.client("");
     let filters = [("a", 0), ("b", 0), ("c", 0), ("a", 1)];
     assert_eq!(client.subscribe_with(&filters, &[]), [0, 0, QUOTA, 1]);
-    let mut device = Device::connect(Transport::Udp, gateway.compact(), 1);
+    let mut device = gateway.device(Transport::Udp, 1);
     let codes = filters.map(|(filter, qos)| device.try_subscribe(filter, qos));
     assert_eq!(codes, [0, 0, QUOTA, 1]);
     client.unsubscribe(&["b"]);
@@ -145,8 +139,7 @@ fn retained_bytes_count_all_topics_together() {
 fn queue_bytes_send_qos_1_to_the_log_and_lose_nothing() {
     let limited @ Limited { gateway, .. } = &Limited::to("queue_bytes", 100_000);
     let one_at_a_time = anonymous("").with(Property::ReceiveMaximum(1));
-    let mut slow = Client::connect(gateway.mqtt(), &one_at_a_time);
-    slow.subscribe("t", 1);
+    let mut slow = gateway.connect(&one_at_a_time).subscribed("t", 1);
     let mut publisher = gateway.client("");
     let mut publish = |range: std::ops::Range<u64>| {
         range.for_each(|n| publish_numbers(&mut publisher, "t", 1, n..n + 1, 10_000));
@@ -156,7 +149,7 @@ fn queue_bytes_send_qos_1_to_the_log_and_lose_nothing() {
     publish(9..12);
     limited.expect_hits(1);
     publisher.publish(Publish::new("t", "no room"));
-    gateway.wait_for_metric(DROPPED, &[("reason", "queue_full")], 1);
+    gateway.wait_for_drops("queue_full", 1);
     assert_eq!(numbers(&slow.drain()), Vec::from_iter(0..12));
 }
 
@@ -173,7 +166,7 @@ fn backlog_messages_drop_the_oldest() {
             limited.gateway.restart();
         }
         limited.expect_hits(1);
-        assert_eq!(limited.gateway.metric(DROPPED, &[("reason", "backlog")]), 1);
+        assert_eq!(limited.gateway.drops("backlog"), 1);
         for id in ["full", "over"] {
             let mut client = resume(&limited.gateway, anonymous(id));
             let received: Vec<_> = (0..10).map(|_| client.message()).collect();

@@ -1,12 +1,5 @@
 //! Who gets in, and as whom.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::{Client, Connect, Endpoint, Version};
-use pith_tests::{Authority, Gateway, PATIENCE, pith};
-
 use crate::support::*;
 
 #[test]
@@ -30,8 +23,7 @@ fn mqtt_needs_the_right_password_once_there_are_users() {
 #[test]
 fn devices_need_it_too_and_no_password_is_reported() {
     let gateway = with_users("", &["ada --admin"]).start();
-    let mut admin = user(&gateway, "ada");
-    admin.subscribe("$SYS/pith/rejects", 0);
+    let mut admin = user(&gateway, "ada").subscribed("$SYS/pith/rejects", 0);
     for (node, transport) in (1..).zip(Transport::ALL) {
         let code = |login| device_login(&gateway, transport, node, login).1[0];
         assert_eq!(code(("ada", "a guess")), BAD_LOGIN);
@@ -58,8 +50,7 @@ fn assert_dismissed(device: &mut Device) {
 fn a_bound_device_cannot_speak_as_another_nor_another_as_it() {
     let users = ["sensor --node 7", "ada"];
     let gateway = with_users("auth.anonymous = true", &users).start();
-    let mut watcher = user(&gateway, "ada");
-    watcher.subscribe("rooms/#", 1);
+    let mut watcher = user(&gateway, "ada").subscribed("rooms/#", 1);
     for transport in Transport::ALL {
         for (node, name) in [(8, "sensor"), (7, "ada"), (7, "")] {
             let (_, answer) = device_login(&gateway, transport, node, (name, &password(name)));
@@ -85,11 +76,10 @@ fn a_bound_device_cannot_speak_as_another_nor_another_as_it() {
 #[test]
 fn removing_a_user_ends_its_connections_its_sessions_and_its_will() {
     let mut gateway = with_users("", &["ada", "bob"]).start();
-    let mut ada = user(&gateway, "ada");
-    ada.subscribe("#", 1);
+    let mut ada = user(&gateway, "ada").subscribed("#", 1);
     leave_session(&gateway, login("bob", "away"), "#", 1);
     let with_will = login("bob", "here").will(sure("last", "word"));
-    let mut bob = Client::connect(gateway.mqtt(), &with_will);
+    let mut bob = gateway.connect(&with_will);
     let mut devices = [(1, Transport::Udp), (2, Transport::Tcp)]
         .map(|(node, transport)| device_of(&gateway, transport, node, "bob"));
 
@@ -102,8 +92,8 @@ fn removing_a_user_ends_its_connections_its_sessions_and_its_will() {
     assert_eq!(connack_code(gateway.mqtt(), &login("bob", "")), BAD_LOGIN);
 
     gateway.restart();
-    add_user(gateway.dir(), "bob", &password("bob"));
-    let namesake = Client::connect(gateway.mqtt(), &login("bob", "away").persistent());
+    add_user(gateway.dir(), "bob");
+    let namesake = gateway.connect(&login("bob", "away").persistent());
     assert!(!namesake.connack().session_present);
 }
 
@@ -117,7 +107,7 @@ fn a_certificate_logs_in_as_its_name_until_that_is_removed() {
     let authority = Authority::new("site");
     let rule = "[[auth.rule]]\nwho = '*'\nallow = ['publish']\ntopic = 'from/{user}'";
     let builder = with_users(&format!("{TLS_LISTENER}{rule}"), &["ada"]);
-    install_certificates(builder.dir(), &authority);
+    authority.install(builder.dir());
     let gateway = builder.start();
 
     let endpoint = secured(&gateway, &authority, Some("pump"));
@@ -149,7 +139,7 @@ fn a_session_is_not_for_another_user_to_take_or_to_clear() {
         &format!("auth.anonymous = true{TLS_LISTENER}"),
         &["ada", "bob"],
     );
-    install_certificates(builder.dir(), &authority);
+    authority.install(builder.dir());
     let gateway = builder.start();
     let by_password = (gateway.mqtt().into(), login("ada", "a"));
     let by_certificate = (secured(&gateway, &authority, Some("pump")), anonymous("p"));
@@ -182,7 +172,7 @@ fn stalled_handshakes_hold_nobody_up_and_are_ended() {
     let authority = Authority::new("site");
     let config = |seconds| format!("[mqtt]\nconnect_timeout_s = {seconds}{TLS_LISTENER}");
     let builder = with_users(&config(3600), &["ada"]);
-    install_certificates(builder.dir(), &authority);
+    authority.install(builder.dir());
     let mut gateway = builder.start();
     let stall = |gateway: &Gateway| {
         let starts = [
@@ -235,13 +225,13 @@ fn an_imported_mosquitto_site_keeps_its_passwords_and_its_acl() {
         .file("old/acl", acl)
         .file("old/passwd", "");
     for (name, hash) in [("ada", "sha512"), ("bob", "sha512-pbkdf2")] {
-        let mut add = std::process::Command::new("mosquitto_passwd");
+        let mut add = Command::new("mosquitto_passwd");
         add.current_dir(builder.dir());
         succeed(add.args(["-H", hash, "-b", "old/passwd", name, &password(name)]));
     }
-    std::fs::remove_file(builder.dir().join("pith.toml")).unwrap();
+    fs::remove_file(builder.dir().join("pith.toml")).unwrap();
     let import = ["import", "mosquitto", "old/mosquitto.conf", "--out", "."];
-    let report = succeed(pith().current_dir(builder.dir()).args(import));
+    let report = transcript(pith().current_dir(builder.dir()).args(import));
     assert_mentions(&report, &["memory_limit"]);
     let gateway = builder.start();
 

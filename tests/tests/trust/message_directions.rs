@@ -1,23 +1,12 @@
 //! `direction`: who may publish the shipped sets' readings and commands.
 
-use std::fs;
-
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Property};
-use pith_tests::{Gateway, GatewayBuilder, pith, schema_sets, shipped_sets};
-
 use crate::support::*;
 
-const METER: u16 = 200;
 const LITRES: &str = r#"{"litres":1}"#;
 
 fn with_shipped_sets(builder: GatewayBuilder) -> Gateway {
     let gateway = builder.schemas(&[shipped_sets().to_str().unwrap()]).start();
-    succeed(
-        gateway
-            .command()
-            .args(["device", "add", "1", "--data", "data"]),
-    );
+    succeed(&mut gateway.pith("device add 1 --data data"));
     gateway
 }
 
@@ -91,10 +80,9 @@ fn on_an_open_gateway_a_client_may_be_any_device_that_has_no_key() {
 #[test]
 fn a_bound_user_leaves_its_reading_as_a_will_which_an_administrator_can_clear() {
     let gateway = with_shipped_sets(with_users("", &["ada --admin", "sensor --node 7"]));
-    let mut ada = user(&gateway, "ada");
-    ada.subscribe("meters/+", 1);
+    let mut ada = user(&gateway, "ada").subscribed("meters/+", 1);
     let will = sure("meters/7", LITRES).retain();
-    Client::connect(gateway.mqtt(), &login("sensor", "").will(will)).vanish();
+    gateway.connect(&login("sensor", "").will(will)).vanish();
     assert_eq!(ada.message().json()["litres"], 1);
     assert_eq!(
         ada.try_publish(sure("meters/7", LITRES).retain()),

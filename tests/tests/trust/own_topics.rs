@@ -1,9 +1,5 @@
 //! Without rules a device has only its own topics, and no feature leads round that.
 
-use pith_tests::compact::Transport;
-use pith_tests::mqtt::Client;
-use pith_tests::{Gateway, GatewayBuilder};
-
 use crate::support::*;
 
 const OWN: &str = "rooms/7/thermostat";
@@ -41,8 +37,7 @@ fn the_log_names_the_missing_rule_and_that_rule_allows_it() {
 #[test]
 fn a_wide_subscription_is_told_in_the_log_and_a_deny_by_its_number() {
     let gateway = site().start();
-    let mut sensor = user(&gateway, "sensor");
-    sensor.subscribe("#", 1);
+    let mut sensor = user(&gateway, "sensor").subscribed("#", 1);
     let line = gateway.wait_for_log("only the device's own topics");
     assert_mentions(&line.to_string(), &["[[auth.rule]] who = ", "sensor"]);
 
@@ -146,10 +141,7 @@ fn a_session_that_was_stored_with_wider_access_loses_it() {
     leave_session(&gateway, login("sensor", "s"), "#", 1);
     device_of(&gateway, Transport::Tcp, 7, "sensor").subscribe("#", 1);
     let will = sure(OTHERS[0], "forged").retain();
-    let _dying = Client::connect(
-        gateway.mqtt(),
-        &login("sensor", "w").persistent().will(will),
-    );
+    let _dying = gateway.connect(&login("sensor", "w").persistent().will(will));
     let mut ada = user(&gateway, "ada");
     for topic in OTHERS.into_iter().chain([OWN]) {
         ada.publish(sure(topic, HEAT_JSON));

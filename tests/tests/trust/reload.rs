@@ -1,9 +1,5 @@
 //! SIGHUP, and stored messages whose schema has changed.
 
-use pith_tests::compact::{Device, Transport};
-use pith_tests::mqtt::{Client, Endpoint, Version};
-use pith_tests::{Authority, Gateway};
-
 use crate::support::*;
 
 const BROKEN_SCHEMA: u8 = 0x99;
@@ -28,9 +24,8 @@ fn plant() -> Gateway {
 #[test]
 fn a_new_schema_applies_to_clients_and_filters_that_are_there() {
     let gateway = plant();
-    let mut client = gateway.client("");
-    client.subscribe("$where/level > 50/tanks/+", 1);
-    let mut device = Device::connect(Transport::Tcp, gateway.compact(), 1);
+    let mut client = subscriber(&gateway, "$where/level > 50/tanks/+");
+    let mut device = gateway.device(Transport::Tcp, 1);
     assert_eq!(device.try_publish(TANK, 1, "", &[1, 120]), BROKEN_SCHEMA);
 
     gateway.write("plant.toml", set(REVISED));
@@ -105,7 +100,7 @@ fn a_wrong_file_leaves_all_the_old_in_force_and_says_why() {
 fn new_rules_apply_to_clients_and_devices_that_are_there() {
     let gateway = Gateway::start("");
     let mut client = gateway.client("");
-    let mut connected = Device::connect(Transport::Tcp, gateway.compact(), 1);
+    let mut connected = gateway.device(Transport::Tcp, 1);
     let mut sessionless = Device::open(Transport::Udp, gateway.compact(), 2);
     let rule = "[[auth.rule]]\nwho = '*'\nallow = ['publish']\ntopic = 'other'";
     for (config, is_allowed) in [("", true), (rule, false), ("", true)] {
@@ -124,9 +119,9 @@ fn new_rules_apply_to_clients_and_devices_that_are_there() {
 fn a_new_password_ends_that_users_connection_and_keeps_its_session() {
     let gateway = with_users("", &["ada", "bob"]).start();
     let mut ada = user(&gateway, "ada");
-    let mut bob = Client::connect(gateway.mqtt(), &login("bob", "b").persistent());
+    let mut bob = gateway.connect(&login("bob", "b").persistent());
     bob.subscribe("t", 1);
-    add_user(gateway.dir(), "bob --replace", "newer");
+    add_user_with(gateway.dir(), "bob --replace", "newer");
     assert_eq!(bob.expect_close(), Some(NOT_AUTHORIZED));
     ada.publish(sure("t", "meanwhile"));
     assert_eq!(connack_code(gateway.mqtt(), &login("bob", "b")), BAD_LOGIN);
@@ -138,7 +133,7 @@ fn a_new_password_ends_that_users_connection_and_keeps_its_session() {
 fn a_new_certificate_serves_new_connections_and_drops_none() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let builder = Gateway::builder().config(TLS_LISTENER);
-    install_certificates(builder.dir(), &old);
+    old.install(builder.dir());
     let gateway = builder.start();
     let trusting = |authority: &Authority| {
         Endpoint::from(gateway.address("mqtts")).tls(authority.client_config(None))
@@ -149,10 +144,10 @@ fn a_new_certificate_serves_new_connections_and_drops_none() {
     };
     let mut client = Client::connect(trusting(&old), &anonymous(""));
 
-    std::fs::copy(new.issue("gateway").cert, gateway.dir().join("cert.pem")).unwrap();
+    fs::copy(new.issue("gateway").cert, gateway.dir().join("cert.pem")).unwrap();
     assert_mentions(&gateway.reload().unwrap_err().to_string(), &["key.pem"]);
     assert_eq!((connects(&old), connects(&new)), (true, false));
-    install_certificates(gateway.dir(), &new);
+    new.install(gateway.dir());
     gateway.reload().unwrap();
     assert_eq!((connects(&old), connects(&new)), (false, true));
     client.ping();

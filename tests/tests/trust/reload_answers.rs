@@ -1,10 +1,5 @@
 //! A reload refuses what would do harm, counts each failure, and names the keys that wait.
 
-use std::process::Command;
-
-use pith_tests::mqtt::{Client, Endpoint};
-use pith_tests::{Authority, Gateway, WallClock, http};
-
 use crate::support::*;
 
 const DAY_S: i64 = 86_400;
@@ -12,7 +7,7 @@ const DAY_S: i64 = 86_400;
 /// Whether `pith reload` succeeds, and what it says.
 fn reload(gateway: &Gateway, options: &[&str]) -> (bool, String) {
     let output = gateway.run(&[&["reload"], options].concat());
-    let said = String::from_utf8(output.stderr).unwrap();
+    let said = stderr(&output);
     (output.status.success(), said)
 }
 
@@ -22,7 +17,7 @@ fn failures(gateway: &Gateway) -> u64 {
 
 fn secured(authority: &Authority, clock: &WallClock) -> Gateway {
     let builder = Gateway::builder().config(TLS_LISTENER).clock(clock);
-    install_certificates(builder.dir(), authority);
+    authority.install(builder.dir());
     builder.start()
 }
 
@@ -37,7 +32,7 @@ fn a_certificate_that_is_out_of_date_does_not_replace_a_good_one() {
                        -subj /CN=gateway -out cert.pem -keyout key.pem";
         let mut openssl = Command::new("openssl");
         openssl.current_dir(gateway.dir()).envs(clock.variables());
-        succeed(openssl.args(request.split(' ')));
+        succeed(openssl.words(request));
         let (is_done, said) = reload(&gateway, &["--data", "data"]);
         assert!(!is_done, "{said}");
         assert_mentions(&said, &["cert.pem", fault]);
@@ -55,7 +50,7 @@ fn a_certificate_that_is_out_of_date_in_place_blocks_no_reload() {
     gateway.reload().unwrap();
     gateway.wait_for_log("has expired");
     clock.set_to_1970();
-    install_certificates(gateway.dir(), &authority);
+    authority.install(gateway.dir());
     gateway.reload().unwrap();
 }
 
@@ -82,7 +77,7 @@ fn the_answer_names_each_key_that_waits_for_a_restart() {
     let plain = "[[mqtt.listener]]\nlisten = '127.0.0.1:0'";
     let running = format!("limits.sessions = 500\n{plain}");
     let builder = Gateway::builder().config(&running);
-    install_certificates(builder.dir(), &authority);
+    authority.install(builder.dir());
     let gateway = builder.start();
     let waiting = |config: &str| {
         gateway.write("pith.toml", config);

@@ -1,8 +1,6 @@
 //! What outlives `kill -9`, one kind of state at a time.
 
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::{Ack, Client, Connect, Packet, Property, Publish, Version, options};
+use pith_tests::mqtt::options;
 
 use crate::support::*;
 
@@ -19,8 +17,7 @@ fn retained_messages_come_back_as_they_were_last_left() {
     publisher.publish(sure("rooms/7/thermostat", HEAT_JSON).retain());
     gateway.restart();
 
-    let mut subscriber = gateway.client("");
-    subscriber.subscribe("a/#", 1);
+    let mut subscriber = gateway.client("").subscribed("a/#", 1);
     subscriber.subscribe("$where/target = 21.5/rooms/#", 1);
     let received = subscriber.drain();
     assert_eq!(texts(&received), ["qos 0", "new", HEAT_JSON]);
@@ -31,7 +28,7 @@ fn retained_messages_come_back_as_they_were_last_left() {
 #[test]
 fn subscriptions_keep_their_filters_formats_and_options() {
     let mut gateway = Gateway::start("view.high.where = 'n > 5'");
-    let mut client = Client::connect(gateway.mqtt(), &anonymous("c").persistent());
+    let mut client = gateway.connect(&anonymous("c").persistent());
     client.subscribe("$view/high/view", 1);
     client.subscribe("$share/g/shared", 2);
     client.subscribe("$as/full/rooms/#", 1);
@@ -68,8 +65,7 @@ fn a_cleared_or_expired_session_stays_gone() {
     leave_session(&gateway, anonymous("cleared"), "t", 1);
     gateway.client("cleared").disconnect();
     let brief = anonymous("brief").with(Property::SessionExpiry(1));
-    let mut brief = Client::connect(gateway.mqtt(), &brief);
-    brief.subscribe("t", 1);
+    let _brief = gateway.connect(&brief).subscribed("t", 1);
     gateway.restart();
     gateway.wait_for_metric("pith_sessions", &[], 0);
     assert_eq!(gateway.metric("pith_subscription_rows", &[]), 0);
@@ -78,7 +74,7 @@ fn a_cleared_or_expired_session_stays_gone() {
 #[test]
 fn deliveries_in_flight_go_on_from_the_step_that_they_had_reached() {
     let mut gateway = Gateway::start("");
-    let mut client = Client::connect(gateway.mqtt(), &anonymous("c").persistent());
+    let mut client = gateway.connect(&anonymous("c").persistent());
     client.subscribe("t", 2);
     let mut publisher = gateway.client("");
     for (text, qos) in [("received", 2), ("at least once", 1), ("unanswered", 2)] {
@@ -99,12 +95,11 @@ fn deliveries_in_flight_go_on_from_the_step_that_they_had_reached() {
 #[test]
 fn a_clean_stop_repeats_nothing() {
     let mut gateway = Gateway::start("");
-    let mut client = Client::connect(gateway.mqtt(), &anonymous("c").persistent());
+    let mut client = gateway.connect(&anonymous("c").persistent());
     client.subscribe("t", 1);
     publish_numbers(&mut gateway.client(""), "t", 1, 0..50, 1);
     assert_eq!(client.drain().len(), 50);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
     assert_eq!(resume(&gateway, anonymous("c")).drain(), []);
 }
 
@@ -112,7 +107,7 @@ fn a_clean_stop_repeats_nothing() {
 fn a_device_finds_its_session_and_its_commands() {
     for transport in Transport::ALL {
         let mut gateway = Gateway::start("");
-        let mut device = Device::connect(transport, gateway.compact(), 7);
+        let mut device = gateway.device(transport, 7);
         device.subscribe("$where/mode = 'heat'/rooms/7/thermostat", 2);
         gateway.restart();
         let mut publisher = gateway.client("");
@@ -131,10 +126,10 @@ fn a_device_finds_its_session_and_its_commands() {
 fn a_will_is_published_once_for_a_connection_that_the_kill_cut() {
     let mut gateway = Gateway::start("");
     let will = |id: &str| anonymous(id).will(sure("wills", id));
-    Client::connect(gateway.mqtt(), &will("polite").persistent()).disconnect();
-    let _cut = Client::connect(gateway.mqtt(), &will("cut"));
+    gateway.connect(&will("polite").persistent()).disconnect();
+    let _cut = gateway.connect(&will("cut"));
     let delayed = anonymous("back").will(sure("wills", "back").with(Property::WillDelay(3600)));
-    let _back = Client::connect(gateway.mqtt(), &delayed.persistent());
+    let _back = gateway.connect(&delayed.persistent());
     leave_session(&gateway, anonymous("watcher"), "wills", 1);
     gateway.restart();
     gateway.wait_for_metric("pith_sessions", &[], 3);
@@ -153,7 +148,7 @@ fn a_publish_repeated_after_the_kill_is_still_a_duplicate() {
     leave_session(&gateway, anonymous("watcher"), "t", 2);
     for _ in 0..2 {
         let connect = Connect::new(Version::V311, "publisher").persistent();
-        let mut client = Client::connect(gateway.mqtt(), &connect);
+        let mut client = gateway.connect(&connect);
         client.send(Publish::new("t", "mqtt").qos(2).id(5).dup());
         assert_eq!(client.recv(), Packet::PubRec(Ack::new(5)));
         for (node, transport) in (1..).zip(Transport::ALL) {
@@ -177,7 +172,7 @@ fn a_publish_repeated_after_the_kill_is_still_a_duplicate() {
 fn a_restart_does_not_count_earlier_messages_against_a_backlog() {
     let mut gateway = Gateway::start("limits.backlog_messages = 10");
     leave_session(&gateway, anonymous("late"), "quiet", 1);
-    let mut early = Client::connect(gateway.mqtt(), &anonymous("early").persistent());
+    let mut early = gateway.connect(&anonymous("early").persistent());
     early.subscribe("busy", 1);
     let mut publisher = gateway.client("");
     publish_numbers(&mut publisher, "busy", 1, 0..100, 1);
@@ -185,14 +180,12 @@ fn a_restart_does_not_count_earlier_messages_against_a_backlog() {
     early.disconnect();
     // One session joins a row that has a past; the other has had its row's last batch.
     leave_session(&gateway, anonymous("late"), "busy", 1);
-    let mut reader = resume(&gateway, anonymous("early"));
-    reader.subscribe("batch", 1);
+    let mut reader = resume(&gateway, anonymous("early")).subscribed("batch", 1);
     publish_numbers(&mut publisher, "batch", 1, 0..100, 1);
     (0..100).for_each(|_| drop(reader.message()));
     reader.disconnect();
     publish_numbers(&mut publisher, "busy", 1, 100..110, 1);
-    assert!(gateway.terminate().success());
-    gateway.restart();
+    gateway.restart_cleanly();
 
     for id in ["late", "early"] {
         let received = numbers(&resume(&gateway, anonymous(id)).drain());

@@ -1,11 +1,5 @@
 //! Whom a restore lets in, and what a backup holds from outside the data directory.
 
-use std::fs;
-use std::process::Command;
-
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, always_clustered, http};
-
 use crate::support::*;
 
 const SET: &str = r#"
@@ -19,20 +13,18 @@ fields = [{ name = "on", type = "bool" }]
 "#;
 
 fn run(mut command: Command, arguments: &str) -> String {
-    succeed(command.args(arguments.split(' ')))
+    transcript(command.words(arguments))
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_restore_brings_back_nobody_who_was_shut_out_since() {
-    if always_clustered() {
-        return;
-    }
     let mut gateway = with_users("", &["ada", "bob", "eve"]).start();
     let pith = |gateway: &Gateway, line| run(gateway.command(), &format!("{line} --data data"));
     let keys = ["device add 7", "device add 8", "device add 9"].map(|it| pith(&gateway, it));
     let body = format!(r#"{{"name":"ada","password":"{}"}}"#, password("ada"));
     let token = http::request(gateway.http(), "POST", "/v1/tokens", &[], body.as_bytes());
-    let token: serde_json::Value = serde_json::from_str(&token.body).unwrap();
+    let token: Value = serde_json::from_str(&token.body).unwrap();
     let bearer = format!("Bearer {}", token["token"].as_str().unwrap());
     let with_token = |gateway: &Gateway, method, path| {
         http::request(
@@ -54,7 +46,7 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
     ] {
         pith(&gateway, line);
     }
-    add_user(gateway.dir(), "bob --replace", "a new one");
+    add_user_with(gateway.dir(), "bob --replace", "a new one");
     assert_eq!(with_token(&gateway, "DELETE", "/v1/tokens/current"), 204);
     assert!(gateway.terminate().success());
     assert_mentions(
@@ -71,11 +63,9 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
     assert!(keys.iter().all(|printed| !devices.contains(&printed[..32])));
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_backup_holds_the_users_and_the_schemas_wherever_they_are() {
-    if always_clustered() {
-        return;
-    }
     let site = with_users("schemas = 'sets'\nauth.users = 'users.toml'", &["ada"]);
     let gateway = site.file("sets/lamps.toml", SET).schemas(&[]).start();
     assert!(!gateway.dir().join("data/users.toml").exists());
@@ -101,7 +91,7 @@ fn a_backup_holds_the_users_and_the_schemas_wherever_they_are() {
             NOT_AUTHORIZED
         );
         let mut ada = user(&elsewhere, "ada");
-        let code = ada.try_publish(Publish::new("lamps/1", r#"{"on":7}"#).qos(1));
+        let code = ada.try_publish(sure("lamps/1", r#"{"on":7}"#));
         assert_eq!(code, 0x99, "the schema refuses it");
     }
 }

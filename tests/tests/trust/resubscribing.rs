@@ -1,8 +1,5 @@
 //! A session that subscribes again while it has a backlog.
 
-use pith_tests::Gateway;
-use pith_tests::mqtt::{Client, Connect, Property};
-
 use crate::support::*;
 
 const BACKLOG: u64 = 1500;
@@ -50,5 +47,5 @@ fn what_another_expression_takes_from_the_backlog_is_counted() {
     assert_eq!(client.subscribe_with(&[("t", 1)], &[expression]), [1]);
     let lost = BACKLOG - client.drain().len() as u64;
     assert!(lost > 0);
-    gateway.wait_for_metric(DROPPED, &[("reason", "unsubscribed")], lost);
+    gateway.wait_for_drops("unsubscribed", lost);
 }

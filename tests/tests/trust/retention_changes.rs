@@ -1,14 +1,8 @@
 //! The log when its limit is lowered, when history is searched, and when the wall clock steps.
 
-use std::fs;
-
-use pith_tests::{Gateway, WallClock, always_clustered, eventually, http};
-
 use crate::support::*;
 
-const YEAR_S: i64 = 365 * 24 * 3600;
-
-fn found(gateway: &Gateway, query: &str) -> Vec<serde_json::Value> {
+fn found(gateway: &Gateway, query: &str) -> Vec<Value> {
     let response = http::get(gateway.http(), &format!("/v1/messages.jsonl?{query}"));
     assert_eq!(response.status, 200, "{response:?}");
     let lines = response.body.lines();
@@ -17,11 +11,9 @@ fn found(gateway: &Gateway, query: &str) -> Vec<serde_json::Value> {
         .collect()
 }
 
+#[needs(embedded_store)]
 #[test]
 fn a_lowered_limit_keeps_the_newest_messages() {
-    if always_clustered() {
-        return;
-    }
     let mut gateway = Gateway::start("");
     leave_session(&gateway, anonymous("away"), "t", 1);
     publish_numbers(&mut gateway.client(""), "t", 1, 0..4000, 1000);
@@ -44,7 +36,7 @@ fn a_lowered_limit_keeps_the_newest_messages() {
 fn the_limit_bounds_the_log_with_the_index_of_history_and_all_is_still_found() {
     const LIMIT: u64 = 2_500_000;
     let gateway = Gateway::start(&format!("store.max_bytes = {LIMIT}"));
-    let (mut publisher, mut random) = (gateway.client(""), fastrand::Rng::with_seed(4));
+    let (mut publisher, mut random) = (gateway.client(""), Rng::with_seed(4));
     let index_bytes = || {
         fs::metadata(gateway.dir().join("data/search.sqlite"))
             .unwrap()

@@ -1,9 +1,5 @@
 //! Topic rules, and the ways that must not lead round them.
 
-use pith_tests::Gateway;
-use pith_tests::compact::Transport;
-use pith_tests::mqtt::{Client, Property};
-
 use crate::support::*;
 
 const SECRETS: &str = r##"
@@ -44,7 +40,7 @@ fn placeholders_give_each_its_own_topics() {
         .map(rule)
         .concat();
     let gateway = with_users(&config, &["sensor --node 7"]).start();
-    let mut client = Client::connect(gateway.mqtt(), &login("sensor", "7"));
+    let mut client = gateway.connect(&login("sensor", "7"));
     let cases = [
         ("u/sensor/x", 0),
         ("c/7/x", 0),
@@ -66,7 +62,7 @@ fn placeholders_give_each_its_own_topics() {
         }
     }
     for id in ["+", "#", "7/x"] {
-        let mut sly = Client::connect(gateway.mqtt(), &login("sensor", id));
+        let mut sly = gateway.connect(&login("sensor", id));
         assert_eq!(sly.try_publish(sure("c/7/x", "")), NOT_AUTHORIZED, "{id}");
         assert_eq!(sly.subscribe_with(&[("c/7/x", 0)], &[]), [NOT_AUTHORIZED]);
     }
@@ -107,7 +103,7 @@ fn a_wider_subscription_leaves_it_out_live_retained_or_stored() {
     };
     publish_both();
     for prefix in PREFIXES {
-        let mut bob = Client::connect(gateway.mqtt(), &login("bob", "b").persistent());
+        let mut bob = gateway.connect(&login("bob", "b").persistent());
         let filter = format!("{prefix}site/#");
         bob.subscribe(&filter, 1);
         publish_both();
@@ -164,8 +160,8 @@ fn a_rule_that_came_later_holds_for_a_will_a_backlog_and_a_repeat() {
     let gateway = with_users("", &["ada", "bob"]).start();
     let mut ada = user(&gateway, "ada");
     let with_will = login("bob", "").will(sure("site/secret/will", "x"));
-    let dying = Client::connect(gateway.mqtt(), &with_will);
-    let mut bob = Client::connect(gateway.mqtt(), &login("bob", "b").persistent());
+    let dying = gateway.connect(&with_will);
+    let mut bob = gateway.connect(&login("bob", "b").persistent());
     bob.subscribe("site/#", 1);
     ada.publish(sure("site/secret/key", "in flight"));
     assert_eq!(bob.recv_publish().text(), "in flight");
@@ -186,13 +182,12 @@ fn a_rule_that_came_later_holds_for_a_will_a_backlog_and_a_repeat() {
 #[test]
 fn sys_is_for_administrators_unless_the_gateway_is_open() {
     let gateway = Gateway::start("auth.anonymous = true");
-    let mut early = gateway.client("");
-    early.subscribe("$SYS/pith/rejects", 0);
+    let mut early = gateway.client("").subscribed("$SYS/pith/rejects", 0);
     assert!(early.try_publish(sure("$SYS/pith/nodes/7", "{}")) >= 0x80);
     assert_eq!(early.message().json()["topic"], "$SYS/pith/nodes/7");
 
-    add_user(gateway.dir(), "ada --admin", &password("ada"));
-    add_user(gateway.dir(), "bob", &password("bob"));
+    add_user(gateway.dir(), "ada --admin");
+    add_user(gateway.dir(), "bob");
     let (mut ada, mut bob) = (user(&gateway, "ada"), user(&gateway, "bob"));
     ada.subscribe("$SYS/pith/rejects", 0);
     bob.subscribe("+/pith/#", 0);

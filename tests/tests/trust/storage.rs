@@ -1,13 +1,8 @@
 //! Retention, the data directory, backup and restore.
 
-use std::fs;
-use std::net::SocketAddr;
 use std::os::unix::fs::symlink;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread;
-
-use pith_tests::mqtt::Client;
-use pith_tests::{Gateway, eventually};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::support::*;
 
@@ -28,7 +23,7 @@ fn retention_by_size_takes_the_oldest_and_counts_them() {
     let first = number(&client.message());
     assert!((SENT - 1000..SENT - 500).contains(&first), "{first}");
     assert_eq!(numbers(&client.drain()), Vec::from_iter(first + 1..SENT));
-    assert_eq!(gateway.metric(DROPPED, &[("reason", "retention")]), first);
+    assert_eq!(gateway.drops("retention"), first);
     client.subscribe("state", 1);
     assert_eq!(client.message().text(), "kept");
 }
@@ -40,7 +35,7 @@ fn retention_by_age_takes_what_is_old_and_counts_it() {
     publish_numbers(&mut gateway.client(""), "t", 1, 0..25, 1);
     gateway.wait_for_metric("pith_store_bytes", &[], 0);
     let mut client = resume(&gateway, anonymous("away"));
-    gateway.wait_for_metric(DROPPED, &[("reason", "retention")], 25);
+    gateway.wait_for_drops("retention", 25);
     gateway.client("").publish(sure("t", "fresh"));
     assert_eq!(texts(&client.drain()), ["fresh"]);
 }
@@ -52,9 +47,8 @@ fn what_retention_took_before_a_restart_is_counted_once() {
     publish_numbers(&mut gateway.client(""), "t", 1, 0..25, 1);
     gateway.wait_for_metric("pith_store_bytes", &[], 0);
     for expected in [25, 0] {
-        assert!(gateway.terminate().success());
-        gateway.restart();
-        let counted = gateway.metric(DROPPED, &[("reason", "retention")]);
+        gateway.restart_cleanly();
+        let counted = gateway.drops("retention");
         assert_eq!(counted, expected);
     }
 }
@@ -67,7 +61,7 @@ fn a_second_gateway_on_the_same_data_is_refused() {
     let complaint = second.try_start().err().expect("it is refused");
     assert_mentions(&complaint, &["in use by another gateway", "--data"]);
     first.client("").publish(sure("t", "unharmed"));
-    succeed(first.command().args(["backup", "--data", "data", "file"]));
+    succeed(first.command().words("backup --data data file"));
 }
 
 #[test]
@@ -129,7 +123,7 @@ fn a_restore_takes_a_running_gateway_back() {
     leave_session(&gateway, anonymous("away"), "t", 1);
     let mut publisher = gateway.client("");
     publisher.publish(sure("t", "in the backup"));
-    succeed(gateway.command().args(["backup", "--data", "data", "copy"]));
+    succeed(&mut gateway.pith("backup --data data copy"));
     publisher.publish(sure("t", "too late"));
 
     let whole = fs::read(gateway.dir().join("copy")).unwrap();
@@ -141,7 +135,7 @@ fn a_restore_takes_a_running_gateway_back() {
     ] {
         let output = restore(arguments);
         assert!(!output.status.success());
-        assert_mentions(&String::from_utf8_lossy(&output.stderr), &[cause]);
+        assert_mentions(&stderr(&output), &[cause]);
         publisher.ping();
     }
 

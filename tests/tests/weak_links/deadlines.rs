@@ -1,9 +1,8 @@
 use pith_link::device::{OUTCOMES, Terms};
-use pith_tests::Gateway;
-use pith_tests::mqtt::{Client, Connect, Property, Publish, Version};
+use pith_tests::prelude::*;
 use pith_wire::QoS;
 
-use crate::unit::{Setup, Told, Unit, noise, register, word};
+use crate::unit::{Setup, Told, Unit, new_key, word};
 
 #[test]
 fn a_device_learns_whether_the_subscribers_got_it() {
@@ -14,10 +13,7 @@ fn a_device_learns_whether_the_subscribers_got_it() {
     );
     let mut present = gateway.client("present");
     present.subscribe("present", 0);
-    let mut absent = Client::connect(
-        gateway.mqtt(),
-        &Connect::new(Version::V5, "absent").persistent(),
-    );
+    let mut absent = gateway.connect(&Connect::new(Version::V5, "absent").persistent());
     absent.subscribe("absent", 1);
     absent.disconnect();
     for (topic, size, terms, told) in [
@@ -39,7 +35,7 @@ fn a_device_learns_whether_the_subscribers_got_it() {
 #[test]
 fn the_time_that_repeats_took_is_off_the_expiry() {
     let gateway = Gateway::start("");
-    let key = Some(register(&gateway));
+    let key = Some(new_key(&gateway));
     let mut unit = Unit::connect(
         &gateway,
         Setup {
@@ -72,7 +68,7 @@ fn a_delivery_that_expires_unanswered_is_dropped_and_its_publisher_told() {
     client.subscribe("$outcome/#", 1);
     client.publish(Publish::new("$confirm/t/1/down", "stale").qos(2));
     assert_eq!(client.message().text(), "expired");
-    gateway.wait_for_metric("pith_messages_dropped_total", &[("reason", "expired")], 1);
+    gateway.wait_for_drops("expired", 1);
     // Whatever was sent meanwhile lies at the old address.
     unit.change_address(&gateway);
     client.publish(Publish::new("down", "fresh").qos(2));

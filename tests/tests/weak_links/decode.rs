@@ -1,7 +1,6 @@
 //! What `pith decode` says of the frames that weak links add.
 
-use pith_tests::compact::Frame;
-use pith_tests::{pith, schema_sets};
+use pith_tests::prelude::*;
 use pith_wire::{Body, Packet, Spelling};
 
 #[track_caller]
@@ -9,7 +8,7 @@ fn assert_explained(frame: &[u8], is_sound: bool, parts: &[&str]) {
     let mut command = pith();
     command.args(["decode", "--schemas"]).arg(schema_sets());
     let output = command.arg(hex::encode(frame)).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
+    let text = stdout(&output);
     let words = Vec::from_iter(text.split_whitespace()).join(" ");
     assert_eq!(output.status.success(), is_sound, "{text}");
     assert!(!is_sound || !text.contains("not understood"), "{text}");

@@ -1,11 +1,9 @@
 use pith_link::device::Terms;
-use pith_tests::Gateway;
-use pith_tests::compact::{self, Transport};
-use pith_tests::mqtt::{Client, Connect, Publish, Version};
+use pith_tests::prelude::*;
 use pith_wire::QoS;
 use pith_wire::long::MAX_BODY;
 
-use crate::unit::{Setup, Told, Unit, noise, register, word};
+use crate::unit::{Setup, Told, Unit, new_key, word};
 
 const DOWN: &[(&str, QoS)] = &[("down", QoS::ExactlyOnce)];
 
@@ -14,7 +12,7 @@ fn a_long_message_goes_both_ways_sealed_or_not_over_lossy_udp_and_tcp() {
     for transport in [Transport::Udp, Transport::Tcp] {
         for is_sealed in [false, true] {
             let gateway = Gateway::start("");
-            let key = is_sealed.then(|| register(&gateway));
+            let key = is_sealed.then(|| new_key(&gateway));
             let mut unit = Unit::connect(
                 &gateway,
                 Setup {
@@ -52,7 +50,7 @@ fn sixteen_mebibytes_go_up_and_come_down() {
 fn a_gateway_that_is_killed_in_mid_transfer_takes_the_message_once() {
     let mut gateway = Gateway::start("");
     let reader = Connect::new(Version::V5, "reader").persistent();
-    Client::connect(gateway.mqtt(), &reader).subscribe("up", 2);
+    gateway.connect(&reader).subscribe("up", 2);
     let (mut unit, body) = (
         Unit::connect(&gateway, Setup::subscribing(&[])),
         noise(300_000),
@@ -62,7 +60,7 @@ fn a_gateway_that_is_killed_in_mid_transfer_takes_the_message_once() {
     gateway.kill();
     gateway.restart();
     assert_eq!(unit.next(), word("Published 0x0"));
-    let mut reader = Client::connect(gateway.mqtt(), &reader);
+    let mut reader = gateway.connect(&reader);
     assert!(reader.message().payload == body && reader.drain().is_empty());
 }
 
@@ -83,7 +81,7 @@ fn the_schema_and_the_size_limit_apply_to_the_whole() {
 #[test]
 fn a_device_that_has_not_announced_them_gets_a_whole_frame() {
     let gateway = Gateway::start("");
-    let mut device = compact::Device::connect(Transport::Udp, gateway.compact(), 7);
+    let mut device = gateway.device(Transport::Udp, 7);
     device.subscribe("down", 1);
     (gateway.client("c")).publish(Publish::new("down", noise(2000)).qos(1));
     assert!(device.message().content() == ("down", &noise(2000)[..]));

@@ -1,9 +1,8 @@
 use pith_link::device::{FETCHES, Terms};
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
+use pith_tests::prelude::*;
 use pith_wire::QoS;
 
-use crate::unit::{Setup, Told, Unit, noise, word};
+use crate::unit::{Setup, Told, Unit, word};
 
 const NOTIFY: &[(&str, QoS)] = &[("$notify/100/photos/#", QoS::AtLeastOnce)];
 

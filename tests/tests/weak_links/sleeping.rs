@@ -1,11 +1,7 @@
-use std::time::Duration;
-
-use pith_tests::Gateway;
-use pith_tests::compact::{Control, Device, Frame, Transport};
-use pith_tests::mqtt::Publish;
+use pith_tests::prelude::*;
 use pith_wire::QoS;
 
-use crate::unit::{Setup, Told, Unit, noise, register, word};
+use crate::unit::{Setup, Told, Unit, new_key, word};
 
 const SLEEPS: u8 = 4;
 
@@ -60,7 +56,7 @@ fn a_sleeper_gets_only_the_latest_and_the_valid_from_a_new_address_or_a_new_gate
     for is_sealed in [false, true] {
         let mut gateway = Gateway::start("");
         let setup = Setup {
-            key: is_sealed.then(|| register(&gateway)),
+            key: is_sealed.then(|| new_key(&gateway)),
             sleeps: true,
             ..Setup::subscribing(&[("$latest/valve/#", QoS::ExactlyOnce)])
         };
@@ -77,7 +73,8 @@ fn a_sleeper_gets_only_the_latest_and_the_valid_from_a_new_address_or_a_new_gate
                 gateway.kill();
                 gateway.restart();
             }
-            std::thread::sleep(Duration::from_millis(1_100));
+            // The stale command's deadline passes while the device sleeps.
+            sleep(Duration::from_millis(1_100));
             unit.change_address(&gateway);
             unit.device.wake(unit.now());
             assert_eq!(unit.next(), Told::Message("valve/1".into(), b"3".into()));

@@ -1,14 +1,10 @@
 //! `pith-link`'s device on a socket, which can lose datagrams.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream, UdpSocket};
-use std::time::{Duration, Instant};
 
 use pith_link::device::{Config, Device, Event, Long, Platform, Sealing, Storage, Terms};
 use pith_link::{Link, Millis, Record, buffer_len};
-use pith_tests::compact::Transport;
-use pith_tests::{Gateway, PATIENCE};
+use pith_tests::prelude::*;
 use pith_wire::long::MAX_BODY;
 use pith_wire::{Connect, Keys, Publish, QoS, StreamBuffer};
 
@@ -89,7 +85,7 @@ pub struct Unit {
     pub told: VecDeque<Told>,
     socket: Socket,
     started: Instant,
-    rng: fastrand::Rng,
+    rng: Rng,
 }
 
 impl Unit {
@@ -140,7 +136,7 @@ impl Unit {
             told: VecDeque::new(),
             socket,
             started: Instant::now(),
-            rng: fastrand::Rng::with_seed(1),
+            rng: Rng::with_seed(1),
         };
         unit.until(|it| it.device.is_connected() && it.device.is_idle());
         unit
@@ -258,17 +254,9 @@ fn tcp(gateway: SocketAddr) -> Socket {
     Socket::Tcp(stream, StreamBuffer::new(vec![0; 1 << 16]))
 }
 
-pub fn noise(size: usize) -> Vec<u8> {
-    let mut bytes = vec![0; size];
-    fastrand::Rng::with_seed(size as u64).fill(&mut bytes);
-    bytes
-}
-
 /// Gives node 7 a key, and every topic.
-pub fn register(gateway: &Gateway) -> [u8; 16] {
+pub fn new_key(gateway: &Gateway) -> [u8; 16] {
     gateway.allow_all_topics();
-    let output = gateway.run(&["device", "add", "7", "--data", "data"]);
-    gateway.reload().unwrap();
-    let key = hex::decode(output.stdout.trim_ascii()).unwrap();
+    let key = hex::decode(register(gateway, "add 7")).unwrap();
     key.try_into().unwrap()
 }

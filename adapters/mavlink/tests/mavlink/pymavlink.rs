@@ -105,16 +105,11 @@ fn agree(field: &Field, ours: &str, theirs: &Value) -> bool {
     }
 }
 
+#[pith_needs::needs(shared_data)]
 #[test]
 fn every_recorded_field_equals_pymavlink() {
     let path = format!("{REPOSITORY}/../shared/data/ardupilot.tlog");
-    let Ok(log) = std::fs::read(&path) else {
-        assert!(
-            std::env::var("CI").as_deref() != Ok("true"),
-            "CI needs {path}"
-        );
-        return eprintln!("skipped: {path} is absent");
-    };
+    let log = std::fs::read(&path).expect(&path);
     let (dialect, expected) = (Dialect::new(&ARDUPILOT), reference(&["log", &path]));
     let records: Vec<_> = dialect.records(&log).collect();
     assert_eq!((records.len(), expected.len()), (1426, 1426));

@@ -1,36 +1,13 @@
-//! The protocol's reference frames, which are kept beside the repository.
+//! The protocol's reference frames.
 
 use pith_wire::{Body, Code, Connect, Frame, Packet, QoS, Subscriptions};
 use serde_json::Value;
 
-fn vectors(group: &str) -> Option<Vec<(Value, Vec<u8>)>> {
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../../shared/wire-vectors.json"
-    );
-    let Ok(text) = std::fs::read_to_string(path) else {
-        assert!(
-            std::env::var("CI").as_deref() != Ok("true"),
-            "{path} is missing"
-        );
-        eprintln!("skipped: {path} is missing");
-        return None;
-    };
-    let all: Value = serde_json::from_str(&text).unwrap();
-    let with_bytes = |vector: &Value| {
-        (
-            vector.clone(),
-            hex::decode(vector["hex"].as_str().unwrap()).unwrap(),
-        )
-    };
-    Some(
-        all[group]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(with_bytes)
-            .collect(),
-    )
+fn vectors(group: &str) -> Vec<(Value, Vec<u8>)> {
+    let all: Value = serde_json::from_str(include_str!("../../../wire-vectors.json")).unwrap();
+    let bytes = |vector: &Value| hex::decode(vector["hex"].as_str().unwrap()).unwrap();
+    let vectors = all[group].as_array().unwrap().iter();
+    vectors.map(|it| (it.clone(), bytes(it))).collect()
 }
 
 fn emitted(packet: Packet) -> Vec<u8> {
@@ -41,9 +18,7 @@ fn emitted(packet: Packet) -> Vec<u8> {
 
 #[test]
 fn publishes() {
-    let Some(vectors) = vectors("publish") else {
-        return;
-    };
+    let vectors = vectors("publish");
     for (vector, bytes) in vectors {
         let packet = Frame::parse(&bytes).unwrap().packet().unwrap();
         let Body::Publish(publish) = packet.body else {
@@ -59,9 +34,7 @@ fn publishes() {
 
 #[test]
 fn control_frames() {
-    let Some(vectors) = vectors("control") else {
-        return;
-    };
+    let vectors = vectors("control");
     let connect = Connect {
         clean_start: true,
         keep_alive_s: 300,
@@ -114,9 +87,7 @@ fn control_frames() {
 
 #[test]
 fn only_a_bad_length_or_crc_is_refused_at_this_level() {
-    let Some(vectors) = vectors("rejected") else {
-        return;
-    };
+    let vectors = vectors("rejected");
     for (vector, bytes) in vectors {
         let found = Frame::parse(&bytes).and_then(|frame| frame.packet()).err();
         let expected = vector["reason"]

@@ -6,21 +6,10 @@ use serde_json::Value;
 
 use crate::{json_of, payload_of, repository, shipped_sets};
 
-fn vectors(kind: &str) -> Option<Vec<Value>> {
-    let path = repository().join("../shared/wire-vectors.json");
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        assert!(
-            std::env::var("CI").as_deref() != Ok("true"),
-            "CI needs {}",
-            path.display()
-        );
-        eprintln!("skipped: {} is absent", path.display());
-        return None;
-    };
-    serde_json::from_str::<Value>(&text).unwrap()[kind]
-        .as_array()
-        .cloned()
-        .or_else(|| panic!("no {kind} vectors"))
+fn vectors(kind: &str) -> Vec<Value> {
+    let text = std::fs::read(repository().join("adapters/wire-vectors.json")).unwrap();
+    let all: Value = serde_json::from_slice(&text).unwrap();
+    all[kind].as_array().unwrap().clone()
 }
 
 fn id_and_payload(vector: &Value) -> (u16, Vec<u8>) {
@@ -33,9 +22,7 @@ fn id_and_payload(vector: &Value) -> (u16, Vec<u8>) {
 
 #[test]
 fn publishes_give_their_json_and_back() {
-    let Some(vectors) = vectors("publish") else {
-        return;
-    };
+    let vectors = vectors("publish");
     let (catalog, mut reading) = (shipped_sets(), Reading::default());
     assert!(vectors.len() >= 8);
     for vector in &vectors {
@@ -59,9 +46,7 @@ fn publishes_give_their_json_and_back() {
 
 #[test]
 fn misfits_name_the_field_the_value_and_the_rule() {
-    let Some(vectors) = vectors("rejected") else {
-        return;
-    };
+    let vectors = vectors("rejected");
     let catalog = shipped_sets();
     let details: Vec<_> = vectors
         .iter()

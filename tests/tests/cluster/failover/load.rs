@@ -1,15 +1,13 @@
 //! Clients behind a load balancer, and a watch on how long their messages stop.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
 
-use fastrand::Rng;
-use pith_tests::Gateway;
 use pith_tests::actors::{Actor, Event, Ports, Protocol, Publisher, Subscriber};
 use pith_tests::mqtt::Version::{V5, V311};
+use pith_tests::prelude::*;
 
 /// Only a failing test waits this long.
 const STUCK: Duration = Duration::from_secs(90);
@@ -86,6 +84,8 @@ pub struct Load {
     threads: Vec<JoinHandle<()>>,
     /// The longest time for which a subscriber had nothing new from some publisher.
     longest_pause: Arc<Mutex<Duration>>,
+    /// How often the watch has looked at every subscriber.
+    rounds: Arc<AtomicU64>,
 }
 
 impl Load {
@@ -100,6 +100,7 @@ impl Load {
             subscribers: Vec::new(),
             threads: Vec::new(),
             longest_pause: Arc::default(),
+            rounds: Arc::default(),
         };
         for (node, (protocol, qos, roams)) in (0..).zip(CLIENTS) {
             let mut subscriber = Subscriber::new(&gateways[0], protocol, 101 + node, qos);
@@ -129,7 +130,7 @@ impl Load {
 
     fn watch(&mut self) {
         let (balancer, subscribers) = (self.balancer.clone(), self.subscribers.clone());
-        let longest = self.longest_pause.clone();
+        let (longest, rounds) = (self.longest_pause.clone(), self.rounds.clone());
         self.threads.push(thread::spawn(move || {
             let mut latest = BTreeMap::new();
             while !balancer.has_ended.load(SeqCst) {
@@ -147,6 +148,7 @@ impl Load {
                         }
                     }
                 }
+                rounds.fetch_add(1, SeqCst);
                 thread::sleep(POLL);
             }
         }));
@@ -182,8 +184,9 @@ impl Load {
 
     /// The longest pause since the last call.
     pub fn take_longest_pause(&self) -> Duration {
-        // The watch must first see the messages that ended it.
-        thread::sleep(5 * POLL);
+        // The watch must first see the messages that ended the pause, in a round that begins now.
+        let before = self.rounds.load(SeqCst);
+        self.wait(|| self.rounds.load(SeqCst) >= before + 2);
         std::mem::take(&mut self.longest_pause.lock().unwrap())
     }
 
@@ -221,22 +224,18 @@ impl Load {
 
     #[track_caller]
     fn wait(&self, holds: impl Fn() -> bool) {
-        let started = Instant::now();
-        loop {
+        let has_held = holds_within(STUCK, || {
             let has_failed = self.threads.iter().any(JoinHandle::is_finished);
             assert!(!has_failed, "a client found a fault");
-            if holds() {
-                return;
-            }
-            assert!(
-                started.elapsed() < STUCK,
-                "stuck: sent {:?}, acknowledged {:?}, {:#?}",
-                self.sent(),
-                self.acknowledged(),
-                Vec::from_iter(self.subscribers.iter().map(|it| it.lock()))
-            );
-            thread::sleep(POLL);
-        }
+            holds()
+        });
+        assert!(
+            has_held,
+            "stuck: sent {:?}, acknowledged {:?}, {:#?}",
+            self.sent(),
+            self.acknowledged(),
+            Vec::from_iter(self.subscribers.iter().map(|it| it.lock()))
+        );
     }
 }
 

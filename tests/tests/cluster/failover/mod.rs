@@ -6,10 +6,7 @@
 mod load;
 mod site;
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use pith_tests::{Gateway, http};
+use pith_tests::prelude::*;
 
 use self::load::Load;
 use self::site::{LOG, SIZE, STATE, Site};
@@ -44,6 +41,7 @@ fn outlast(load: &Load, mend: impl FnOnce()) -> Duration {
     let began = Instant::now();
     load.wait_for_new_messages();
     if timed_rounds().is_some() {
+        // A timed fault has a fixed length, and a fixed time to recover in.
         sleep(TIMED_FAULT.saturating_sub(began.elapsed()));
         load.wait_for_new_messages();
     }
@@ -62,11 +60,11 @@ fn is_ready(gateway: &Gateway) -> bool {
 
 #[track_caller]
 fn wait_for_readiness(gateways: &[Gateway], expected: bool) {
-    let deadline = Instant::now() + 2 * LONG_OUTAGE;
-    while gateways.iter().any(|it| is_ready(it) != expected) {
-        assert!(Instant::now() < deadline, "readiness is not {expected}");
-        sleep(Duration::from_millis(100));
-    }
+    let all_agree = || gateways.iter().all(|it| is_ready(it) == expected);
+    assert!(
+        holds_within(2 * LONG_OUTAGE, all_agree),
+        "readiness is not {expected}"
+    );
 }
 
 #[test]
@@ -156,6 +154,7 @@ fn lose_quorum(site: &mut Site, load: &Load, at_least: Duration) -> Duration {
     }
     let (began, sent) = (Instant::now(), load.sent());
     wait_for_readiness(&site.gateways, false);
+    // The length of the outage is what is tested.
     sleep(at_least.saturating_sub(began.elapsed()));
     assert!(!site.gateways.iter().any(is_ready));
     assert_ne!(load.sent(), sent, "nothing was sent without a quorum");

@@ -1,6 +1,6 @@
 //! Three NATS servers whose routes can be cut, and a gateway beside each.
 
-use pith_tests::{Gateway, Line, Nats};
+use pith_tests::prelude::*;
 
 pub const SIZE: usize = 3;
 pub const LOG: &str = "PITH_LOG";

@@ -1,21 +1,13 @@
-use pith_tests::{
-    Nats,
-    compact::{Device, Frame, Transport},
-    eventually,
-    mqtt::{Client, Connect, Publish, Version},
-};
-use serde_json::json;
+use pith_tests::prelude::*;
 
-use super::{pair, support::*};
-
-const ADMINISTRATIVE_ACTION: u8 = 0x98;
+use super::pair;
 
 #[test]
 fn clients_are_listed_and_dismissed_wherever_they_are() {
     let nats = Nats::start(1);
     let (mut gateways, [one, other]) = pair(&nats, "");
     let connect = |(turn, id): (usize, &str)| {
-        let connect = Connect::new(Version::V5, id).persistent();
+        let connect = lasting(id);
         Client::connect(gateways[usize::from(turn > 0 && turn < 4)].mqtt(), &connect)
     };
     let mut clients = Vec::from_iter(
@@ -24,11 +16,11 @@ fn clients_are_listed_and_dismissed_wherever_they_are() {
             .enumerate()
             .map(connect),
     );
-    clients[0].publish(Publish::new("news", "x").qos(1));
-    clients[1].publish(Publish::new("news", "y").qos(1));
+    clients[0].publish(sure("news", "x"));
+    clients[1].publish(sure("news", "y"));
 
     let [here, there] = [&one, &other].map(|admin| {
-        let overview = admin.get("/v1/overview").json(200);
+        let overview = admin.read("/v1/overview");
         assert_eq!(overview["connections"]["mqtt"], 5);
         assert_eq!(overview["totals"]["published"], 2);
         let gateways = list(&overview["gateways"]);
@@ -45,8 +37,8 @@ fn clients_are_listed_and_dismissed_wherever_they_are() {
         json!([here, there, there, there, here])
     );
     let status = gateways[0].run(&["status", "--url", &one.address.to_string()]);
-    let status = String::from_utf8(status.stdout).unwrap();
-    for words in [["ready", text(&there)], ["mqtt:b", text(&there)]] {
+    let status = stdout(&status);
+    for words in [["ready", string(&there)], ["mqtt:b", string(&there)]] {
         let is_row = |line: &str| words.iter().all(|word| line.contains(word));
         assert!(status.lines().any(is_row), "{status}");
     }
@@ -62,12 +54,13 @@ fn clients_are_listed_and_dismissed_wherever_they_are() {
         .refused(404, "no such client");
 
     one.put("/v1/log", json!({"level": "debug"})).json(200);
-    assert_eq!(other.get("/v1/log").json(200)["level"], "debug");
+    assert_eq!(other.read("/v1/log")["level"], "debug");
     gateways[1].write("pith.toml", "nonsense = 1");
-    one.post("/v1/reload", json!({})).refused(409, text(&there));
+    one.post("/v1/reload", json!({}))
+        .refused(409, string(&there));
     assert!(gateways[1].terminate().success());
     eventually("it has left", || {
-        each(list(&one.get("/v1/overview").json(200)["gateways"]), "id") == json!([here])
+        each(list(&one.read("/v1/overview")["gateways"]), "id") == json!([here])
     });
 }
 
@@ -91,9 +84,9 @@ fn devices_and_rejects_are_those_of_every_gateway() {
         (json!([1, 1]), json!([8, 7]))
     );
     for reject in &rejects {
-        let path = format!("/v1/rejects/1?gateway={}", text(&reject["gateway"]));
+        let path = format!("/v1/rejects/1?gateway={}", string(&reject["gateway"]));
         for admin in [&one, &other] {
-            assert_eq!(admin.get(&path).json(200)["frame"], reject["frame"]);
+            assert_eq!(admin.read(&path)["frame"], reject["frame"]);
         }
     }
     one.get("/v1/rejects/1?gateway=0")

@@ -1,9 +1,6 @@
-use std::{fs, thread};
+use pith_tests::prelude::*;
 
-use pith_tests::{Gateway, Nats, eventually, mqtt::Publish};
-use serde_json::json;
-
-use super::{pair, support::*};
+use super::pair;
 
 #[test]
 fn a_login_and_what_it_does_hold_at_the_other_gateway() {
@@ -21,16 +18,16 @@ fn a_login_and_what_it_does_hold_at_the_other_gateway() {
     ann[1]
         .put("/v1/registration", json!({"open": true}))
         .json(200);
-    assert_eq!(bob[0].get("/v1/registration").json(200)["open"], true);
+    assert_eq!(bob[0].read("/v1/registration")["open"], true);
 
     let subscriptions = [(); 10].map(|()| bob[0].subscribe(json!({"topic": "a"})));
-    let mut client = subscriber(&second, "bob", "a");
+    let mut client = user(&second, "bob").subscribed("a", 1);
     let path = ann[0].issue(json!({"topic": "a", "payload": 1}));
     client.message();
     // Each is read at both, and counts once.
     for (turn, subscription) in subscriptions.iter().enumerate() {
         for bob in [&bob[turn % 2], &bob[1 - turn % 2]] {
-            let batch = bob.get(&format!("{subscription}/messages")).json(200);
+            let batch = bob.read(&format!("{subscription}/messages"));
             assert_eq!(payloads(list(&batch["messages"])), json!([1]));
         }
     }
@@ -38,12 +35,10 @@ fn a_login_and_what_it_does_hold_at_the_other_gateway() {
     bob[0].put(&feedback, json!({"rating": 1})).json(200);
     bob[1].put(&feedback, json!({"rating": 4})).json(200);
     for ann in &ann {
-        let shown = || ann.get(&path).json(200);
+        let shown = || ann.read(&path);
         assert_eq!(shown()["feedback"], json!({"count": 1, "mean": 4.0}));
         eventually("the deliveries are summed", || shown()["deliveries"] == 11);
-        eventually("they earn a rank", || {
-            ann.get("/v1/account").json(200)["rank"] == 1
-        });
+        eventually("they earn a rank", || ann.read("/v1/account")["rank"] == 1);
     }
 
     bob[1].delete("/v1/tokens/current").json(204);
@@ -73,7 +68,7 @@ fn a_publication_that_is_sent_to_both_gateways_at_once_is_made_once() {
     );
 
     let made = callers[1].items("/v1/publications");
-    let keyed = format!("/v1/publications/{}", text(&made[1]["id"]));
+    let keyed = format!("/v1/publications/{}", string(&made[1]["id"]));
     callers[0].delete(&keyed).json(200);
     let retry = callers[1].with("Idempotency-Key", "k1");
     let answer = retry.post("/v1/publications", json!({"topic": "by-key", "payload": 1}));
@@ -94,7 +89,7 @@ fn what_is_replaced_or_cancelled_at_one_gateway_is_withdrawn_at_the_others() {
     assert_eq!(client.message().text(), r#"{"km":6}"#);
     other.patch(&kept, json!({"payload": {"km": 7}})).json(200);
     assert_eq!(client.message().text(), r#"{"km":7}"#);
-    assert_eq!(one.get(&kept).json(200)["payload"], json!({"km": 7}));
+    assert_eq!(one.read(&kept)["payload"], json!({"km": 7}));
 
     let wrong = other.issue(json!({"topic": "roads/b", "payload": {"km": 8}, "retain": true}));
     assert_eq!(client.message().text(), r#"{"km":8}"#);
@@ -104,8 +99,7 @@ fn what_is_replaced_or_cancelled_at_one_gateway_is_withdrawn_at_the_others() {
 
     let late = Gateway::builder().cluster(&nats).start();
     for gateway in gateways.iter().chain([&late]) {
-        let mut client = gateway.client("new");
-        client.subscribe("roads/+", 1);
+        let mut client = gateway.client("new").subscribed("roads/+", 1);
         let retained = client.drain();
         assert_eq!(
             Vec::from_iter(retained.iter().map(Publish::text)),
@@ -132,7 +126,7 @@ fn a_search_goes_on_at_any_gateway_and_finds_what_was_just_acknowledged() {
         let (mut found, mut cursor) = (Vec::new(), String::new());
         for caller in callers.iter().cycle() {
             let path = format!("/v1/messages?{query}&limit=2&cursor={cursor}");
-            let page = caller.get(&path).json(200);
+            let page = caller.read(&path);
             found.extend_from_slice(list(&page["messages"]));
             let Some(next) = page["next"].as_str() else {
                 break;

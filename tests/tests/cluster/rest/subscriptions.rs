@@ -1,9 +1,6 @@
-use std::{thread::sleep, time::Duration};
+use pith_tests::prelude::*;
 
-use pith_tests::{Gateway, Nats, eventually, mqtt::Publish};
-use serde_json::json;
-
-use super::{events::Events, pair, receiver::Receiver, support::*};
+use super::pair;
 
 #[test]
 fn a_reader_that_changes_gateway_with_each_request_gets_each_message_once() {
@@ -18,12 +15,10 @@ fn a_reader_that_changes_gateway_with_each_request_gets_each_message_once() {
     for number in 0..10 {
         let (here, there) = (&callers[number % 2], &callers[1 - number % 2]);
         there.publish("n", number.to_string());
-        let batch = here
-            .get(&format!("{path}/messages?cursor={cursor}"))
-            .json(200);
+        let batch = here.read(&format!("{path}/messages?cursor={cursor}"));
         assert_eq!(payloads(list(&batch["messages"])), json!([number]));
         // The other knows at once what was confirmed, and what was not.
-        let again = there.get(&format!("{path}/messages")).json(200);
+        let again = there.read(&format!("{path}/messages"));
         assert_eq!(again["messages"], batch["messages"]);
         cursor = batch["next"].clone();
     }
@@ -35,9 +30,9 @@ fn a_reader_that_changes_gateway_with_each_request_gets_each_message_once() {
     let mut client = gateways[0].client("source");
     callers[1].patch(&path, json!({"topic": "m"})).json(200);
     client.publish(Publish::new("m", "10"));
-    client.publish(Publish::new("m", "11").qos(1));
+    client.publish(sure("m", "11"));
     callers[0].patch(&path, json!({"topic": "+"})).json(200);
-    assert_eq!(payloads(&callers[1].drain(&path)), numbers(9..12));
+    assert_eq!(payloads(&callers[1].drain(&path)), counting(9..12));
 }
 
 #[test]
@@ -60,7 +55,7 @@ fn a_stream_follows_what_is_done_at_another_gateway_and_resumes_there() {
 
     one.patch(&path, json!({"paused": false})).json(200);
     let mut events = Events::open(&other, &path);
-    publish_numbers(&mut gateways[0].client("source"), "b", 2..10);
+    publish_numbers(&mut gateways[0].client("source"), "b", 1, 2..10, 0);
     events.expect_numbers(2..5);
     let mut events = Events::open(&one.with("Last-Event-ID", &events.last_id), &path);
     events.expect_numbers(5..10);
@@ -69,13 +64,13 @@ fn a_stream_follows_what_is_done_at_another_gateway_and_resumes_there() {
 
     let path = one.subscribe(json!({"topic": "c"}));
     one.publish("c", "0");
-    assert_eq!(payloads(&one.drain(&path)), numbers(0..1));
+    assert_eq!(payloads(&one.drain(&path)), counting(0..1));
     assert!(gateways[0].terminate().success());
     let late = Gateway::builder().cluster(&nats).start();
     other.publish("c", "1");
     assert_eq!(
         payloads(&Caller::anonymous(&late).drain(&path)),
-        numbers(1..2)
+        counting(1..2)
     );
 }
 
@@ -88,11 +83,12 @@ fn a_subscription_is_offline_only_if_no_gateway_has_a_reader() {
     let (_gateways, [one, other]) = pair(&nats, tiers);
     let [read, unread] = [(); 2].map(|()| one.subscribe(json!({"topic": "n"})));
     let mut events = Events::open(&one, &read);
+    // A subscription goes offline by time alone, and a request about it would end that.
     sleep(Duration::from_millis(3100));
     one.publish("n", "0");
     events.expect_numbers(0..1);
-    let poll = |path: &str| other.get(&format!("{path}/messages?cursor=0")).json(200);
-    assert_eq!(payloads(list(&poll(&read)["messages"])), numbers(0..1));
+    let poll = |path: &str| other.read(&format!("{path}/messages?cursor=0"));
+    assert_eq!(payloads(list(&poll(&read)["messages"])), counting(0..1));
     assert_eq!(poll(&unread)["dropped"], 1);
 }
 
@@ -101,18 +97,18 @@ fn a_backlog_is_counted_in_messages_and_its_loss_only_once() {
     let nats = Nats::start(1);
     let (gateways, [one, other]) = pair(&nats, "rest.tiers.backlog_messages = [5, 5, 5, 5]");
     let full = other.subscribe(json!({"topic": "m"}));
-    publish_numbers(&mut gateways[0].client("source"), "m", 0..20);
+    publish_numbers(&mut gateways[0].client("source"), "m", 1, 0..20, 0);
     one.publish("m", "20");
     for caller in [one, other] {
-        let batch = caller.get(&format!("{full}/messages")).json(200);
-        assert_eq!(payloads(list(&batch["messages"])), numbers(16..21));
+        let batch = caller.read(&format!("{full}/messages"));
+        assert_eq!(payloads(list(&batch["messages"])), counting(16..21));
         assert_eq!(batch["dropped"], 16);
     }
 }
 
 #[test]
 fn one_gateway_at_a_time_calls_back_and_the_other_takes_over() {
-    let (nats, receiver) = (Nats::start(1), Receiver::new());
+    let (nats, receiver) = (Nats::start(1), Receiver::start());
     let port = receiver.port();
     let config = format!("[rest.callbacks]\nallow = ['127.0.0.1:{port}']\nretry_ms = 600000");
     let (mut gateways, callers) = pair(&nats, &config);
@@ -124,9 +120,9 @@ fn one_gateway_at_a_time_calls_back_and_the_other_takes_over() {
     callers[0].publish("n", "4");
     assert_eq!(receiver.call().answer("500 Broken"), json!([4]));
     eventually("the failure is known", || {
-        callers[0].get(&path).json(200)["callback"]["failures"] == 1
+        callers[0].read(&path)["callback"]["failures"] == 1
     });
-    assert_eq!(callers[1].get(&path).json(200)["callback"]["failures"], 1);
+    assert_eq!(callers[1].read(&path)["callback"]["failures"], 1);
     let calls = (gateways.each_ref()).map(|it| it.metric("pith_callbacks_total", &[]));
     assert!(matches!(calls, [5, 0] | [0, 5]), "{calls:?}");
 
@@ -134,7 +130,7 @@ fn one_gateway_at_a_time_calls_back_and_the_other_takes_over() {
     callers[idle].patch(&path, json!({})).json(200);
     assert_eq!(receiver.call().answer("200 OK"), json!([4]));
     eventually("it is counted", || {
-        callers[idle].get(&path).json(200)["delivered"] == 5
+        callers[idle].read(&path)["delivered"] == 5
     });
     assert!(gateways[caller].terminate().success());
     callers[idle].publish("n", "5");
@@ -143,7 +139,7 @@ fn one_gateway_at_a_time_calls_back_and_the_other_takes_over() {
 
 #[test]
 fn a_call_that_a_dead_gateway_left_unanswered_is_made_again_by_another() {
-    let (nats, receiver) = (Nats::start(1), Receiver::new());
+    let (nats, receiver) = (Nats::start(1), Receiver::start());
     let port = receiver.port();
     let config = format!("[rest.callbacks]\nallow = ['127.0.0.1:{port}']\ntimeout_s = 600");
     let start = || Gateway::builder().config(&config).cluster(&nats).start();
@@ -177,7 +173,7 @@ fn a_subscription_that_is_read_at_any_gateway_does_not_expire() {
     let unused = callers[0].subscribe(json!({"topic": "n"}));
     eventually("the unused one expires", || {
         for (caller, path) in callers.iter().zip(&paths) {
-            caller.get(&format!("{path}/messages")).json(200);
+            caller.read(&format!("{path}/messages"));
         }
         callers[1].get(&unused).status == 404
     });

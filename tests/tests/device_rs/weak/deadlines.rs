@@ -1,8 +1,7 @@
 use pith_device::{Event, OUTCOMES, Outcome, QoS, Terms};
-use pith_tests::Gateway;
 
 use super::rig::*;
-use crate::support::CLIMATE;
+use crate::support::*;
 
 fn report(rig: &mut Rig, terms: Terms) -> u16 {
     let seq = rig
@@ -63,7 +62,7 @@ fn a_deadline_outlasts_a_reboot_and_what_has_expired_is_never_sent() {
     rig.loss = (1.0, 1.0);
     let [soon, late] = [1, 60].map(|seconds| report(&mut rig, Terms::Deadline { seconds }));
     // The device is off while the first deadline passes.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    sleep(Duration::from_secs(1));
     rig.reboot(&gateway);
     rig.loss = (0.0, 0.0);
     assert_eq!(

@@ -1,6 +1,5 @@
 use pith_device::{Code, Event, Message, QoS, Terms, Transport};
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
+use pith_tests::prelude::*;
 
 use super::rig::*;
 use crate::messages::{Sample, SampleState};

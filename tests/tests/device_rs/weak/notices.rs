@@ -1,9 +1,7 @@
 use pith_device::{Event, FETCHES, Outcome, QoS, Terms};
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
 
 use super::rig::*;
-use crate::support::CLIMATE;
+use crate::support::*;
 
 fn opaque<'a>(topic: &'a str, payload: &'a [u8]) -> pith_device::Publish<'a> {
     pith_device::Publish {

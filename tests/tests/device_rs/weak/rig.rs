@@ -1,17 +1,12 @@
 //! The device, its flash, and its end of a weak link.
 
-use std::fs::File;
-use std::io::Write;
-use std::time::{Duration, Instant};
-
 use pith_device::{
     Connect, Device, Event, Kept, Long, Memory, Notice, Platform, Publish, QoS, Settings,
     Transport, buffer_len,
 };
-use pith_tests::{Gateway, PATIENCE};
 
 use crate::ports::*;
-use crate::support::{Sender, Sent, sealing};
+use crate::support::*;
 
 pub const LARGEST_BODY: usize = 40_000;
 
@@ -31,7 +26,7 @@ pub struct Flash {
 impl Platform for Flash {
     fn random(&mut self) -> u32 {
         self.boots += 1;
-        fastrand::Rng::with_seed(self.boots.into()).u32(..)
+        Rng::with_seed(self.boots.into()).u32(..)
     }
 
     fn store_counter(&mut self, counter: u32) -> bool {
@@ -99,7 +94,7 @@ impl Firmware {
 
     pub fn sealed_if(self, is_sealed: bool, gateway: &Gateway) -> Self {
         gateway.allow_all_topics();
-        let key = is_sealed.then(|| &*add_device(gateway, &["7"]).leak());
+        let key = is_sealed.then(|| &*add_device(gateway, "7").leak());
         Self { key, ..self }
     }
 
@@ -144,7 +139,7 @@ pub struct Rig {
     sent: Sent,
     port: File,
     started: Instant,
-    rng: fastrand::Rng,
+    rng: Rng,
 }
 
 impl Rig {
@@ -166,7 +161,7 @@ impl Rig {
             sent,
             port,
             started: Instant::now(),
-            rng: fastrand::Rng::with_seed(5),
+            rng: Rng::with_seed(5),
         };
         rig.settle();
         rig
@@ -248,11 +243,6 @@ impl Rig {
             self.device.poll(now, note);
         }
     }
-}
-
-pub fn noise(len: usize) -> Vec<u8> {
-    let mut rng = fastrand::Rng::with_seed(len as u64);
-    (0..len).map(|_| rng.u8(..)).collect()
 }
 
 fn kept(publish: Publish) -> Publish<'static> {

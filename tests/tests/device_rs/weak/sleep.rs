@@ -1,9 +1,7 @@
 use pith_device::{Event, QoS};
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
 
 use super::rig::*;
-use crate::support::CLIMATE;
+use crate::support::*;
 
 /// The commands that came before the device was told that it may sleep.
 #[track_caller]

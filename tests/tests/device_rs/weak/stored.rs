@@ -1,6 +1,5 @@
 use pith_device::{Error, Event, Message, QoS, SendError};
-use pith_tests::Gateway;
-use pith_tests::mqtt::Publish;
+use pith_tests::prelude::*;
 
 use super::rig::*;
 use crate::messages::{Meter, Thermostat};

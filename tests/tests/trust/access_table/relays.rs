@@ -1,7 +1,6 @@
 //! The ways in that take a second gateway: a child in a tier, and the far end of a bridge.
 
-use pith_tests::mqtt::{Client, options};
-use pith_tests::{Gateway, eventually};
+use pith_tests::mqtt::options;
 
 use super::site::{Site, Who};
 use super::ways::{read_all, until_last};

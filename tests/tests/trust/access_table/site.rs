@@ -2,9 +2,6 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use pith_tests::mqtt::Client;
-use pith_tests::{Authority, Gateway, http};
-use serde_json::{Value, json};
 
 use super::{IDENTITIES, Role};
 use crate::support::*;
@@ -115,13 +112,13 @@ impl Site {
         let config = format!("name = 'site'\n{LISTENERS}");
         let builder = with_users(&config, &users).file("site.toml", set(false));
         let authority = Authority::new("site");
-        install_certificates(builder.dir(), &authority);
+        authority.install(builder.dir());
         let gateway = builder.schemas(&["site.toml"]).start();
         let run = |line: &str| {
             let arguments: Vec<_> = line.split(' ').chain(["--data", "data"]).collect();
             let output = gateway.run(&arguments);
             assert!(output.status.success(), "{line}: {output:?}");
-            String::from_utf8(output.stdout).unwrap().trim().to_owned()
+            stdout(&output).trim().to_owned()
         };
         let identities = IDENTITIES.map(|(name, proof, node, role)| Who {
             name,

@@ -1,17 +1,6 @@
 //! How an identity reads and writes on each way in.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpStream, UdpSocket};
-use std::process::Command;
-use std::time::Instant;
-
-use pith_tests::compact::{Control, Device, Frame, Transport, text, varint};
-use pith_tests::http::{self, Response};
-use pith_tests::mqtt::{Client, Connect, Endpoint, Version};
-use pith_tests::{PATIENCE, Process, eventually};
 use pith_wire::{Envelope, Keys, Spelling};
-use serde_json::Value;
 
 use super::site::{CRC_EXTRA, MESSAGES, Proof, Site, Who};
 use crate::support::*;

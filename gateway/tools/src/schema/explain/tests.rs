@@ -14,18 +14,9 @@ fn catalog() -> Catalog {
     pith_compiler::load(&[repository().join("schemas/sets")]).unwrap()
 }
 
-fn vectors() -> Option<Value> {
-    let path = repository().join("../shared/wire-vectors.json");
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        assert!(
-            std::env::var("CI").as_deref() != Ok("true"),
-            "CI needs {}",
-            path.display()
-        );
-        eprintln!("skipped: {} is absent", path.display());
-        return None;
-    };
-    Some(serde_json::from_str(&text).unwrap())
+fn vectors() -> Value {
+    let text = std::fs::read(repository().join("adapters/wire-vectors.json")).unwrap();
+    serde_json::from_slice(&text).unwrap()
 }
 
 fn covered(frames: &[Explanation]) -> String {
@@ -47,9 +38,7 @@ fn framed(kind: u16, body: &[u8]) -> Vec<u8> {
 
 #[test]
 fn the_wire_vectors_get_their_verdicts() {
-    let (Some(vectors), catalog) = (vectors(), catalog()) else {
-        return;
-    };
+    let (vectors, catalog) = (vectors(), catalog());
     for vector in ["publish", "control", "rejected"]
         .iter()
         .flat_map(|kind| vectors[kind].as_array().unwrap())

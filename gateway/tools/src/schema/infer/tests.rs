@@ -35,20 +35,13 @@ fn fields(proposal: &Proposal) -> Vec<String> {
         .collect()
 }
 
+#[pith_needs::needs(shared_data)]
 #[test]
 fn the_office_recording() {
     let path = PathBuf::from(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../../../shared/data/occupancy-training.csv"
     ));
-    if !path.exists() {
-        assert!(
-            std::env::var("CI").as_deref() != Ok("true"),
-            "CI needs {}",
-            path.display()
-        );
-        return eprintln!("skipped: {} is absent", path.display());
-    }
     let proposal = infer(path, Spelling::default()).unwrap();
     assert_eq!(proposal.message.name, "occupancy_training");
     assert_eq!(

@@ -1,43 +1,13 @@
-//! A client of the API, and gateways with users.
+//! Requests to the API, and checks of its answers.
 
-use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::ops::Range;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use pith_tests::http::{self, Response};
-use pith_tests::mqtt::{Client, Connect, Packet, Publish, Version};
-use pith_tests::{Gateway, GatewayBuilder};
 use serde_json::{Value, json};
 
-pub const PASSWORD: &str = "correct: horse";
-pub const DROPPED: &str = "pith_messages_dropped_total";
-
-/// Each entry is a name and its flags, as typed after `pith user add`.
-pub fn with_users(config: &str, entries: &[&str]) -> GatewayBuilder {
-    let builder = Gateway::builder().config(config);
-    let password = builder.dir().join("password");
-    fs::write(&password, PASSWORD).unwrap();
-    for entry in entries {
-        let mut add = builder.command();
-        add.args(["user", "add", "--data", "data", "--password-stdin"]);
-        add.args(entry.split(' '))
-            .stdin(File::open(&password).unwrap());
-        assert!(add.output().unwrap().status.success(), "{entry}");
-    }
-    builder
-}
-
-pub fn login(user: &str) -> Connect {
-    Connect::new(Version::V5, user).login(user, PASSWORD)
-}
-
-#[track_caller]
-pub fn subscriber(gateway: &Gateway, user: &str, filter: &str) -> Client {
-    let mut client = Client::connect(gateway.mqtt(), &login(user));
-    client.subscribe(filter, 1);
-    client
-}
+use crate::http::{self, Response};
+use crate::{Gateway, each, list, password, string};
 
 #[derive(Clone)]
 pub struct Caller {
@@ -54,13 +24,17 @@ impl Caller {
     }
 
     pub fn user(gateway: &Gateway, name: &str) -> Self {
-        let pair = BASE64_STANDARD.encode(format!("{name}:{PASSWORD}"));
+        Self::basic(gateway, name, &password(name))
+    }
+
+    pub fn basic(gateway: &Gateway, name: &str, password: &str) -> Self {
+        let pair = BASE64_STANDARD.encode(format!("{name}:{password}"));
         Self::anonymous(gateway).with("Authorization", &format!("Basic {pair}"))
     }
 
     #[track_caller]
     pub fn log_in(gateway: &Gateway, name: &str) -> Self {
-        let login = json!({"name": name, "password": PASSWORD});
+        let login = json!({"name": name, "password": password(name)});
         Self::holding(
             gateway,
             &Self::anonymous(gateway).post("/v1/tokens", login).json(201),
@@ -70,7 +44,7 @@ impl Caller {
     pub fn holding(gateway: &Gateway, token: &Value) -> Self {
         Self::anonymous(gateway).with(
             "Authorization",
-            &format!("Bearer {}", text(&token["token"])),
+            &format!("Bearer {}", string(&token["token"])),
         )
     }
 
@@ -97,6 +71,12 @@ impl Caller {
 
     pub fn get(&self, path: &str) -> Response {
         self.send("GET", path, "")
+    }
+
+    /// Expects 200, and gives the JSON.
+    #[track_caller]
+    pub fn read(&self, path: &str) -> Value {
+        self.get(path).json(200)
     }
 
     pub fn post(&self, path: &str, body: Value) -> Response {
@@ -135,7 +115,7 @@ impl Caller {
 
     #[track_caller]
     fn create(&self, list: &str, body: Value) -> String {
-        format!("{list}/{}", text(&self.post(list, body).json(201)["id"]))
+        format!("{list}/{}", string(&self.post(list, body).json(201)["id"]))
     }
 
     /// Polls until nothing waits, confirming each answer.
@@ -143,9 +123,7 @@ impl Caller {
     pub fn drain(&self, subscription: &str) -> Vec<Value> {
         let (mut messages, mut query) = (Vec::new(), String::new());
         loop {
-            let batch = self
-                .get(&format!("{subscription}/messages{query}"))
-                .json(200);
+            let batch = self.read(&format!("{subscription}/messages{query}"));
             if list(&batch["messages"]).is_empty() && batch["more"] == false {
                 return messages;
             }
@@ -159,9 +137,7 @@ impl Caller {
     pub fn items(&self, path: &str) -> Vec<Value> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         loop {
-            let page = self
-                .get(&format!("{path}?limit=2&cursor={cursor}"))
-                .json(200);
+            let page = self.read(&format!("{path}?limit=2&cursor={cursor}"));
             assert!(list(&page["items"]).len() <= 2);
             items.extend(list(&page["items"]).iter().cloned());
             match page["next"].as_str() {
@@ -198,47 +174,15 @@ impl Answer for Response {
             Some("application/problem+json")
         );
         assert_eq!(problem["status"], status);
-        assert!(text(&problem["detail"]).contains(advice), "{problem}");
+        assert!(string(&problem["detail"]).contains(advice), "{problem}");
     }
-}
-
-#[track_caller]
-pub fn text(value: &Value) -> &str {
-    value.as_str().expect("a string")
-}
-
-#[track_caller]
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().expect("an array")
-}
-
-/// One member of each item, as an array.
-pub fn each(items: &[Value], key: &str) -> Value {
-    items.iter().map(|item| item[key].clone()).collect()
 }
 
 pub fn payloads(messages: &[Value]) -> Value {
     each(messages, "payload")
 }
 
-pub fn numbers(range: Range<u64>) -> Value {
+/// The payloads that `publish_numbers` sends for `range`.
+pub fn counting(range: Range<u64>) -> Value {
     range.collect()
-}
-
-/// Publishes each number at QoS 1, a hundred to a write.
-#[track_caller]
-pub fn publish_numbers(client: &mut Client, topic: &str, range: Range<u64>) {
-    for chunk in range.collect::<Vec<_>>().chunks(100) {
-        let mut write = Vec::new();
-        for number in chunk {
-            let publish = Publish::new(topic, number.to_string())
-                .qos(1)
-                .id(client.next_id());
-            write.extend(Packet::from(publish).to_bytes(client.version()));
-        }
-        client.send_bytes(&write);
-        for _ in chunk {
-            assert!(matches!(client.recv(), Packet::PubAck(ack) if ack.code < 0x80));
-        }
-    }
 }

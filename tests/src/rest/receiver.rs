@@ -5,12 +5,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
-use pith_tests::{Identity, PATIENCE, eventually};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 
-use super::support::{list, payloads};
+use super::payloads;
+use crate::{Identity, PATIENCE, list, wait_for};
 
 pub struct Receiver(TcpListener);
 
@@ -21,7 +21,7 @@ pub struct Call<S> {
 }
 
 impl Receiver {
-    pub fn new() -> Self {
+    pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         Self(listener)
@@ -41,12 +41,7 @@ impl Receiver {
 
     #[track_caller]
     fn accept(&self) -> TcpStream {
-        let mut accepted = None;
-        eventually("a callback comes", || {
-            accepted = self.0.accept().ok();
-            accepted.is_some()
-        });
-        let (socket, _) = accepted.unwrap();
+        let (socket, _) = wait_for("a callback comes", || self.0.accept().ok());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket
     }

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 
-use pith_tests::PATIENCE;
 use serde_json::{Value, json};
 
-use super::support::*;
+use super::{Caller, counting, payloads};
+use crate::PATIENCE;
 
 pub struct Events {
     lines: Lines<BufReader<TcpStream>>,
@@ -40,7 +40,7 @@ impl Events {
     }
 
     /// The next event's name and data.
-    pub fn next(&mut self) -> (String, Value) {
+    pub fn event(&mut self) -> (String, Value) {
         loop {
             let mut block = self.block();
             self.last_id = block.remove("id").unwrap_or(self.last_id.clone());
@@ -53,13 +53,13 @@ impl Events {
 
     #[track_caller]
     pub fn expect_numbers(&mut self, range: Range<u64>) {
-        let messages: Vec<_> = range.clone().map(|_| self.next().1).collect();
-        assert_eq!(payloads(&messages), numbers(range));
+        let messages: Vec<_> = range.clone().map(|_| self.event().1).collect();
+        assert_eq!(payloads(&messages), counting(range));
     }
 
     #[track_caller]
     pub fn expect_end(mut self, status: u16) {
-        let (name, problem) = self.next();
+        let (name, problem) = self.event();
         assert_eq!((&*name, &problem["status"]), ("end", &json!(status)));
         assert!(self.lines.next().is_none());
     }
