@@ -15,18 +15,11 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::{
-    Admin, Api, Caller, Json, Peer, Problem, Result, Routes, caller::client_id, channel::Private,
-    load::Standing,
+    Admin, Api, Caller, Json, Peer, Problem, Result, Routes, api::Registration, channel::Private,
+    load::Priority,
 };
 
 const REGISTRATION: &str = "registration";
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Registration {
-    /// Whether anyone may make an account.
-    open: bool,
-}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -57,28 +50,19 @@ pub fn routes() -> Routes {
 }
 
 impl Api {
-    /// The identity of a record's owner, if the policy still lets it in.
-    pub(crate) fn owner(&self, name: &str) -> Option<Identity> {
-        let (policy, client) = (self.context.policy(), client_id(name));
-        match name {
-            "" => policy.anonymous(&client, None),
-            name => policy.on_behalf_of(name, &client),
-        }
-    }
-
     /// Changes the users file and applies it. One runs at a time, as hashing takes a core.
     pub(crate) async fn edit_users(
         &self,
         edit: impl FnOnce(&Place) -> Result<(), AccountError> + Send + 'static,
     ) -> Result<()> {
-        let _turn = self.users_file.lock().await;
+        let _guard = self.users_file.lock().await;
         // Only a reload applies the change, so none is made while a reload would fail.
         self.reload().await.map_err(|_| {
             Problem::unavailable(
                 "accounts cannot be changed until a reload succeeds; tell an administrator",
             )
         })?;
-        let setup = self.setup();
+        let setup = self.env.setup();
         let edited = tokio::task::spawn_blocking(move || edit(&setup.users)).await;
         edited.map_err(Problem::unavailable)??;
         // Why it failed is in the log, and may name what this caller should not see.
@@ -105,7 +89,7 @@ impl From<AccountError> for Problem {
 }
 
 fn describe(api: &Api, identity: &Identity) -> Json<Account> {
-    let Standing { tier, rank } = Standing::of(api, identity);
+    let Priority { tier, rank } = api.priority(identity);
     Json(Account {
         name: identity.user.as_deref().map(String::from),
         admin: api.context.policy().may_administer(identity),
@@ -128,14 +112,14 @@ async fn register(
     headers: HeaderMap,
     Json(NewAccount { name, password }): Json<NewAccount>,
 ) -> Result<(StatusCode, Json<Account>)> {
-    api.check_stranger(&headers, peer)?;
+    api.check_anonymous(&headers, peer)?;
     if !is_open(&api) {
         return Err(Problem::forbidden(
             "registration is closed; ask an administrator for an account, or to open it with \
              PUT /v1/registration",
         ));
     }
-    let _place = (api.requests).enter(Standing::LOWEST, api.setup().config.requests)?;
+    let _permit = (api.requests).enter(Priority::LOWEST, api.env.setup().config.requests)?;
     if api.context.policy().is_spoken_for(&name) {
         return Err(AccountError::Taken.into());
     }
@@ -143,7 +127,7 @@ async fn register(
     (api.edit_users(move |file| accounts::register(file, &new, &password))).await?;
     tracing::info!(user = name, "registered");
     let removed = || Problem::conflict("the account was removed as soon as it was made");
-    let identity = api.owner(&name).ok_or_else(removed)?;
+    let identity = api.env.owner(&name).ok_or_else(removed)?;
     Ok((StatusCode::CREATED, describe(&api, &identity)))
 }
 

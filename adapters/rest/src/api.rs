@@ -1,23 +1,31 @@
-//! What every handler shares.
+//! The state that handlers reach, and its life from start to stop.
+//!
+//! [`Api`] only puts the resources together. Each of them owns its tables and does not know the
+//! `Api`, so imports point from the routes to here, and from here to the resources.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use parking_lot::{Mutex, RwLock};
-use pith_plugin::{Context, RateLimiter, StoreError};
+use bytes::Bytes;
+use pith_access::Identity;
+use pith_plugin::{Context, Space, StoreError};
 use pith_search::Search;
+use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::MissedTickBehavior};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
-    Config, Problem, Result, accounts,
-    callbacks::{Lanes, Outbox},
-    load::Gate,
-    mirror,
-    publications::{Publications, tally},
-    subscriptions::{self, Subscriptions},
-    table::Table,
-    tokens,
-    turns::Turns,
+    Problem, Result, Setup,
+    env::Env,
+    load::{Capacity, Priority},
+    locks::Locks,
+    publications::Publications,
+    subscriptions::{Subscriptions, manage, progress},
+    table::{Entry, Table, Unreadable},
+    tokens::Tokens,
 };
 
 /// How often cursors and counts are written behind. A crash repeats, or forgets, this much.
@@ -36,14 +44,6 @@ pub type Reload = Box<
         + Sync,
 >;
 
-/// What a reload replaces.
-pub struct Setup {
-    pub config: Config,
-    pub users: pith_access::Place,
-    /// Read only at the start.
-    pub search_index: PathBuf,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -52,27 +52,29 @@ pub enum StartError {
     Unreadable(&'static str),
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    /// Whether anyone may make an account.
+    pub open: bool,
+}
+
 pub struct Api {
     pub context: Context,
+    pub(crate) env: Arc<Env>,
     pub(crate) search: Arc<Search>,
-    setup: RwLock<Arc<Setup>>,
     server: Reload,
-    pub(crate) requests: Gate,
-    pub(crate) streams: Gate,
-    pub(crate) lanes: Lanes,
-    pub(crate) outbox: Outbox,
-    /// In steady time.
-    pub(crate) started_ms: u64,
-    /// What each caller has used of `limits.publish_rate`.
-    pub(crate) rate_limiters: Mutex<HashMap<Arc<str>, Arc<Mutex<RateLimiter>>>>,
+    pub(crate) requests: Capacity,
+    pub(crate) streams: Capacity,
     /// Held while the users file is changed and applied.
     pub(crate) users_file: tokio::sync::Mutex<()>,
-    pub(crate) settings: Table<accounts::Registration>,
-    pub(crate) tokens: Table<tokens::Record>,
+    pub(crate) settings: Table<Registration>,
+    pub(crate) tokens: Tokens,
     pub(crate) publications: Publications,
-    pub(crate) subscriptions: Subscriptions,
-    saving: Turns,
-    pub(crate) is_stopping: watch::Sender<bool>,
+    pub(crate) subscriptions: Arc<Subscriptions>,
+    /// Keeps two gateways from writing the same counts at once.
+    saving: Locks,
+    is_stopping: watch::Sender<bool>,
 }
 
 impl Api {
@@ -82,28 +84,66 @@ impl Api {
         setup: Setup,
         server: Reload,
     ) -> Result<Arc<Self>, StartError> {
+        let search = Search::new(context.clone(), setup.search_index.clone());
+        let env = Env::new(context.clone(), setup);
+        let publications = Publications::new(&env);
+        let (subscriptions, _callbacks) = Subscriptions::new(&env, &publications.tally);
         let api = Arc::new(Self {
-            search: Search::new(context.clone(), setup.search_index.clone()),
-            setup: RwLock::new(Arc::new(setup)),
+            search,
             server,
-            requests: Gate::new("requests"),
-            streams: Gate::new("streams"),
-            lanes: Lanes::default(),
-            outbox: Outbox::new(&context),
-            started_ms: pith_clock::steady_ms(),
-            rate_limiters: Mutex::default(),
+            requests: Capacity::new("requests"),
+            streams: Capacity::new("streams"),
             users_file: tokio::sync::Mutex::default(),
             settings: Table::new("setting", &context),
-            tokens: Table::new("token", &context),
-            publications: Publications::new(&context),
-            subscriptions: Subscriptions::new(&context),
-            saving: Turns::new("saving"),
+            tokens: Tokens::new(&context),
+            publications,
+            subscriptions,
+            saving: Locks::new("saving", &context),
             is_stopping: watch::Sender::new(false),
+            env,
             context,
         });
-        subscriptions::progress::answer(&api);
-        mirror::start(&api).await?;
+        progress::answer(&api.subscriptions);
+        api.mirror().await?;
+        api.subscriptions.hold_watches().await?;
+        #[cfg(feature = "callbacks")]
+        tokio::spawn(crate::callbacks::run(
+            api.subscriptions.clone(),
+            _callbacks,
+            api.is_stopping.subscribe(),
+        ));
         Ok(api)
+    }
+
+    /// Fills the tables from the store, and has every later change reach them the same way.
+    async fn mirror(self: &Arc<Self>) -> Result<(), StartError> {
+        let coordinator = self.context.coordinator();
+        let (api, may_ignore) = (Arc::downgrade(self), coordinator.may_mix_versions());
+        let damaged = Arc::new(OnceLock::new());
+        let found = damaged.clone();
+        let mirror = move |name: Bytes, stored| {
+            let applied = api
+                .upgrade()
+                .map(|api| api.apply(&Entry::new(&name, stored)));
+            match applied {
+                Some(Err(Unreadable(kind))) if may_ignore => tracing::error!(
+                    kind,
+                    "a record of the REST API cannot be read, and is ignored"
+                ),
+                Some(Err(Unreadable(kind))) => _ = found.set(kind),
+                _ => {}
+            }
+        };
+        coordinator.mirror(Space::Rest, Box::new(mirror)).await?;
+        (damaged.get()).map_or(Ok(()), |kind| Err(StartError::Unreadable(kind)))
+    }
+
+    /// The store may call this on its own thread, so no resource may wait or write here.
+    fn apply(&self, entry: &Entry<'_>) -> Result<(), Unreadable> {
+        self.settings.apply(entry)?;
+        self.tokens.table.apply(entry)?;
+        self.publications.apply(entry)?;
+        self.subscriptions.apply(entry)
     }
 
     /// The work that no request waits for. It ends when this is dropped.
@@ -129,30 +169,33 @@ impl Api {
 
     /// What the store fails to take is found again by the next call.
     async fn save(self: Arc<Self>) {
-        subscriptions::keep_house(&self).await;
-        if (tally::collect(&self) || subscriptions::progress::is_unsaved(&self))
-            && let Ok(_turn) = self.saving.take(&self.context, &[]).await
+        manage::expire(&self.subscriptions).await;
+        if (self.publications.tally.collect() || progress::is_unsaved(&self.subscriptions))
+            && let Ok(_guard) = self.saving.lock(&[]).await
         {
-            subscriptions::progress::save(&self).await;
-            tally::save(&self).await;
+            progress::save(&self.subscriptions).await;
+            self.publications.save_tally().await;
         }
     }
 
     /// What the store fails to delete is found again by the next sweep.
     async fn sweep(&self) {
-        let _ = tokens::sweep(self).await;
-        let _ = self.publications.sweep(&self.context).await;
+        let _ = self.tokens.sweep().await;
+        let _ = self.publications.sweep().await;
         let _ = self.subscriptions.sweep().await;
-        let _ = self.outbox.sweep(&self.subscriptions).await;
     }
 
-    pub fn setup(&self) -> Arc<Setup> {
-        self.setup.read().clone()
+    pub(crate) fn priority(&self, who: &Identity) -> Priority {
+        let name = who.user.as_deref().unwrap_or_default();
+        Priority {
+            tier: self.context.policy().tier(who),
+            rank: self.publications.tally.rank(name),
+        }
     }
 
     /// Called by the server at each reload, after the broker has taken its part.
     pub fn adopt(&self, setup: Setup) {
-        *self.setup.write() = Arc::new(setup);
+        self.env.adopt(setup);
     }
 
     /// Has the server read its configuration and users again, and waits until they hold.

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{
     extract::FromRequestParts,
     http::{
-        HeaderMap, StatusCode,
+        HeaderMap, HeaderValue, StatusCode,
         header::{AUTHORIZATION, ORIGIN},
         request::Parts,
     },
@@ -14,11 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_access::{Credentials, Identity};
 use pith_plugin::{Reason, Refusal, Reject};
 
-use crate::{
-    Api, Channel, Problem, Result, guard,
-    load::{Place, Standing},
-    tokens,
-};
+use crate::{Api, Channel, Problem, Result, env::client_id, guard, load::Permit};
 
 /// The other end of the connection. The server puts it among each request's extensions.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +25,7 @@ pub struct Caller {
     pub identity: Identity,
     /// The id of the token that it showed.
     pub(crate) token: Option<String>,
-    _place: Place,
+    _permit: Permit,
 }
 
 /// A caller who may administer the gateway.
@@ -42,16 +38,18 @@ impl Caller {
     }
 
     /// Counts it against `rest.streams` from now on, before it waits for messages.
-    pub fn linger(&mut self, api: &Api) -> Result<()> {
-        let standing = Standing::of(api, &self.identity);
-        self._place = api.streams.enter(standing, api.setup().config.streams)?;
+    pub fn begin_stream(&mut self, api: &Api) -> Result<()> {
+        let priority = api.priority(&self.identity);
+        self._permit = api
+            .streams
+            .enter(priority, api.env.setup().config.streams)?;
         Ok(())
     }
 
     /// Checks, after a wait, that its token or its password still holds.
     pub fn confirm(&self, api: &Api) -> Result<()> {
         let holds = match &self.token {
-            Some(id) => tokens::still_holds(api, self.name(), id),
+            Some(id) => api.tokens.is_valid(self.name(), id),
             None => api.context.policy().still_admits(&self.identity),
         };
         let ended = || Problem::unauthorized("the login no longer holds; log in again");
@@ -59,12 +57,17 @@ impl Caller {
     }
 }
 
-/// The client id that rules and reports see for a user of the API.
-pub(crate) fn client_id(name: &str) -> String {
-    match name {
-        "" => "http".to_owned(),
-        name => format!("http:{name}"),
-    }
+/// The user name and password of an `Authorization` header in the Basic scheme.
+pub fn basic_login(header: &HeaderValue) -> Option<(String, Vec<u8>)> {
+    let pair = BASE64_STANDARD.decode(credentials(header, "basic")?).ok()?;
+    let colon = pair.iter().position(|&byte| byte == b':')?;
+    let name = str::from_utf8(&pair[..colon]).ok()?;
+    Some((name.to_owned(), pair[colon + 1..].to_vec()))
+}
+
+fn credentials<'a>(header: &'a HeaderValue, scheme: &str) -> Option<&'a str> {
+    let (given, value) = header.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| value.trim())
 }
 
 impl Api {
@@ -107,9 +110,9 @@ impl Api {
 
     /// Programs on other machines may use any name for the gateway: they are not browsers that
     /// change something, nor do they reach what only this machine should.
-    pub(crate) fn check_stranger(&self, headers: &HeaderMap, peer: Peer) -> Result<()> {
+    pub(crate) fn check_anonymous(&self, headers: &HeaderMap, peer: Peer) -> Result<()> {
         if headers.contains_key(ORIGIN) || peer.0.ip().to_canonical().is_loopback() {
-            guard::check_host(headers, &self.setup().config)?;
+            guard::check_host(headers, &self.env.setup().config)?;
         }
         Ok(())
     }
@@ -131,20 +134,13 @@ impl Api {
             let refuse = || Problem::unauthorized(format!("this gateway needs a login; {how}"));
             return Ok((identity.ok_or_else(refuse)?, None));
         };
-        let unreadable = || Problem::unauthorized(format!("the credentials are unreadable; {how}"));
-        let text = header.to_str().map_err(|_| unreadable())?;
-        let (scheme, value) = text.split_once(' ').ok_or_else(unreadable)?;
-        if scheme.eq_ignore_ascii_case("bearer") {
-            let (identity, id) = tokens::holder(self, value.trim())?;
+        if let Some(token) = credentials(header, "bearer") {
+            let (identity, id) = self.tokens.authenticate(token)?;
             return Ok((identity, Some(id)));
         }
-        let pair = BASE64_STANDARD.decode(value.trim()).ok();
-        let pair = pair.filter(|_| scheme.eq_ignore_ascii_case("basic"));
-        let pair = pair.ok_or_else(unreadable)?;
-        let mut parts = pair.splitn(2, |&byte| byte == b':');
-        let name = parts.next().and_then(|name| str::from_utf8(name).ok());
-        let (name, password) = name.zip(parts.next()).ok_or_else(unreadable)?;
-        Ok((self.login(name, password, peer).await?, None))
+        let unreadable = || Problem::unauthorized(format!("the credentials are unreadable; {how}"));
+        let (name, password) = basic_login(header).ok_or_else(unreadable)?;
+        Ok((self.login(&name, &password, peer).await?, None))
     }
 }
 
@@ -166,11 +162,13 @@ impl FromRequestParts<Arc<Api>> for Caller {
         let channel = Channel::of(&parts.extensions);
         let (identity, token) = api.identify(&parts.headers, channel, peer).await?;
         if identity.user.is_none() {
-            api.check_stranger(&parts.headers, peer)?;
+            api.check_anonymous(&parts.headers, peer)?;
         }
-        let standing = Standing::of(api, &identity);
+        let priority = api.priority(&identity);
         Ok(Self {
-            _place: api.requests.enter(standing, api.setup().config.requests)?,
+            _permit: api
+                .requests
+                .enter(priority, api.env.setup().config.requests)?,
             identity,
             token,
         })
@@ -187,7 +185,7 @@ impl FromRequestParts<Arc<Api>> for Admin {
         match (may, &caller.identity.user) {
             (true, Some(_)) => Ok(Self(caller)),
             (true, None) => {
-                guard::check_host(&parts.headers, &api.setup().config).map(|()| Self(caller))
+                guard::check_host(&parts.headers, &api.env.setup().config).map(|()| Self(caller))
             }
             (false, Some(_)) => Err(Problem::forbidden(advice)),
             (false, None) => Err(Problem::unauthorized(advice)),

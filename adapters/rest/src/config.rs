@@ -5,7 +5,10 @@ use std::num::NonZeroU32;
 use pith_access::{Identity, Policy};
 use serde::Deserialize;
 
-use crate::callbacks;
+#[cfg(feature = "callbacks")]
+use crate::callbacks::config as callbacks;
+#[cfg(not(feature = "callbacks"))]
+use crate::no_callbacks as callbacks;
 
 const DAY: NonZeroU32 = NonZeroU32::new(86_400).unwrap();
 
@@ -26,7 +29,7 @@ pub struct Config {
     pub publications: NonZeroU32,
     /// For each user.
     pub subscriptions: NonZeroU32,
-    pub tiers: Tiers,
+    pub tiers: ServiceTiers,
     pub callbacks: callbacks::Config,
 }
 
@@ -40,7 +43,7 @@ impl Default for Config {
             publication_lifetime_s: DAY,
             publications: const { NonZeroU32::new(100_000).unwrap() },
             subscriptions: const { NonZeroU32::new(1000).unwrap() },
-            tiers: Tiers::default(),
+            tiers: ServiceTiers::default(),
             callbacks: callbacks::Config::default(),
         }
     }
@@ -49,7 +52,7 @@ impl Default for Config {
 /// `[rest.tiers]`. Each list has a value for each tier, lowest first.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Tiers {
+pub struct ServiceTiers {
     /// The live messages that may wait for a subscription, in each tier from 1 to 4.
     backlog_messages: [NonZeroU32; 4],
     /// A subscription's longest `lifetime_s` in each tier, and how long one without it may go unused.
@@ -61,13 +64,13 @@ pub struct Tiers {
     pub offline_after_s: NonZeroU32,
 }
 
-pub struct Tier {
+pub struct ServiceTier {
     pub backlog_messages: u64,
     pub subscription_lifetime_s: u32,
     pub keep_offline: bool,
 }
 
-impl Default for Tiers {
+impl Default for ServiceTiers {
     fn default() -> Self {
         let times = |unit: NonZeroU32, factors: [u32; 4]| {
             factors.map(|factor| NonZeroU32::new(factor * unit.get()).unwrap_or(unit))
@@ -81,12 +84,12 @@ impl Default for Tiers {
     }
 }
 
-impl Tiers {
-    pub fn of(&self, policy: &Policy, who: &Identity) -> Tier {
+impl ServiceTiers {
+    pub fn of(&self, policy: &Policy, who: &Identity) -> ServiceTier {
         let at = usize::from(policy.tier(who).clamp(1, 4) - 1);
         // Without users, nobody could have a tier that keeps messages.
         let usual = [policy.is_open(), true, true, true];
-        Tier {
+        ServiceTier {
             backlog_messages: self.backlog_messages[at].get().into(),
             subscription_lifetime_s: self.subscription_lifetime_s[at].get(),
             keep_offline: self.keep_offline.unwrap_or(usual)[at],

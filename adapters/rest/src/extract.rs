@@ -11,7 +11,7 @@ use axum::{
 use bytes::Bytes;
 use futures_util::StreamExt;
 use pith_plugin::Limit;
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Api, Problem, Result};
 
@@ -126,22 +126,4 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
             Err(rejection) => Err(Problem::invalid(rejection.body_text())),
         }
     }
-}
-
-/// With `#[serde(default)]`, tells a key that is null from one that is left out.
-pub fn given<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-    value: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(value).map(Some)
-}
-
-/// For a struct within a body, which serde would also fill from an array.
-pub fn object<'de, T: DeserializeOwned, D: Deserializer<'de>>(
-    value: D,
-) -> Result<Option<T>, D::Error> {
-    let members = Option::<serde_json::Map<_, _>>::deserialize(value)?;
-    members
-        .map(T::deserialize)
-        .transpose()
-        .map_err(serde::de::Error::custom)
 }

@@ -1,23 +1,32 @@
-//! The REST API, a front on the same admission, log, filters and rules as MQTT.
+//! The REST API: an adapter on the same admission, log, filters and rules as MQTT.
 //!
-//! A request passes `guard`, then `caller` and `load`, and reaches the handler of one module.
-//! A module joins the router and the OpenAPI document by one line in `modules`.
+//! A request passes `guard`, then `caller` and `load`, and reaches a handler that `openapi` has
+//! routed. Handlers call the resources (`tokens`, `publications`, `subscriptions`), which keep their
+//! records in a `table` each.
+
+// The subscriptions keep what stored callbacks need, even when nothing sends them.
+#![cfg_attr(not(feature = "callbacks"), allow(dead_code))]
 
 mod accounts;
 mod api;
+#[cfg(feature = "callbacks")]
 mod callbacks;
 mod caller;
 mod channel;
 mod config;
+mod env;
 mod extract;
-mod gateways;
+mod fields;
 mod guard;
 mod history;
 mod load;
+mod locks;
 mod message;
-mod mirror;
+#[cfg(not(feature = "callbacks"))]
+mod no_callbacks;
 mod openapi;
 mod page;
+pub mod peers;
 mod problem;
 mod publications;
 mod secret;
@@ -26,25 +35,15 @@ mod table;
 mod time;
 mod tokens;
 mod topics;
-mod turns;
 
-pub use api::{Api, Reload, Routes, Setup, StartError};
-pub use caller::{Admin, Caller, Peer};
+pub use api::{Api, Reload, Routes, StartError};
+pub use caller::{Admin, Caller, Peer, basic_login};
 pub use channel::Channel;
 pub use config::Config;
+pub use env::Setup;
 pub use extract::{Json, Path, Payload, Query};
 pub use message::{Encoding, Message};
 pub use openapi::router;
 pub use page::{Page, Paging};
 pub use problem::{Problem, Result};
 pub use time::Time;
-
-fn modules() -> Routes {
-    Routes::default()
-        .merge(accounts::routes())
-        .merge(tokens::routes())
-        .merge(topics::routes())
-        .merge(publications::routes())
-        .merge(subscriptions::routes())
-        .merge(history::routes())
-}

@@ -11,7 +11,10 @@ use axum::{
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use crate::{Api, Json, Problem, Routes, guard, problem};
+use crate::{
+    Api, Json, Problem, Routes, accounts, guard, history, problem, publications, subscriptions,
+    tokens, topics,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -25,7 +28,16 @@ struct Head;
 
 /// All that the API serves, with the server's own `extra` routes.
 pub fn router(api: Arc<Api>, extra: Routes) -> Router {
-    let routes = Routes::with_openapi(Head::openapi()).merge(crate::modules());
+    let routes = Routes::with_openapi(Head::openapi())
+        .merge(accounts::routes())
+        .merge(tokens::routes::routes())
+        .merge(topics::routes())
+        .merge(publications::routes::routes())
+        .merge(publications::feedback::routes())
+        .merge(subscriptions::routes::routes())
+        .merge(subscriptions::reading::routes())
+        .merge(history::routes())
+        .merge(history::export::routes());
     let (router, described) = routes.merge(extra).split_for_parts();
     let document = Arc::new(complete(json!(described)));
     router

@@ -1,9 +1,9 @@
-//! Records of one kind: JSON in the store, with a copy in memory.
+//! Records of one kind, as JSON in the store and parsed in memory. Every resource uses this.
 //!
-//! Each write names the record that it replaces, and fails if the store has another. In a
-//! cluster, `mirror` alone changes the copy, so that it has the store's order.
+//! Each write names the record that it replaces, and fails if the store has another. Writers never
+//! touch the copy in memory: only the store's mirror does, through [`Table::apply`], so the copy
+//! changes in the store's order at every gateway.
 
-use pith_plugin::{Change, Context, Space, State, StoreError};
 use std::{
     collections::BTreeMap,
     mem,
@@ -13,9 +13,10 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::RwLock;
+use pith_plugin::{Change, Context, Space, StoreError};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Page, Paging, Result, StartError};
+use crate::{Page, Paging, Result};
 
 /// The most records in one write of the work that no request waits for.
 const BATCH: usize = 1000;
@@ -34,38 +35,31 @@ pub struct Row<T> {
 
 /// Changes to any tables, which are stored together or not at all.
 #[derive(Default)]
-pub struct Edit<'a> {
-    changes: Vec<Change>,
-    in_memory: Vec<Box<dyn FnOnce() + Send + 'a>>,
+pub struct Edit(Vec<Change>);
+
+/// A name in the store with its new value, or `None` if it was deleted.
+pub struct Entry<'a> {
+    kind: &'a [u8],
+    key: &'a [u8],
+    stored: Option<Bytes>,
 }
 
-/// A table of any kind, as `mirror` fills it.
-pub trait Copied {
-    fn kind(&self) -> &'static str;
-
-    /// Takes what the store has under a key, and gives what it had before.
-    fn copy(&self, key: &str, stored: Option<Bytes>) -> Result<Option<Bytes>, StartError>;
-}
-
-impl<T: DeserializeOwned> Copied for Table<T> {
-    fn kind(&self) -> &'static str {
-        self.kind
-    }
-
-    fn copy(&self, key: &str, stored: Option<Bytes>) -> Result<Option<Bytes>, StartError> {
-        let old = match stored {
-            Some(stored) => {
-                let value = serde_json::from_slice(&stored);
-                let value = Arc::new(value.map_err(|_| StartError::Unreadable(self.kind))?);
-                // A slice would keep alive all that was read with it.
-                let stored = Bytes::copy_from_slice(&stored);
-                (self.rows.write()).insert(key.to_owned(), Row { stored, value })
-            }
-            None => self.rows.write().remove(key),
-        };
-        Ok(old.map(|row| row.stored))
+impl<'a> Entry<'a> {
+    pub fn new(name: &'a [u8], stored: Option<Bytes>) -> Self {
+        let mut parts = name.splitn(2, |&byte| byte == b'/');
+        let (kind, key) = parts.next().zip(parts.next()).unwrap_or_default();
+        Self { kind, key, stored }
     }
 }
+
+pub struct Changed<'a, T> {
+    pub key: &'a str,
+    pub old: Option<Row<T>>,
+    pub new: Option<Row<T>>,
+}
+
+/// A record of this kind cannot be parsed.
+pub struct Unreadable(pub &'static str);
 
 /// The key of a record that belongs to something, such as a user. No name holds a NUL.
 pub fn owned(owner: &str, id: &str) -> String {
@@ -79,6 +73,27 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
             context: context.clone(),
             rows: RwLock::default(),
         }
+    }
+
+    /// Takes an entry into memory. `None` if it belongs to another table, or changes nothing.
+    pub fn apply<'a>(&self, entry: &Entry<'a>) -> Result<Option<Changed<'a, T>>, Unreadable> {
+        if entry.kind != self.kind.as_bytes() {
+            return Ok(None);
+        }
+        let key = str::from_utf8(entry.key).map_err(|_| Unreadable(self.kind))?;
+        let parse = |stored: &Bytes| {
+            let value = serde_json::from_slice(stored).map_err(|_| Unreadable(self.kind))?;
+            // A slice would keep alive the whole buffer that it was read into.
+            let (stored, value) = (Bytes::copy_from_slice(stored), Arc::new(value));
+            Ok(Row { stored, value })
+        };
+        let new = entry.stored.as_ref().map(parse).transpose()?;
+        let old = match new.clone() {
+            Some(row) => self.rows.write().insert(key.to_owned(), row),
+            None => self.rows.write().remove(key),
+        };
+        let is_same = old.as_ref().map(|row| &row.stored) == entry.stored.as_ref();
+        Ok((!is_same).then_some(Changed { key, old, new }))
     }
 
     pub fn get(&self, key: &str) -> Option<Row<T>> {
@@ -128,9 +143,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
         edit.commit(&self.context).await
     }
 
-    /// Deletes the records that are no longer of use. A cluster leaves that to its keeper.
+    /// Deletes the records that are no longer of use. Only the leader does so.
     pub async fn sweep(&self, is_spent: impl Fn(&str, &T) -> bool) -> Result<(), StoreError> {
-        if self.context.cluster().is_some_and(|it| !it.is_leader()) {
+        if !self.context.coordinator().is_leader() {
             return Ok(());
         }
         let spent = self.find(is_spent).into_iter();
@@ -154,43 +169,33 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
     }
 }
 
-impl<'a> Edit<'a> {
-    pub fn set<T: Serialize + Send + Sync>(
+impl Edit {
+    pub fn set<T: Serialize>(
         &mut self,
-        table: &'a Table<T>,
+        table: &Table<T>,
         key: &str,
         old: Option<&Row<T>>,
         new: Option<T>,
     ) {
         let name = Space::Rest.key(format!("{}/{key}", table.kind));
-        let new = new.map(|value| Row {
-            stored: (serde_json::to_vec(&value).expect("records have only text as keys")).into(),
-            value: Arc::new(value),
-        });
         let expected = old.map(|row| row.stored.clone());
-        self.changes.push(Change::Expect(name.clone(), expected));
-        self.changes.push(match &new {
-            Some(row) => Change::Put(name, row.stored.clone()),
+        let json = |value| serde_json::to_vec(&value).expect("records have only text as keys");
+        self.0.push(Change::Expect(name.clone(), expected));
+        self.0.push(match new {
+            Some(value) => Change::Put(name, json(value).into()),
             None => Change::Delete(name),
         });
-        let key = key.to_owned();
-        self.in_memory.push(Box::new(move || {
-            match new {
-                Some(row) => table.rows.write().insert(key, row),
-                None => table.rows.write().remove(&key),
-            };
-        }));
     }
 
-    /// Whether it is time to commit, and to go on with another.
+    /// Whether it is time to commit, and to go on with another edit. A record takes two changes.
     pub fn is_full(&self) -> bool {
-        self.in_memory.len() >= BATCH
+        self.0.len() >= 2 * BATCH
     }
 
-    /// Must run to its end, or memory would lag behind the store.
+    /// Waits until every gateway has the changes, since the client may ask any of them next.
     pub async fn commit(self, context: &Context) -> Result<(), StoreError> {
-        self.commit_with(context, |changes| write(context, changes))
-            .await
+        let write = |changes| context.state().write(changes, true);
+        self.commit_with(context, write).await
     }
 
     /// Like [`Self::commit`], for changes that `write` stores along with a message.
@@ -199,34 +204,22 @@ impl<'a> Edit<'a> {
         context: &Context,
         write: impl FnOnce(Vec<Change>) -> F,
     ) -> Result<(), StoreError> {
-        if self.changes.is_empty() {
-            return Ok(());
-        }
-        write(self.changes).await?;
-        match context.cluster() {
-            // The client's next request may go to any of them.
-            Some(cluster) => cluster.spread(Space::Rest).await?,
-            None => self.in_memory.into_iter().for_each(|apply| apply()),
+        if !self.0.is_empty() {
+            write(self.0).await?;
+            context.coordinator().spread(Space::Rest).await?;
         }
         Ok(())
     }
 
     /// Like [`Self::commit`], without waiting for other gateways.
     pub async fn commit_behind(self, context: &Context) -> Result<(), StoreError> {
-        match context.cluster() {
-            Some(cluster) if !self.changes.is_empty() => {
-                write(context, self.changes).await?;
-                // What is counted must not be added again, so only the write decides the outcome.
-                let _ = cluster.refresh(Space::Rest).await;
-                Ok(())
-            }
-            _ => self.commit(context).await,
+        if !self.0.is_empty() {
+            context.state().write(self.0, true).await?;
+            // After an error the caller would add its counts again, so only the write may fail.
+            let _ = context.coordinator().refresh(Space::Rest).await;
         }
+        Ok(())
     }
-}
-
-async fn write(context: &Context, changes: Vec<Change>) -> Result<(), StoreError> {
-    context.state().write(changes, true).await
 }
 
 impl<T> Clone for Row<T> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::{extract::State, http::HeaderMap};
-use pith_access::Identity;
-use pith_plugin::{Admitted, Origin, Publish, Publisher};
+
+use pith_plugin::{Admitted, Origin, Publish};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -33,24 +33,6 @@ struct Published {
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(publish))
-}
-
-impl Api {
-    /// Adds a message to a batch, against the caller's rate.
-    pub fn admit(
-        &self,
-        publisher: &mut Publisher,
-        who: &Identity,
-        publish: &Publish<'_>,
-    ) -> Result<Admitted> {
-        let rate_limiter = self
-            .rate_limiters
-            .lock()
-            .entry(who.client.clone())
-            .or_default()
-            .clone();
-        Ok(publisher.admit(who, &mut rate_limiter.lock(), publish)?)
-    }
 }
 
 /// Publish the body on a topic
@@ -82,7 +64,7 @@ async fn publish(
         ..Publish::new(Origin::Client(&caller.identity.client), &topic, &payload)
     };
     let mut publisher = api.context.publisher();
-    let Admitted { has_subscribers } = api.admit(&mut publisher, &caller.identity, &publish)?;
+    let Admitted { has_subscribers } = api.env.admit(&mut publisher, &caller.identity, &publish)?;
     publisher.flush().await.await?;
     Ok(Json(Published { has_subscribers }))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{extract::State, http::StatusCode};
 use pith_model::NodeId;
 use pith_plugin::{SessionInfo, SessionKey};
-use pith_rest::{Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes};
+use pith_rest::{Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes, peers};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use crate::everywhere::{self, Part, Span};
 
 const LIST: &str = "clients";
-const DISMISS: &str = "dismiss";
+const DISCONNECT: &str = "dismiss";
 
 #[derive(Serialize, Deserialize, ToSchema)]
 struct Client {
@@ -36,12 +36,12 @@ struct Client {
 }
 
 #[derive(Serialize, Deserialize)]
-struct DisconnectReason {
+struct Disconnect {
     id: String,
     ends_session: bool,
 }
 
-impl DisconnectReason {
+impl Disconnect {
     /// Says whether this gateway has the client.
     fn here(&self, api: &Api) -> Result<bool> {
         let key = key_of(&self.id)?;
@@ -55,7 +55,7 @@ impl DisconnectReason {
         if self.here(api)? {
             return Ok(true);
         }
-        let answers = api.ask_others(DISMISS, self).await;
+        let answers = peers::ask(&api.context, DISCONNECT, self).await;
         let is_found = answers.iter().any(|(_, it)| *it == Some(true));
         match answers.iter().find(|(_, it)| it.is_none()) {
             Some(&(silent, _)) if !is_found => Err(Problem::unavailable(format!(
@@ -68,15 +68,15 @@ impl DisconnectReason {
 }
 
 pub fn answer(api: &Arc<Api>) {
-    api.answer(LIST, |api, span| async move {
+    peers::answer(&api.context, api, LIST, |api, span| async move {
         let part = own_part(api.clone(), span).await;
         part.ok().map(|part| part.fitted(&api))
     });
-    api.answer(
-        DISMISS,
-        |api, disconnect_reason: DisconnectReason| async move {
-            disconnect_reason.here(&api).unwrap_or(false)
-        },
+    peers::answer(
+        &api.context,
+        api,
+        DISCONNECT,
+        |api, request: Disconnect| async move { request.here(&api).unwrap_or(false) },
     );
 }
 
@@ -176,11 +176,11 @@ async fn disconnect_client(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let disconnect_reason = DisconnectReason {
+    let request = Disconnect {
         id: id.clone(),
         ends_session: false,
     };
-    if !disconnect_reason.anywhere(&api).await? {
+    if !request.anywhere(&api).await? {
         return Err(Problem::not_found(
             "no such client is connected; GET /v1/clients lists their ids",
         ));
@@ -200,11 +200,11 @@ async fn end_session(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let disconnect_reason = DisconnectReason {
+    let request = Disconnect {
         id: id.clone(),
         ends_session: true,
     };
-    if !disconnect_reason.anywhere(&api).await? {
+    if !request.anywhere(&api).await? {
         return Err(unknown());
     }
     tracing::info!(client = id, by = admin.name(), "ended a session");

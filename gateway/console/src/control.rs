@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use pith_rest::{Admin, Api, Json, Problem, Result, Routes};
+use pith_rest::{Admin, Api, Json, Problem, Result, Routes, peers};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -65,10 +65,10 @@ struct Reloaded {
 }
 
 pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
-    api.answer(RELOAD, |api, ()| async move {
+    peers::answer(&api.context, api, RELOAD, |api, ()| async move {
         api.reload().await.map_err(|problem| problem.detail)
     });
-    api.answer(LEVEL, move |_, level: Level| {
+    peers::answer(&api.context, api, LEVEL, move |_, level: Level| {
         (console.setup.set_log_level)(level.into());
         std::future::ready(Ok::<(), String>(()))
     });
@@ -78,11 +78,11 @@ pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
 /// that failed.
 async fn pass_on<T: DeserializeOwned>(
     api: &Api,
-    matter: &'static str,
+    subject: &'static str,
     what: &impl Serialize,
 ) -> Result<Vec<T>> {
     let (mut answers, mut failures) = (Vec::new(), Vec::new());
-    for (id, answer) in api.ask_others::<Result<T, String>>(matter, what).await {
+    for (id, answer) in peers::ask::<Result<T, String>>(&api.context, subject, what).await {
         match answer.unwrap_or_else(|| Err("it does not answer".into())) {
             Ok(answer) => answers.push(answer),
             Err(why) => failures.push(format!("gateway {}: {why}", everywhere::name(id))),

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::extract::State;
 use pith_model::NodeId;
 use pith_plugin::Context;
-use pith_rest::{Admin, Api, Json, Page, Paging, Query, Result, Routes};
+use pith_rest::{Admin, Api, Json, Page, Paging, Query, Result, Routes, peers};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use crate::everywhere::{Part, Span};
 
-const MATTER: &str = "devices";
+const SUBJECT: &str = "devices";
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -89,9 +89,12 @@ impl Fleet {
 }
 
 pub fn answer(api: &Arc<Api>) {
-    api.answer(MATTER, |api, (span, search): (Span, String)| async move {
-        own_part(&api, &span, &search).fitted(&api)
-    });
+    peers::answer(
+        &api.context,
+        api,
+        SUBJECT,
+        |api, (span, search): (Span, String)| async move { own_part(&api, &span, &search).fitted(&api) },
+    );
 }
 
 pub fn routes() -> Routes {
@@ -122,7 +125,7 @@ async fn list_devices(
     let search = search.unwrap_or_default().trim().to_lowercase();
     let own = own_part(&api, &span, &search);
     let combine = |one: &mut Device, other: Device| one.activity.add(other.activity);
-    let question = (MATTER, &(&span, &search));
+    let question = (SUBJECT, &(&span, &search));
     Ok(Json(span.page(&api, question, own, combine).await))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use pith_rest::{Api, Page, Paging, Result};
+use pith_rest::{Api, Page, Paging, Result, peers};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// Which page is wanted.
@@ -26,7 +26,7 @@ pub fn name(id: u64) -> String {
 
 /// `None` for a gateway on its own.
 pub fn own_name(api: &Api) -> Option<String> {
-    api.context.cluster().map(|cluster| name(cluster.id()))
+    api.context.coordinator().shown_id().map(name)
 }
 
 impl Span {
@@ -51,11 +51,13 @@ impl Span {
     pub async fn page<T: DeserializeOwned>(
         &self,
         api: &Api,
-        (matter, question): (&'static str, &impl Serialize),
+        (subject, question): (&'static str, &impl Serialize),
         own: Part<T>,
         combine: fn(&mut T, T),
     ) -> Page<T> {
-        let others = api.ask_others(matter, question).await.into_iter();
+        let others = peers::ask(&api.context, subject, question)
+            .await
+            .into_iter();
         self.join(others.filter_map(|(_, part)| part).chain([own]), combine)
     }
 

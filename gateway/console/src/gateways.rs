@@ -55,7 +55,7 @@ impl Report {
     pub fn own(api: &Api, console: &Console, metrics: &Exposition) -> Self {
         let host = fs::read_to_string("/proc/sys/kernel/hostname").ok();
         Self {
-            is_ready: api.context.cluster().is_some_and(|it| it.is_ready()),
+            is_ready: api.context.coordinator().is_ready(),
             details: Details {
                 host: host.map(|name| name.trim().to_owned()),
                 mqtt: Some(console.setup.mqtt.to_string()),

@@ -15,30 +15,16 @@ mod overview;
 mod page;
 mod rejects;
 mod schemas;
+mod state;
 mod totals;
 mod users;
 
-use std::{net::SocketAddr, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use axum::Extension;
 use pith_rest::{Api, Routes};
 
-/// What only the server knows.
-pub struct Setup {
-    /// Where clients reach MQTT, for the commands that the console suggests.
-    pub mqtt: SocketAddr,
-    /// Renders what `/metrics` serves.
-    pub metrics: Box<dyn Fn() -> String + Send + Sync>,
-    pub links: pith_relay::Statuses,
-    pub log_level: fn() -> tracing::Level,
-    pub set_log_level: fn(tracing::Level),
-}
-
-pub struct Console {
-    setup: Setup,
-    started: Instant,
-    rates: totals::Rates,
-}
+pub use self::state::{Console, Setup};
 
 impl Console {
     pub fn new(api: &Arc<Api>, setup: Setup) -> Arc<Self> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Extension, extract};
 use pith_relay::{State, Status};
-use pith_rest::{Admin, Api, Json, Page, Paging, Query, Result, Routes, Time};
+use pith_rest::{Admin, Api, Json, Page, Paging, Query, Result, Routes, Time, peers};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -14,7 +14,7 @@ use crate::{
     everywhere::{Part, Span},
 };
 
-const MATTER: &str = "links";
+const SUBJECT: &str = "links";
 
 #[derive(Serialize, ToSchema)]
 struct Link {
@@ -56,7 +56,7 @@ impl From<Status> for Link {
 }
 
 pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
-    api.answer(MATTER, move |api, span| {
+    peers::answer(&api.context, api, SUBJECT, move |api, span| {
         std::future::ready(own_part(&console, &span).fitted(&api))
     });
 }
@@ -83,7 +83,7 @@ async fn list_links(
         }
     };
     let own = own_part(&console, &span);
-    let Page { items, next } = span.page(&api, (MATTER, &span), own, combine).await;
+    let Page { items, next } = span.page(&api, (SUBJECT, &span), own, combine).await;
     let items = items.into_iter().map(Link::from).collect();
     Ok(Json(Page { items, next }))
 }

@@ -158,7 +158,7 @@ async fn watch_messages(
         let detail = format!("`{}` is wrong: {}", mistake.parameter, mistake.cause);
         return Err(Problem::invalid(detail));
     }
-    caller.linger(&api)?;
+    caller.begin_stream(&api)?;
     // As a service, it is not among the subscribers that a publisher's confirmation waits for.
     let open = Open {
         key: SessionKey::Service(format!("console-{:016x}", fastrand::u64(..)).into()),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use axum::{Extension, extract::State};
-use pith_rest::{Admin, Api, Json, Routes};
+use pith_rest::{Admin, Api, Json, Routes, peers};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -16,7 +16,7 @@ use crate::{
     totals::{Exposition, Traffic},
 };
 
-const MATTER: &str = "overview";
+const SUBJECT: &str = "overview";
 
 #[derive(Serialize, ToSchema)]
 struct Overview {
@@ -113,7 +113,7 @@ impl Figures {
 }
 
 pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
-    api.answer(MATTER, move |api, ()| {
+    peers::answer(&api.context, api, SUBJECT, move |api, ()| {
         let console = console.clone();
         async move {
             let metrics = Exposition((console.setup.metrics)());
@@ -137,9 +137,9 @@ async fn read_overview(
 ) -> Json<Overview> {
     let metrics = Exposition((console.setup.metrics)());
     let (mut figures, mut reports) = (Figures::own(&api, &console, &metrics), BTreeMap::new());
-    let own = api.context.cluster().map(|cluster| cluster.id());
+    let own = api.context.coordinator().shown_id();
     reports.extend(own.map(|id| (id, Some(Report::own(&api, &console, &metrics)))));
-    for (id, answer) in api.ask_others::<(Figures, Report)>(MATTER, &()).await {
+    for (id, answer) in peers::ask::<(Figures, Report)>(&api.context, SUBJECT, &()).await {
         let (theirs, report) = answer.unzip();
         if let Some(theirs) = theirs {
             figures.add(theirs);

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use axum::extract::State;
 use pith_plugin::Reported;
-use pith_rest::{Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes, Time};
+use pith_rest::{
+    Admin, Api, Json, Page, Paging, Path, Problem, Query, Result, Routes, Time, peers,
+};
 use pith_tools::schema::explain::explain;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -77,10 +79,12 @@ impl Reject {
 }
 
 pub fn answer(api: &Arc<Api>) {
-    api.answer(LIST, |api, span| async move {
+    peers::answer(&api.context, api, LIST, |api, span| async move {
         own_part(&api, &span).fitted(&api)
     });
-    api.answer(FIND, |api, id| async move { find_own(&api, id) });
+    peers::answer(&api.context, api, FIND, |api, id| async move {
+        find_own(&api, id)
+    });
 }
 
 pub fn routes() -> Routes {
@@ -130,7 +134,9 @@ async fn explain_reject(
     let found = if gateway.is_none() || gateway == everywhere::own_name(&api) {
         find_own(&api, id)
     } else {
-        let answers = api.ask_others::<Reject>(FIND, &id).await.into_iter();
+        let answers = peers::ask::<Reject>(&api.context, FIND, &id)
+            .await
+            .into_iter();
         (answers.filter_map(|(_, reject)| reject)).find(|it| it.gateway == gateway)
     };
     let gone = || Problem::not_found("no such reject is kept; GET /v1/rejects lists the latest");

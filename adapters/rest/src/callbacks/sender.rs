@@ -11,16 +11,17 @@ use pith_plugin::Offset;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    call::{Call, Request},
-    duty::Duty,
-    outbox::{self, Change},
+    lease,
+    limits::AttemptLimits,
     post::{Cause, Failure, Poster},
+    request::Request,
 };
 use crate::{
-    Api, Result,
+    Result,
     subscriptions::{
-        Subscription,
-        feed::Reader,
+        Subscriptions,
+        calls::{Call, Change},
+        live::Subscription,
         record::{Callback, Record},
     },
 };
@@ -42,7 +43,8 @@ const IDLE: Duration = Duration::from_secs(60);
 const AFTER_A_FAILED_READ: Duration = Duration::from_secs(1);
 
 pub struct Sender<'a> {
-    api: &'a Arc<Api>,
+    all: &'a Arc<Subscriptions>,
+    limits: &'a AttemptLimits,
     subscription: &'a Subscription,
     record: &'a Record,
     callback: &'a Callback,
@@ -76,13 +78,15 @@ enum Work {
 
 impl<'a> Sender<'a> {
     pub fn new(
-        api: &'a Arc<Api>,
+        all: &'a Arc<Subscriptions>,
+        limits: &'a AttemptLimits,
         subscription: &'a Subscription,
         record: &'a Record,
         callback: &'a Callback,
     ) -> Self {
         Self {
-            api,
+            all,
+            limits,
             subscription,
             record,
             callback,
@@ -103,14 +107,16 @@ impl<'a> Sender<'a> {
     }
 
     /// Returns, between two attempts, once it is another gateway's turn.
-    pub async fn run(mut self, duty: &Duty<'_>) {
+    pub async fn run(mut self) {
         // A long wait for a retry must not count as being offline, which can cost the backlog.
-        let _reader = Reader::arrive(self.api, self.subscription);
-        self.pending = self.api.outbox.latest(self.subscription).await;
+        let _reader = self.subscription.reader();
+        // The sender before this one may have left a write under way.
+        drop(self.subscription.writing.lock().await);
+        self.pending = self.all.calls.latest(&self.subscription.key());
         loop {
             let work = tokio::select! {
                 biased;
-                () = duty.passes() => return,
+                () = lease::until_picked(self.subscription, false) => return,
                 work = self.next() => work,
             };
             if let Work::New(request) = &work {
@@ -119,7 +125,7 @@ impl<'a> Sender<'a> {
                 self.pending = Some(request.call.clone());
             }
             let (Work::New(request) | Work::Repeat(request) | Work::SetAside(request)) = &work;
-            match (self.attempt(duty, request).await, &work) {
+            match (self.attempt(request).await, &work) {
                 (None, _) => sleep(AFTER_A_FAILED_READ).await,
                 (Some(outcome), Work::SetAside(_)) => self.end_offer(request, outcome).await,
                 (Some(Ok(())), _) => self.confirm(request),
@@ -144,7 +150,7 @@ impl<'a> Sender<'a> {
     }
 
     async fn look(&mut self) -> Result<Option<Work>> {
-        let (api, subscription) = (self.api, self.subscription);
+        let subscription = self.subscription;
         if let Some(repeat) = self.repeat().await? {
             return Ok(Some(Work::Repeat(repeat)));
         }
@@ -157,7 +163,7 @@ impl<'a> Sender<'a> {
             }
         }
         let cursor = subscription.progress.lock().cursor;
-        let mut batch = (subscription.next(api, cursor, self.batch_messages, wait)).await?;
+        let mut batch = (subscription.next(cursor, self.batch_messages, wait)).await?;
         self.is_trimmed |= batch.trimmed;
         batch.trimmed = self.is_trimmed;
         if batch.messages.is_empty() {
@@ -169,7 +175,7 @@ impl<'a> Sender<'a> {
     /// The pending call again. There is none if it would differ, as when one of its messages has
     /// expired or been cancelled, or the subscription's filter or the rules have changed.
     async fn repeat(&mut self) -> Result<Option<Request>> {
-        let (api, subscription) = (self.api, self.subscription);
+        let subscription = self.subscription;
         let Some(call) = &self.pending else {
             return Ok(None);
         };
@@ -177,7 +183,8 @@ impl<'a> Sender<'a> {
         subscription.acknowledge(call.first);
         let (cursor, mut repeat) = (subscription.progress.lock().cursor, None);
         if cursor == call.first {
-            let (messages, _) = (subscription.reread(api, call.span(), BATCH_MESSAGES + 1)).await?;
+            let (messages, _) =
+                (subscription.reread(call.first..call.next, BATCH_MESSAGES + 1)).await?;
             repeat = Request::new(&subscription.id, call.batch(messages));
             repeat = repeat.filter(|repeat| repeat.call.id == call.id);
         }
@@ -186,15 +193,15 @@ impl<'a> Sender<'a> {
     }
 
     /// `None` if this gateway may have lost the duty, and has sent nothing.
-    async fn attempt(&mut self, duty: &Duty<'_>, request: &Request) -> Option<Result<(), Failure>> {
-        let (api, owner) = (self.api, &self.subscription.owner);
-        let tier = (api.owner(owner)).map_or(1, |who| api.context.policy().tier(&who));
+    async fn attempt(&mut self, request: &Request) -> Option<Result<(), Failure>> {
+        let (env, owner) = (&self.subscription.env, &self.subscription.owner);
+        let tier = (env.owner(owner)).map_or(1, |who| env.context.policy().tier(&who));
         let attempt = async {
             // Checked last of all, since the wait for a lane can be long.
-            if !duty.is_certain() {
+            if !env.context.coordinator().is_ready() {
                 return None;
             }
-            let config = &api.setup().config.callbacks;
+            let config = &env.setup().config.callbacks;
             let (url, body) = (&self.callback.url, request.body.clone());
             let headers = request.headers(&self.callback.key, wall_ms());
             let post = self.poster.post(&config.allow, url, &headers, body);
@@ -202,14 +209,14 @@ impl<'a> Sender<'a> {
             let late = |_| Err(format!("there was no answer in {} s", config.timeout_s).into());
             Some(outcome.unwrap_or_else(late))
         };
-        let outcome = api.lanes.run(owner, tier, attempt).await?;
+        let outcome = self.limits.run(owner, tier, attempt).await?;
         let result = if outcome.is_ok() { "ok" } else { "failed" };
         metrics::counter!("pith_callbacks_total", "result" => result).increment(1);
         Some(outcome)
     }
 
     fn confirm(&mut self, request: &Request) {
-        self.subscription.count(self.api, &request.batch);
+        self.subscription.count(&request.batch);
         self.subscription.acknowledge(request.call.next);
         (self.pending, self.is_trimmed) = (None, false);
         self.taken += 1;
@@ -248,7 +255,7 @@ impl<'a> Sender<'a> {
     /// Says whether the cursor may pass the message. If not, `failure` gains the reason.
     async fn set_aside(&mut self, call: &Call, failure: &mut Failure) -> bool {
         let (subscription, offset) = (self.subscription, call.first);
-        let held = self.api.outbox.count_set_aside(&subscription.key());
+        let held = self.all.calls.count_set_aside(&subscription.key());
         if held >= MOST_SET_ASIDE {
             failure.detail += &format!(", and {MOST_SET_ASIDE} messages are set aside already");
             return false;
@@ -276,13 +283,17 @@ impl<'a> Sender<'a> {
     }
 
     async fn next_offer(&mut self) -> Result<Option<Request>> {
-        let (api, subscription) = (self.api, self.subscription);
-        let Some(call) = (api.outbox).set_aside_from(&subscription.key(), self.round.from) else {
+        let subscription = self.subscription;
+        let Some(call) = self
+            .all
+            .calls
+            .set_aside_from(&subscription.key(), self.round.from)
+        else {
             self.round.from = 0;
             self.pause_round();
             return Ok(None);
         };
-        let (messages, reason) = (subscription.reread(api, call.first..call.first + 1, 1)).await?;
+        let (messages, reason) = (subscription.reread(call.first..call.first + 1, 1)).await?;
         self.round.from = call.first + 1;
         if messages.is_empty() && self.write(Change::Settle(call.first)).await {
             reason.count(1);
@@ -295,7 +306,7 @@ impl<'a> Sender<'a> {
         match outcome {
             Ok(()) => {
                 if self.write(Change::Settle(request.call.first)).await {
-                    (self.subscription).count_delivered(self.api, &request.batch.messages);
+                    (self.subscription).count_delivered(&request.batch.messages);
                 }
                 self.note_success();
             }
@@ -310,7 +321,7 @@ impl<'a> Sender<'a> {
 
     fn has_set_aside(&self) -> bool {
         let key = self.subscription.key();
-        self.api.outbox.set_aside_from(&key, 0).is_some()
+        self.all.calls.set_aside_from(&key, 0).is_some()
     }
 
     fn pause_round(&mut self) {
@@ -322,7 +333,15 @@ impl<'a> Sender<'a> {
 
     /// Spread out, so that a receiver that comes back is not met by all at once.
     fn backoff_ms(&self, failures: u32) -> u64 {
-        let first_ms = u64::from(self.api.setup().config.callbacks.retry_ms.get());
+        let first_ms = u64::from(
+            self.subscription
+                .env
+                .setup()
+                .config
+                .callbacks
+                .retry_ms
+                .get(),
+        );
         let wait_ms = (first_ms << failures.min(31)).min(LONGEST_RETRY_MS);
         wait_ms + fastrand::u64(..=wait_ms / 4)
     }
@@ -352,7 +371,15 @@ impl<'a> Sender<'a> {
         calls.last_failure = Some((to_wall(now_ms), detail));
     }
 
+    /// Says whether the change is stored. The write has a task of its own, because a change to the
+    /// subscription cancels the sender, and the next sender must see the write's outcome.
     async fn write(&self, change: Change) -> bool {
-        outbox::write(self.api, self.subscription, change).await
+        let (all, key) = (self.all.clone(), self.subscription.key());
+        let guard = self.subscription.writing.clone().lock_owned().await;
+        let writing = tokio::spawn(async move {
+            let _guard = guard;
+            all.calls.write(key, change).await
+        });
+        matches!(writing.await, Ok(Ok(())))
     }
 }

@@ -103,7 +103,7 @@ async fn export(
     if left == 0 {
         return Err(Problem::invalid("`limit` is 0; give 1 or more"));
     }
-    caller.linger(&reading.api)?;
+    caller.begin_stream(&reading.api)?;
     let mut export = Export {
         reading,
         form,

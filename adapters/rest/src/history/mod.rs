@@ -1,6 +1,6 @@
 //! Searching history, and exporting what is found.
 
-mod export;
+pub mod export;
 
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -63,9 +63,7 @@ struct Findings {
 }
 
 pub fn routes() -> Routes {
-    Routes::default()
-        .routes(routes!(find))
-        .merge(export::routes())
+    Routes::default().routes(routes!(find))
 }
 
 /// Search history

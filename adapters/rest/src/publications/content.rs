@@ -2,11 +2,11 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_model::{Enforce, Reading};
-use pith_plugin::Stored;
+use pith_plugin::{Context, Stored};
 use serde_json::value::RawValue;
 
 use super::record::Record;
-use crate::{Api, Encoding, Problem, Result, secret};
+use crate::{Encoding, Problem, Result, secret};
 
 const PAGE_BYTES: usize = 16 << 10;
 
@@ -30,9 +30,9 @@ pub fn bytes(payload: &RawValue, encoding: Option<Encoding>) -> Result<Vec<u8>> 
 }
 
 /// The same for payloads that subscribers would get as the same bytes.
-pub fn digest(api: &Api, owner: &str, topic: &str, payload: &[u8]) -> String {
+pub fn digest(context: &Context, owner: &str, topic: &str, payload: &[u8]) -> String {
     let (mut reading, mut canonical) = (Reading::default(), Vec::new());
-    let payload = match api.context.catalog().owner_of(topic) {
+    let payload = match context.catalog().owner_of(topic) {
         Some((kind, _))
             if kind.enforce == Enforce::Strict
                 && kind.parse_json(payload, &mut reading).is_ok() =>
@@ -47,14 +47,14 @@ pub fn digest(api: &Api, owner: &str, topic: &str, payload: &[u8]) -> String {
 
 /// Gives `take` the current version's message, unless retention has removed it.
 pub async fn read<T>(
-    api: &Api,
+    context: &Context,
     record: &Record,
     mut take: impl FnMut(&mut Stored<'_>) -> Option<T>,
 ) -> Result<Option<T>> {
-    api.context.log().catch_up().await?;
+    context.log().catch_up().await?;
     let (mut from, edition) = (record.logged_from, Some(record.edition().0));
     loop {
-        let (page, mut found) = (api.context.log().read(from, PAGE_BYTES).await?, None);
+        let (page, mut found) = (context.log().read(from, PAGE_BYTES).await?, None);
         page.for_each(|stored| {
             if stored.topic == record.topic && stored.content.extras().publication == edition {
                 found = Some(take(stored));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{find, find_own};
+use super::record::Rating;
 use crate::{
     Api, Caller, Json, Page, Paging, Path, Problem, Query, Result, Routes, Time, page::within,
     table::owned,
@@ -17,14 +17,6 @@ use crate::{
 const COMMENT_CHARS: usize = 2000;
 /// As in the access rules. No user can have this name.
 const ANONYMOUS: &str = "@anonymous";
-
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    rating: u32,
-    comment: String,
-    version: u16,
-    given_ms: u64,
-}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -54,7 +46,7 @@ pub struct Ratings {
     mean: Option<f64>,
 }
 
-impl Record {
+impl Rating {
     fn show(&self, user: &str) -> Feedback {
         Feedback {
             user: user.to_owned(),
@@ -92,23 +84,20 @@ async fn give_feedback(
             "`comment` takes up to {COMMENT_CHARS} characters"
         )));
     }
-    let publication = find(&api, &caller.identity, &id)?;
+    let publication = api.publications.find(&caller.identity, &id)?;
     let user = caller.identity.user.as_deref().unwrap_or(ANONYMOUS);
     if user == publication.owner {
         return Err(Problem::forbidden("feedback is for others' publications"));
     }
-    let record = Record {
+    let record = Rating {
         rating: within("rating", rating, 1..=5)?,
         comment,
         version: publication.version,
         given_ms: wall_ms(),
     };
-    let (shown, key, table) = (
-        record.show(user),
-        owned(&id, user),
-        &api.publications.feedback,
-    );
-    let _turn = api.publications.turns.take(&api.context, &[&key]).await?;
+    let (shown, key) = (record.show(user), owned(&id, user));
+    let table = &api.publications.feedback;
+    let _guard = api.publications.locks.lock(&[&key]).await?;
     table
         .write(&key, table.get(&key).as_ref(), Some(record))
         .await?;
@@ -125,7 +114,7 @@ async fn list_feedback(
     Path(id): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Feedback>>> {
-    find_own(&api, &caller.identity, &id)?;
+    api.publications.find_own(&caller.identity, &id)?;
     let table = &api.publications.feedback;
     table
         .page(&id, &paging, |user, it| Some(it.show(user)))

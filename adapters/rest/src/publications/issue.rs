@@ -8,13 +8,12 @@ use pith_plugin::{
 };
 
 use super::{
-    content,
+    Publications, content,
     edition::{Edition, Event},
-    find_own,
     record::{Attempt, Record, Visibility},
 };
 use crate::{
-    Api, Caller, Problem, Result,
+    Problem, Result,
     page::within,
     secret,
     table::{Edit, Row, owned},
@@ -40,24 +39,24 @@ pub struct Revision {
 
 /// Gives the publication's id, and whether it is new.
 pub async fn create(
-    api: &Api,
-    caller: &Caller,
+    all: &Publications,
+    who: &Identity,
     draft: Draft,
     key: Option<&[u8]>,
 ) -> Result<(String, bool)> {
-    let (all, owner) = (&api.publications, caller.name());
+    let owner = who.user.as_deref().unwrap_or_default();
     topic::check_name(&draft.topic).map_err(|why| Problem::invalid(format!("`topic`: {why}")))?;
     if draft.topic.starts_with('$') {
         return Err(Problem::invalid(
             "a publication's topic cannot start with `$`",
         ));
     }
-    let digest = content::digest(api, owner, &draft.topic, &draft.payload);
+    let digest = content::digest(&all.env.context, owner, &draft.topic, &draft.payload);
     let terms = serde_json::json!([draft.retain, draft.visibility, draft.lifetime_s]).to_string();
     let request = secret::digest(&[digest.as_bytes(), terms.as_bytes()]);
     let key = key.map(|key| secret::digest(&[owner.as_bytes(), key]));
 
-    let _turn = all.turn(&api.context, owner, &draft.topic).await?;
+    let _guard = all.lock(owner, &draft.topic).await?;
     let earlier = key.as_ref().and_then(|key| all.attempts.get(key));
     if let Some(earlier) = earlier.as_ref().filter(|it| it.expires_ms > steady_ms()) {
         if earlier.request != request {
@@ -67,16 +66,16 @@ pub async fn create(
         }
         return Ok((earlier.publication.clone(), false));
     }
-    let lifetime_s = lifetime(api, owner, draft.lifetime_s)?;
+    let lifetime_s = lifetime(all, owner, draft.lifetime_s)?;
     let listed = all.by_content.get(&digest);
-    let twin = holder(api, listed.as_ref(), &digest);
+    let twin = find_twin(all, listed.as_ref(), &digest);
     let is_new = twin.is_none();
     let record = match twin {
         Some(twin) if twin.visibility == draft.visibility && twin.retain == draft.retain => twin,
         Some(twin) => return Err(is_taken(&twin)),
-        None => first_version(api, owner, &draft, digest, lifetime_s)?,
+        None => first_version(all, owner, &draft, digest, lifetime_s)?,
     };
-    check_room(api, owner, is_new, key.is_some())?;
+    check_room(all, owner, is_new, key.is_some())?;
     let (id, mut edit) = (record.id(), Edit::default());
     if let Some(key) = &key {
         let attempt = Attempt {
@@ -87,16 +86,10 @@ pub async fn create(
         };
         edit.set(&all.attempts, key, earlier.as_ref(), Some(attempt));
     }
-    let mut publisher = api.context.publisher();
+    let mut publisher = all.env.context.publisher();
     if is_new {
         let place = owned(owner, &format!("{:012x}{id}", steady_ms()));
-        admit_version(
-            api,
-            &mut publisher,
-            &caller.identity,
-            &record,
-            &draft.payload,
-        )?;
+        admit_version(all, &mut publisher, who, &record, &draft.payload)?;
         // The record first, or a sweep could take the others for orphans.
         edit.set(&all.records, &id, None, Some(record.clone()));
         edit.set(&all.by_owner, &place, None, Some(id.clone()));
@@ -107,19 +100,19 @@ pub async fn create(
             Some(id.clone()),
         );
     }
-    commit(api, publisher, edit).await?;
-    // A cluster's are counted as they reach the tables.
-    if api.context.cluster().is_none() {
-        all.hold(owner, is_new, key.is_some());
-    }
+    commit(all, publisher, edit).await?;
     Ok((id, is_new))
 }
 
-pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> Result<()> {
-    let all = &api.publications;
-    let seen = find_own(api, who, id)?;
-    let _turn = all.turn(&api.context, &seen.owner, &seen.topic).await?;
-    let old = find_own(api, who, id)?;
+pub async fn update(
+    all: &Publications,
+    who: &Identity,
+    id: &str,
+    revision: Revision,
+) -> Result<()> {
+    let seen = all.find_own(who, id)?;
+    let _guard = all.lock(&seen.owner, &seen.topic).await?;
+    let old = all.find_own(who, id)?;
     if !old.is_active() {
         return Err(Problem::conflict(
             "it is cancelled or has expired; make a new publication",
@@ -127,15 +120,15 @@ pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> 
     }
     let now_ms = steady_ms();
     let expires_ms = match revision.lifetime_s {
-        Some(_) => time::after(now_ms, lifetime(api, &old.owner, revision.lifetime_s)?),
+        Some(_) => time::after(now_ms, lifetime(all, &old.owner, revision.lifetime_s)?),
         None => old.expires_ms,
     };
     let trimmed = || Problem::conflict("the log no longer holds its content; send `payload` too");
     let payload = match revision.payload {
         Some(payload) => payload,
-        None => current_bytes(api, &old).await?.ok_or_else(trimmed)?,
+        None => current_bytes(all, &old).await?.ok_or_else(trimmed)?,
     };
-    let digest = content::digest(api, &old.owner, &old.topic, &payload);
+    let digest = content::digest(&all.env.context, &old.owner, &old.topic, &payload);
     let visibility = revision
         .visibility
         .unwrap_or_else(|| old.visibility.clone());
@@ -150,7 +143,7 @@ pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> 
     let mut edit = Edit::default();
     if digest != old.digest {
         let listed = all.by_content.get(&digest);
-        if let Some(twin) = holder(api, listed.as_ref(), &digest) {
+        if let Some(twin) = find_twin(all, listed.as_ref(), &digest) {
             return Err(is_taken(&twin));
         }
         edit.set(
@@ -170,35 +163,33 @@ pub async fn update(api: &Api, who: &Identity, id: &str, revision: Revision) -> 
         visibility,
         version: old.version + 1,
         digest,
-        logged_from: api.context.log().end(),
+        logged_from: all.env.context.log().end(),
         updated_ms: to_wall(now_ms),
         expires_ms,
         last_expiry_ms: expires_ms.max(old.last_expiry_ms),
         ..Record::clone(&old)
     };
-    let mut publisher = api.context.publisher();
-    admit_version(api, &mut publisher, who, &new, &payload)?;
+    let mut publisher = all.env.context.publisher();
+    admit_version(all, &mut publisher, who, &new, &payload)?;
     edit.set(&all.records, id, Some(&old), Some(new));
-    commit(api, publisher, edit).await?;
-    old.withdraw(&api.context, old.version);
+    commit(all, publisher, edit).await?;
     Ok(())
 }
 
-pub async fn cancel(api: &Api, who: &Identity, id: &str) -> Result<()> {
-    let all = &api.publications;
-    let seen = find_own(api, who, id)?;
-    let _turn = all.turn(&api.context, &seen.owner, &seen.topic).await?;
-    let old = find_own(api, who, id)?;
+pub async fn cancel(all: &Publications, who: &Identity, id: &str) -> Result<()> {
+    let seen = all.find_own(who, id)?;
+    let _guard = all.lock(&seen.owner, &seen.topic).await?;
+    let old = all.find_own(who, id)?;
     if !old.is_active() {
         return Ok(());
     }
-    let content = current_bytes(api, &old).await?.unwrap_or_default();
+    let content = current_bytes(all, &old).await?.unwrap_or_default();
     let new = Record {
         updated_ms: wall_ms(),
         is_cancelled: true,
         ..Record::clone(&old)
     };
-    let mut publisher = api.context.publisher();
+    let mut publisher = all.env.context.publisher();
     for (part, envelope) in [
         (Edition::ECHO, Envelope::None),
         (Edition::NOTICE, Envelope::Retract),
@@ -222,32 +213,21 @@ pub async fn cancel(api: &Api, who: &Identity, id: &str) -> Result<()> {
     }
     let mut edit = Edit::default();
     edit.set(&all.records, id, Some(&old), Some(new));
-    commit(api, publisher, edit).await?;
-    old.withdraw(&api.context, old.version);
+    commit(all, publisher, edit).await?;
     Ok(())
 }
 
 /// Each rank adds as much again.
-fn lifetime(api: &Api, owner: &str, asked: Option<u32>) -> Result<u32> {
-    let times = 1 + u32::from(api.publications.tally.rank(owner));
-    let longest = api
-        .setup()
-        .config
-        .publication_lifetime_s
-        .get()
-        .saturating_mul(times);
+fn lifetime(all: &Publications, owner: &str, asked: Option<u32>) -> Result<u32> {
+    let times = 1 + u32::from(all.tally.rank(owner));
+    let at_rank_0 = all.env.setup().config.publication_lifetime_s.get();
+    let longest = at_rank_0.saturating_mul(times);
     within("lifetime_s", asked.unwrap_or(longest), 1..=longest)
 }
 
-fn check_room(api: &Api, owner: &str, for_record: bool, for_key: bool) -> Result<()> {
-    let most = api.setup().config.publications.get();
-    let (records, keys) = api
-        .publications
-        .held
-        .lock()
-        .get(owner)
-        .copied()
-        .unwrap_or_default();
+fn check_room(all: &Publications, owner: &str, for_record: bool, for_key: bool) -> Result<()> {
+    let most = all.env.setup().config.publications.get();
+    let (records, keys) = all.held.lock().get(owner).copied().unwrap_or_default();
     if for_record && records >= most || for_key && keys >= most {
         return Err(Problem::conflict(format!(
             "you hold `rest.publications` = {most} publications or idempotency keys; wait for \
@@ -258,7 +238,7 @@ fn check_room(api: &Api, owner: &str, for_record: bool, for_key: bool) -> Result
 }
 
 fn first_version(
-    api: &Api,
+    all: &Publications,
     owner: &str,
     draft: &Draft,
     digest: String,
@@ -274,7 +254,7 @@ fn first_version(
         visibility: draft.visibility.clone(),
         version: 1,
         digest,
-        logged_from: api.context.log().end(),
+        logged_from: all.env.context.log().end(),
         created_ms: to_wall(now_ms),
         updated_ms: to_wall(now_ms),
         expires_ms,
@@ -284,8 +264,8 @@ fn first_version(
 }
 
 /// The publication that has this content now.
-fn holder(api: &Api, listed: Option<&Row<String>>, digest: &str) -> Option<Record> {
-    let record = api.publications.records.get(listed?)?;
+fn find_twin(all: &Publications, listed: Option<&Row<String>>, digest: &str) -> Option<Record> {
+    let record = all.records.get(listed?)?;
     (record.is_active() && record.digest == digest).then(|| Record::clone(&record))
 }
 
@@ -296,15 +276,15 @@ fn is_taken(twin: &Record) -> Problem {
     ))
 }
 
-async fn current_bytes(api: &Api, record: &Record) -> Result<Option<Vec<u8>>> {
-    content::read(api, record, |stored| {
+async fn current_bytes(all: &Publications, record: &Record) -> Result<Option<Vec<u8>>> {
+    content::read(&all.env.context, record, |stored| {
         stored.content.payload(Format::Json).map(Vec::from)
     })
     .await
 }
 
 fn admit_version(
-    api: &Api,
+    all: &Publications,
     publisher: &mut Publisher,
     who: &Identity,
     record: &Record,
@@ -316,7 +296,7 @@ fn admit_version(
         ));
     }
     with_message(record, record.version, who, payload, |version| {
-        api.admit(publisher, who, version)
+        all.env.admit(publisher, who, version)
     })
     .map(drop)
 }
@@ -354,10 +334,10 @@ fn with_message<T>(
     })
 }
 
-async fn commit(api: &Api, mut publisher: Publisher, edit: Edit<'_>) -> Result<()> {
+async fn commit(all: &Publications, mut publisher: Publisher, edit: Edit) -> Result<()> {
     let write = move |changes: Vec<_>| async move {
         changes.into_iter().for_each(|it| publisher.record(it));
         publisher.flush().await.await
     };
-    Ok(edit.commit_with(&api.context, write).await?)
+    Ok(edit.commit_with(&all.env.context, write).await?)
 }

@@ -83,6 +83,15 @@ pub struct Attempt {
     pub expires_ms: u64,
 }
 
+/// One user's feedback on a publication.
+#[derive(Serialize, Deserialize)]
+pub struct Rating {
+    pub rating: u32,
+    pub comment: String,
+    pub version: u16,
+    pub given_ms: u64,
+}
+
 impl Record {
     pub fn edition(&self) -> Edition {
         Edition::new(self.number, self.version)
@@ -114,17 +123,13 @@ impl Record {
         })
     }
 
-    pub fn withdraw(&self, context: &Context, part: u16) {
-        context
-            .log()
-            .withdraw(Edition::new(self.number, part).0, self.kept_ms());
-    }
-
-    /// The broker forgets withdrawals at a restart, and does not hear of other gateways'.
-    pub fn withdraw_the_outdated(&self, context: &Context) {
+    /// Stops deliveries of the versions from `first` on that are replaced or cancelled. The log
+    /// neither stores nor shares withdrawals, so each gateway repeats them from the record.
+    pub fn withdraw_outdated(&self, context: &Context, first: u16) {
         let cancelled = self.is_cancelled.then_some([self.version, Edition::ECHO]);
-        for part in (1..self.version).chain(cancelled.into_iter().flatten()) {
-            self.withdraw(context, part);
+        for part in (first..self.version).chain(cancelled.into_iter().flatten()) {
+            let edition = Edition::new(self.number, part);
+            context.log().withdraw(edition.0, self.kept_ms());
         }
     }
 }

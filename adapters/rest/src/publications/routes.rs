@@ -15,14 +15,13 @@ use utoipa_axum::routes;
 use super::{
     content,
     feedback::{self, Ratings},
-    find,
     issue::{self, Draft, Revision},
     record::{Record, Visibility},
 };
 use crate::{
     Api, Caller, Encoding, Json, Message, Page, Paging, Path, Payload, Problem, Query, Result,
     Routes, Time,
-    extract::{given, object},
+    fields::{given, object},
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -131,7 +130,9 @@ fn show(api: &Api, who: &Identity, record: &Record) -> Publication {
 }
 
 fn describe(api: &Api, who: &Identity, id: &str) -> Result<Json<Publication>> {
-    find(api, who, id).map(|record| Json(show(api, who, &record)))
+    api.publications
+        .find(who, id)
+        .map(|record| Json(show(api, who, &record)))
 }
 
 /// Make a publication
@@ -161,7 +162,13 @@ async fn create_publication(
         lifetime_s: new.lifetime_s,
     };
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
-    let (id, is_new) = issue::create(&api, &caller, draft, key.map(|key| key.as_bytes())).await?;
+    let (id, is_new) = issue::create(
+        &api.publications,
+        &caller.identity,
+        draft,
+        key.map(|key| key.as_bytes()),
+    )
+    .await?;
     let status = if is_new {
         StatusCode::CREATED
     } else {
@@ -201,10 +208,10 @@ async fn read_publication(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Publication>> {
-    let record = find(&api, &caller.identity, &id)?;
+    let record = api.publications.find(&caller.identity, &id)?;
     let mut shown = show(&api, &caller.identity, &record);
     if record.is_active()
-        && let Some(message) = content::read(&api, &record, Message::of).await?
+        && let Some(message) = content::read(&api.context, &record, Message::of).await?
     {
         (shown.payload, shown.encoding) = (Some(message.payload), Some(message.encoding));
     }
@@ -233,7 +240,7 @@ async fn update_publication(
         visibility: visibility.transpose()?,
         lifetime_s: change.lifetime_s,
     };
-    issue::update(&api, &caller.identity, &id, revision).await?;
+    issue::update(&api.publications, &caller.identity, &id, revision).await?;
     describe(&api, &caller.identity, &id)
 }
 
@@ -247,6 +254,6 @@ async fn cancel_publication(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Publication>> {
-    issue::cancel(&api, &caller.identity, &id).await?;
+    issue::cancel(&api.publications, &caller.identity, &id).await?;
     describe(&api, &caller.identity, &id)
 }

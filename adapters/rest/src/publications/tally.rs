@@ -1,16 +1,16 @@
 //! Deliveries for each publication, and the rank that they earn its publisher.
 
-use pith_plugin::{Context, State};
 use std::{collections::HashMap, mem};
 
 use parking_lot::Mutex;
 use pith_clock::steady_ms;
+use pith_plugin::Context;
 
-use super::edition::{Edition, Event, Mark};
-use crate::{
-    Api,
-    table::{Edit, Table},
+use super::{
+    edition::{Edition, Event, Mark},
+    record::Record,
 };
+use crate::table::{Edit, Table};
 
 const HIGHEST_RANK: u32 = 4;
 /// In a cluster, a message can be delivered before its publication's record is stored: this much
@@ -18,6 +18,7 @@ const HIGHEST_RANK: u32 = 4;
 const RECORD_LATE_MS: u64 = 60_000;
 
 pub struct Tally {
+    context: Context,
     pub(super) deliveries: Table<u64>,
     /// All that each publisher has ever had delivered.
     pub(super) earned: Table<u64>,
@@ -35,6 +36,7 @@ struct Count {
 impl Tally {
     pub fn new(context: &Context) -> Self {
         Self {
+            context: context.clone(),
             deliveries: Table::new("deliveries", context),
             earned: Table::new("rank", context),
             unsaved: Mutex::default(),
@@ -54,7 +56,8 @@ impl Tally {
         rank.unwrap_or(0).min(HIGHEST_RANK) as u8
     }
 
-    fn count(&self, mark: &Mark, reader: Option<&str>, more: u64) {
+    /// `reader` is the owner of the subscription, or `None` for a session.
+    pub fn count(&self, mark: &Mark, reader: Option<&str>, more: u64) {
         if mark.event != Event::Cancelled {
             self.note(&mark.id, reader.map(String::from), more, steady_ms());
         }
@@ -72,62 +75,50 @@ impl Tally {
             self.note(publication, reader, more, count.latest_ms);
         }
     }
-}
 
-/// Counts a delivery to one of `reader`'s subscriptions.
-pub fn count_read(api: &Api, mark: &Mark, reader: &str) {
-    api.publications.tally.count(mark, Some(reader), 1);
-}
-
-/// Counts the deliveries to sessions, and says whether there is anything to save.
-pub fn collect(api: &Api) -> bool {
-    let tally = &api.publications.tally;
-    for (edition, more) in api.context.log().take_delivery_counts() {
-        tally.count(&Edition(edition).mark(), None, more);
+    /// Counts the deliveries to sessions, and says whether there is anything to save.
+    pub fn collect(&self) -> bool {
+        for (edition, more) in self.context.log().take_delivery_counts() {
+            self.count(&Edition(edition).mark(), None, more);
+        }
+        !self.unsaved.lock().is_empty()
     }
-    !tally.unsaved.lock().is_empty()
-}
 
-/// Adds what has been counted to what is stored. If the store fails, that waits for the next call.
-pub async fn save(api: &Api) {
-    let (tally, context) = (&api.publications.tally, &api.context);
-    let mut unsaved = mem::take(&mut *tally.unsaved.lock()).into_iter();
-    while unsaved.len() > 0 {
-        let (mut edit, mut earned) = (Edit::default(), HashMap::<_, u64>::new());
-        let mut taken = Vec::new();
-        while !edit.is_full()
-            && let Some((id, count)) = unsaved.next()
-        {
-            if let Some(record) = api.publications.records.get(&id) {
-                let all = count.readers.values().sum();
-                // Those to the publisher itself earn it nothing.
-                let own = count.readers.get(&Some(record.owner.clone()));
-                add(&mut edit, &tally.deliveries, &id, all);
-                *earned.entry(record.owner.clone()).or_default() += all - own.unwrap_or(&0);
-                taken.push((id, count));
-            } else if context.cluster().is_some() && steady_ms() < count.latest_ms + RECORD_LATE_MS
+    /// Adds what has been counted to what is stored. If the store fails, that waits for the next call.
+    pub async fn save(&self, records: &Table<Record>) {
+        let mut unsaved = mem::take(&mut *self.unsaved.lock()).into_iter();
+        while unsaved.len() > 0 {
+            let (mut edit, mut earned) = (Edit::default(), HashMap::<_, u64>::new());
+            let mut taken = Vec::new();
+            while !edit.is_full()
+                && let Some((id, count)) = unsaved.next()
             {
-                tally.put_back(&id, count);
+                if let Some(record) = records.get(&id) {
+                    let all = count.readers.values().sum();
+                    // Those to the publisher itself earn it nothing.
+                    let own = count.readers.get(&Some(record.owner.clone()));
+                    add(&mut edit, &self.deliveries, &id, all);
+                    *earned.entry(record.owner.clone()).or_default() += all - own.unwrap_or(&0);
+                    taken.push((id, count));
+                } else if steady_ms() < count.latest_ms + RECORD_LATE_MS {
+                    self.put_back(&id, count);
+                }
             }
-        }
-        for (publisher, &more) in &earned {
-            add(&mut edit, &tally.earned, publisher, more);
-        }
-        if edit.commit_behind(context).await.is_err() {
-            for (id, count) in taken.into_iter().chain(unsaved) {
-                tally.put_back(&id, count);
+            for (publisher, &more) in &earned {
+                add(&mut edit, &self.earned, publisher, more);
             }
-            return;
+            if edit.commit_behind(&self.context).await.is_err() {
+                for (id, count) in taken.into_iter().chain(unsaved) {
+                    self.put_back(&id, count);
+                }
+                return;
+            }
         }
     }
 }
 
-fn add<'a>(edit: &mut Edit<'a>, table: &'a Table<u64>, key: &str, more: u64) {
+fn add(edit: &mut Edit, table: &Table<u64>, key: &str, more: u64) {
     let old = table.get(key);
-    edit.set(
-        table,
-        key,
-        old.as_ref(),
-        Some(old.as_deref().unwrap_or(&0) + more),
-    );
+    let sum = old.as_deref().unwrap_or(&0) + more;
+    edit.set(table, key, old.as_ref(), Some(sum));
 }

@@ -11,13 +11,13 @@ use crate::Result;
 
 /// How many matches each stretch of the log holds, so that none is counted twice.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Backlog {
     stretches: VecDeque<(Range<Offset>, u64)>,
     counted: Range<Offset>,
     total: u64,
 }
 
-impl Ledger {
+impl Backlog {
     /// The offset from which at most `most` messages wait, and how many lie before it.
     pub async fn shed(
         &mut self,
@@ -25,7 +25,7 @@ impl Ledger {
         mut cursor: Offset,
         most: u64,
     ) -> Result<(Offset, u64)> {
-        let end = scan.api.context.log().end();
+        let end = scan.context.log().end();
         if end.saturating_sub(cursor) <= most {
             return Ok((cursor, 0));
         }
@@ -44,10 +44,10 @@ impl Ledger {
                 (cursor, dropped) = (stretch.end, dropped + count);
             } else {
                 // Part of this stretch has been read, or stays.
-                let offsets = matches(scan, cursor..stretch.end).await?;
-                let surplus = offsets
-                    .len()
-                    .saturating_sub(most.saturating_sub(others) as usize);
+                let mut offsets = Vec::new();
+                scan.all(cursor..stretch.end, |it| offsets.push(it)).await?;
+                let room = most.saturating_sub(others) as usize;
+                let surplus = offsets.len().saturating_sub(room);
                 dropped += surplus as u64;
                 if let Some(&first) = offsets.get(surplus) {
                     return Ok((if surplus > 0 { first } else { cursor }, dropped));
@@ -78,23 +78,4 @@ impl Ledger {
         }
         self.counted.start = cursor;
     }
-}
-
-pub async fn count(scan: &Scan<'_>, mut span: Range<Offset>) -> Result<u64> {
-    let mut count = 0;
-    while !span.is_empty() {
-        span.start = scan.page(span.clone(), |_| count += 1).await?.next;
-    }
-    Ok(count)
-}
-
-async fn matches(scan: &Scan<'_>, mut span: Range<Offset>) -> Result<Vec<Offset>> {
-    let mut offsets = Vec::new();
-    while !span.is_empty() {
-        span.start = scan
-            .page(span.clone(), |it| offsets.push(it.offset))
-            .await?
-            .next;
-    }
-    Ok(offsets)
 }

@@ -1,38 +1,42 @@
-//! Making, changing and ending subscriptions, and keeping them across restarts.
+//! Makes, changes and ends subscriptions, for `routes` and for the API's timer.
+//!
+//! Each function only writes the record, under its owner's lock. The change takes effect when the
+//! record comes back from the store, which happens before the write resolves.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
-use parking_lot::Mutex;
 use pith_access::Identity;
 use pith_clock::{steady_ms, to_wall};
-use pith_filter::{Filter, FilterError, Selector, Views};
-use pith_plugin::Watch;
-use tokio::sync::watch;
+use pith_plugin::{Dropped, Watch};
 
 use super::{
-    Plan, Subscription, expiry,
-    feed::Presence,
+    Subscriptions,
     keywords::Keywords,
-    record::{Callback, Lifetime, Progress, Record, Selection},
-    routes::{NewSubscription, Start, SubscriptionChange},
+    live::Subscription,
+    plan::{Plan, watch_id},
+    progress,
+    record::{Callback, Lifetime, Record, Selection},
+    request::{NewSubscription, Start, SubscriptionChange},
 };
 use crate::{
-    Api, Caller, Problem, Result, StartError, callbacks, secret,
-    table::{Copied, owned},
+    Problem, Result,
+    env::Env,
+    page::within,
+    secret,
+    table::{Row, owned},
     time,
 };
 
-/// A gateway of a cluster stops following a subscription's topics this long after its last reader.
+/// A watch that was made on demand is dropped this long after its last reader.
 const LINGER_MS: u64 = 5000;
-const UNREADABLE: StartError = StartError::Unreadable("subscription");
 
 pub async fn create(
-    api: &Arc<Api>,
-    caller: &Caller,
+    all: &Subscriptions,
+    who: &Identity,
     new: NewSubscription,
 ) -> Result<Arc<Subscription>> {
-    let (all, owner, who) = (&api.subscriptions, caller.name(), &caller.identity);
-    if api.owner(owner).is_none() {
+    let (env, owner) = (&all.env, who.user.as_deref().unwrap_or_default());
+    if env.owner(owner).is_none() {
         // It would be taken for a removed user's, and ended at once.
         return Err(Problem::forbidden(
             "a subscription needs a listed user; ask an administrator to run `pith user add NAME \
@@ -41,21 +45,20 @@ pub async fn create(
     }
     Keywords::check(&new.keywords)?;
     let now_ms = steady_ms();
-    let (lifetime, expires_ms) = expiry::choose(api, who, new.lifetime_s, now_ms)?;
-    let callback = new.callback.map(|url| callback(api, url)).transpose()?;
-    let _turn = all.turns.take(&api.context, &[owner]).await?;
-    let most = api.setup().config.subscriptions.get();
+    let (lifetime, expires_ms) = lifetime(env, who, new.lifetime_s, now_ms)?;
+    let callback = new.callback.map(|url| callback(env, url)).transpose()?;
+    let _guard = all.locks.lock(&[owner]).await?;
+    let most = env.setup().config.subscriptions.get();
     if all.records.of(owner, "", |own| own.count()) >= most as usize {
         return Err(Problem::conflict(format!(
             "you have `rest.subscriptions` = {most} already; cancel one"
         )));
     }
-    let (selection, watch) = select(api, who, new.topic, new.r#where).await?;
+    let (selection, watch) = select(env, who, new.topic, new.r#where).await?;
     let record = Record {
-        start: if new.start == Start::Stored {
-            0
-        } else {
-            selection.since
+        start: match new.start {
+            Start::Stored => 0,
+            Start::Live => selection.since,
         },
         selection,
         keywords: new.keywords,
@@ -67,28 +70,24 @@ pub async fn create(
         revision: 0,
     };
     // With the time in front, a list by id is oldest first.
-    let id = format!(
-        "{:012x}{}",
-        steady_ms(),
-        hex::encode(secret::random::<4>()?)
-    );
-    let key = owned(owner, &id);
-    all.records.write(&key, None, Some(record)).await?;
-    run_own(api, &key, watch)?;
+    let random = hex::encode(secret::random::<4>()?);
+    let id = format!("{:012x}{random}", steady_ms());
+
+    write(all, &owned(owner, &id), None, record, watch).await?;
     all.find(owner, &id)
 }
 
 /// A new topic, filter or keywords apply to all that has not been read.
 pub async fn update(
-    api: &Arc<Api>,
+    all: &Subscriptions,
     who: &Identity,
     subscription: &Arc<Subscription>,
     change: SubscriptionChange,
 ) -> Result<()> {
-    let all = &api.subscriptions;
-    let _turn = all.turns.take(&api.context, &[&subscription.owner]).await?;
+    let env = &all.env;
+    let _guard = all.locks.lock(&[&subscription.owner]).await?;
     let old = subscription.current()?;
-    let (mut record, mut watch) = (Record::clone(&old.record), old.watch.lock().await.clone());
+    let (mut record, mut watch) = (Record::clone(&old.record), None);
     record.revision += 1;
     record.is_paused = change.paused.unwrap_or(record.is_paused);
     if let Some(keywords) = change.keywords {
@@ -96,13 +95,13 @@ pub async fn update(
         record.keywords = keywords;
     }
     let (lifetime, expires_ms) = match (change.lifetime_s, old.lifetime) {
-        (Some(_), _) => expiry::choose(api, who, change.lifetime_s, steady_ms())?,
+        (Some(_), _) => lifetime(env, who, change.lifetime_s, steady_ms())?,
         (None, Lifetime::Idle(idle_s)) => (old.lifetime, time::after(steady_ms(), idle_s)),
         (None, Lifetime::Given) => (old.lifetime, record.expires_ms),
     };
     (record.lifetime, record.expires_ms) = (Some(lifetime), expires_ms);
     if let Some(url) = change.callback {
-        record.callback = url.map(|url| callback(api, url)).transpose()?;
+        record.callback = url.map(|url| callback(env, url)).transpose()?;
         if let Some((new, old)) = record.callback.as_mut().zip(old.record.callback.as_ref()) {
             new.key = old.key;
         }
@@ -110,173 +109,128 @@ pub async fn update(
     if change.topic.is_some() || change.r#where.is_some() {
         let topic = change.topic.unwrap_or(record.selection.topic);
         let r#where = change.r#where.unwrap_or(record.selection.r#where);
-        (record.selection, watch) = select(api, who, topic, r#where).await?;
-        // In a cluster the new watch finds earlier messages too, which history may not have.
+        (record.selection, watch) = select(env, who, topic, r#where).await?;
+        // Without a standing watch the log keeps everything, so earlier messages are live too.
         if watch.is_none() {
             record.selection.since = old.record.selection.since;
         }
     }
-    let key = subscription.key();
-    all.records
-        .write(&key, Some(&old.record), Some(record))
-        .await?;
-    run_own(api, &key, watch)
+    write(all, &subscription.key(), Some(&old.record), record, watch).await
 }
 
 /// Ends a subscription, if `is_due` holds for it once no other change is under way. Says
 /// whether it did.
 pub async fn end(
-    api: &Arc<Api>,
+    all: &Arc<Subscriptions>,
     subscription: &Subscription,
     is_due: impl Fn() -> bool,
 ) -> Result<bool> {
-    let (all, key) = (&api.subscriptions, subscription.key());
-    let _turn = all.turns.take(&api.context, &[&subscription.owner]).await?;
+    let key = subscription.key();
+    let _guard = all.locks.lock(&[&subscription.owner]).await?;
     let Some(record) = all.records.get(&key).filter(|_| is_due()) else {
         return Ok(false);
     };
     let plan = subscription.plan.borrow().clone();
     all.records.write(&key, Some(&record), None).await?;
-    run_own(api, &key, None)?;
+
     if let Some(plan) = plan {
-        expiry::count_unread(api, subscription, plan);
+        count_unread(all, subscription, plan);
     }
     Ok(true)
 }
 
-/// Makes the watches of a gateway on its own again. It must finish before anything can publish.
-pub async fn restore(api: &Arc<Api>) -> Result<(), StartError> {
-    for (key, record) in api.subscriptions.records.find(|_, _| true) {
-        let (selector, filter) = compile(&record.selection).map_err(|_| UNREADABLE)?;
-        let watch = api
-            .context
-            .log()
-            .watch(record.selection.watch, &selector, filter);
-        run(api, &key, Some(Arc::new(watch.await?)))?;
-    }
-    Ok(())
-}
-
-/// Acts on a change that any gateway of the cluster has made.
-pub fn follow(api: &Arc<Api>, kind: &str, key: &str) -> Result<(), StartError> {
-    let all = &api.subscriptions;
-    if kind == all.records.kind() {
-        run(api, key, None)?;
-    } else if kind == all.saved.kind()
-        && let Some(saved) = all.saved.get(key)
-        && let Some(subscription) = all.live.read().get(key)
-    {
-        subscription.progress.lock().merge(&saved);
-    }
-    Ok(())
-}
-
-/// Ends what has expired or lost its owner. If the store fails, the next call finds it again.
-pub async fn keep_house(api: &Arc<Api>) {
-    let cluster = api.context.cluster();
-    let mut may_end = cluster.is_none_or(|it| it.is_leader() && it.is_ready());
-    for subscription in api.subscriptions.all() {
+/// Ends the subscriptions that have expired or lost their owner, and releases idle watches. If the
+/// store fails, the next call finds them again.
+pub async fn expire(all: &Arc<Subscriptions>) {
+    let context = &all.env.context;
+    let mut may_end = context.coordinator().is_leader() && context.coordinator().is_ready();
+    for subscription in all.all() {
         let (owner, id) = (&subscription.owner, &subscription.id);
-        let is_orphan = || api.owner(owner).is_none();
-        if may_end && (is_orphan() || expiry::is_due(api, &subscription).await) {
-            let is_over = || is_orphan() || subscription.has_expired(api);
-            match end(api, &subscription, is_over).await {
+        let is_orphan = || all.env.owner(owner).is_none();
+        let is_over = || is_orphan() || subscription.has_expired();
+        if may_end && !is_orphan() && subscription.has_expired() {
+            // Another gateway may have had a reader that this one has not heard of.
+            progress::gather(context, slice::from_ref(&subscription)).await;
+        }
+        if may_end && is_over() {
+            match end(all, &subscription, is_over).await {
                 Ok(true) if !is_orphan() => tracing::warn!(owner, id, "a subscription has expired"),
                 Ok(_) => {}
                 Err(_) => may_end = false,
             }
-        } else if cluster.is_some() {
-            drop_idle_watch(&subscription);
+        } else if subscription.presence.lock().read_ms() + LINGER_MS < steady_ms() {
+            let plan = subscription.plan.borrow().clone();
+            plan.inspect(|plan| plan.release_watch());
         }
     }
 }
 
-fn drop_idle_watch(subscription: &Subscription) {
-    let is_idle = subscription.presence.lock().read_ms() + LINGER_MS < steady_ms();
-    let plan = subscription.plan.borrow().clone();
-    if let Some(plan) = plan.filter(|_| is_idle)
-        && let Ok(mut watch) = plan.watch.try_lock()
-    {
-        watch.take_if(|watch| !watch.is_costly_to_replace());
+/// Counts the messages that an ended subscription was never given. That can take a long read of
+/// the log, so the count has a task of its own, and one count runs at a time.
+fn count_unread(all: &Arc<Subscriptions>, subscription: &Subscription, plan: Arc<Plan>) {
+    // An owner who has been removed may receive nothing, and so loses nothing.
+    let Some(who) = all.env.owner(&subscription.owner) else {
+        return;
+    };
+    Dropped::SessionEnded.count(all.calls.count_set_aside(&subscription.key()));
+    let progress = subscription.progress.lock().clone();
+    let starts = [progress.handed, progress.floor, plan.record.selection.since];
+    let span = starts.into_iter().fold(progress.cursor, u64::max)..all.env.context.log().end();
+    if span.is_empty() {
+        return;
     }
-}
-
-/// After a change that was made here. In a cluster, [`follow`] has seen to it.
-fn run_own(api: &Arc<Api>, key: &str, watch: Option<Arc<Watch>>) -> Result<()> {
-    match api.context.cluster() {
-        Some(_) => Ok(()),
-        None => run(api, key, watch).map_err(Problem::unavailable),
-    }
-}
-
-/// Starts, changes or ends what runs under a key, to agree with its record.
-fn run(api: &Arc<Api>, key: &str, watch: Option<Arc<Watch>>) -> Result<(), StartError> {
-    let all = &api.subscriptions;
-    let Some(record) = all.records.get(key) else {
-        let ended = all.live.write().remove(key);
-        if let Some(subscription) = ended {
-            subscription.plan.send_replace(None);
-            metrics::gauge!("pith_http_subscriptions").decrement(1);
+    let all = all.clone();
+    tokio::spawn(async move {
+        let _guard = all.counting.lock().await;
+        if let Ok(scan) = plan.scan(&all.env.context, who).await {
+            Dropped::SessionEnded.count(scan.count(span).await.unwrap_or(0));
         }
-        return Ok(());
-    };
-    let (owner, id) = key.split_once('\0').ok_or(UNREADABLE)?;
-    let (selector, filter) = compile(&record.selection).map_err(|_| UNREADABLE)?;
-    let new = || {
-        metrics::gauge!("pith_http_subscriptions").increment(1);
-        let progress = all.saved.get(key).as_deref().cloned();
-        Arc::new(Subscription {
-            owner: owner.to_owned(),
-            id: id.to_owned(),
-            plan: watch::Sender::new(None),
-            progress: Mutex::new(progress.unwrap_or_else(|| Progress::at(record.start))),
-            presence: Mutex::new(Presence::new()),
-            writing: Arc::default(),
-        })
-    };
-    let subscription = (all.live.write().entry(key.to_owned()).or_insert_with(new)).clone();
-    subscription.plan.send_replace(Some(Arc::new(Plan {
-        record: record.clone(),
-        lifetime: expiry::lifetime_of(api, owner, &record),
-        watch: watch.into(),
-        selector,
-        filter,
-        keywords: Keywords::new(&record.keywords),
-        ledger: tokio::sync::Mutex::default(),
-    })));
-    if !record.is_paused {
-        callbacks::start(api, &subscription, &record);
-    }
-    Ok(())
+    });
 }
 
-pub fn watch_id() -> Result<u64> {
-    Ok(u64::from_le_bytes(secret::random()?) >> 2)
+/// Stores a record, and leaves its standing watch where the plan will pick it up.
+async fn write(
+    all: &Subscriptions,
+    key: &str,
+    old: Option<&Row<Record>>,
+    new: Record,
+    watch: Option<Watch>,
+) -> Result<()> {
+    let id = new.selection.watch;
+    (all.new_watches.lock()).extend(watch.map(|watch| (id, Arc::new(watch))));
+    let written = all.records.write(key, old, Some(new)).await;
+    all.new_watches.lock().remove(&id);
+    Ok(written?)
 }
 
-/// In a cluster, the watch is left to the gateways that come to serve it.
+/// The lifetime that a request asks for, and the steady time at which it first runs out.
+fn lifetime(env: &Env, who: &Identity, asked: Option<u32>, now_ms: u64) -> Result<(Lifetime, u64)> {
+    let longest = env.service_tier(who).subscription_lifetime_s;
+    let seconds = within("lifetime_s", asked.unwrap_or(longest), 1..=longest)?;
+    let lifetime = asked.map_or(Lifetime::Idle(seconds), |_| Lifetime::Given);
+    Ok((lifetime, time::after(now_ms, seconds)))
+}
+
+/// Checks a topic and a filter, and has the log keep their matches from now on.
 async fn select(
-    api: &Api,
+    env: &Env,
     who: &Identity,
     topic: String,
     r#where: Option<String>,
-) -> Result<(Selection, Option<Arc<Watch>>)> {
+) -> Result<(Selection, Option<Watch>)> {
     let r#where = r#where.filter(|text| !text.trim().is_empty());
-    let (selector, filter) = api
-        .context
-        .rules()
-        .select(who, &topic, r#where.as_deref())?;
+    let rules = env.context.rules();
+    let (selector, filter) = rules.select(who, &topic, r#where.as_deref())?;
     if selector.needs_session() {
         return Err(Problem::invalid(
             "of the prefixes, `topic` takes only $as, $where and $view here",
         ));
     }
-    let id = watch_id()?;
-    let (since, watch) = if api.context.cluster().is_some() {
-        (api.context.log().settle().await?, None)
-    } else {
-        let watch = api.context.log().watch(id, &selector, filter).await?;
-        (watch.since(), Some(Arc::new(watch)))
+    let (id, log) = (watch_id()?, env.context.log());
+    let watch = log.standing_watch(id, &selector, filter).await?;
+    let since = match &watch {
+        Some(watch) => watch.since(),
+        None => log.settle().await?,
     };
     let selection = Selection {
         topic,
@@ -290,14 +244,8 @@ async fn select(
     Ok((selection, watch))
 }
 
-fn compile(selection: &Selection) -> Result<(Selector, Filter), FilterError> {
-    let (topics, expression) = (&selection.topic_filter, selection.expression.as_deref());
-    let filter = Filter::compile(topics, expression)?;
-    Ok((Selector::parse(topics, expression, &Views::new())?, filter))
-}
-
-fn callback(api: &Api, url: String) -> Result<Callback> {
-    callbacks::check(api, &url)?;
+fn callback(env: &Env, url: String) -> Result<Callback> {
+    env.setup().config.callbacks.check(&url)?;
     Ok(Callback {
         url,
         key: secret::random()?,

@@ -4,39 +4,35 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::join_all;
+use pith_plugin::Context;
 
-use super::{Subscription, record::Progress};
-use crate::Api;
+use super::{Subscriptions, live::Subscription, record::Progress};
+use crate::peers;
 
-const MATTER: &str = "progress";
+const SUBJECT: &str = "progress";
 /// Keeps an answer well within what a cluster carries.
 const ASKED_AT_ONCE: usize = 100;
 /// A reader that only waits is written down this many times in `offline_after_s`.
 const READS_NOTED: u64 = 10;
 
-pub fn answer(api: &Arc<Api>) {
-    api.answer(MATTER, |api, keys: Vec<String>| async move {
-        let live = api.subscriptions.live.read();
-        let known = keys.into_iter().filter_map(|key| {
-            let progress = current(&api, live.get(&key)?);
-            Some((key, progress))
-        });
-        known.collect::<HashMap<_, _>>()
-    });
+pub fn answer(all: &Arc<Subscriptions>) {
+    let answer = |all: Arc<Subscriptions>, keys: Vec<String>| async move {
+        let known = |key: String| all.get(&key).map(|it| (key, with_readers(&it)));
+        HashMap::<_, _>::from_iter(keys.into_iter().filter_map(known))
+    };
+    peers::answer(&all.env.context, all, SUBJECT, answer);
 }
 
 /// Brings these up to what any other gateway knows. A silent one's last second is done again.
-pub async fn gather(api: &Api, subscriptions: &[Arc<Subscription>]) {
-    if api.context.cluster().is_some() {
-        let chunks = subscriptions.chunks(ASKED_AT_ONCE);
-        let asked: Vec<_> = chunks.map(|some| gather_some(api, some)).collect();
-        join_all(asked).await;
-    }
+pub async fn gather(context: &Context, subscriptions: &[Arc<Subscription>]) {
+    let chunks = subscriptions.chunks(ASKED_AT_ONCE);
+    let asked: Vec<_> = chunks.map(|some| gather_some(context, some)).collect();
+    join_all(asked).await;
 }
 
-async fn gather_some(api: &Api, subscriptions: &[Arc<Subscription>]) {
+async fn gather_some(context: &Context, subscriptions: &[Arc<Subscription>]) {
     let keys: Vec<_> = subscriptions.iter().map(|it| it.key()).collect();
-    let answers = api.ask_others::<HashMap<String, Progress>>(MATTER, &keys);
+    let answers = peers::ask::<HashMap<String, Progress>>(context, SUBJECT, &keys);
     for known in answers.await.into_iter().filter_map(|(_, known)| known) {
         for (subscription, key) in subscriptions.iter().zip(&keys) {
             if let Some(progress) = known.get(key) {
@@ -46,40 +42,40 @@ async fn gather_some(api: &Api, subscriptions: &[Arc<Subscription>]) {
     }
 }
 
-pub fn is_unsaved(api: &Api) -> bool {
-    let all = api.subscriptions.all();
-    all.iter().any(|it| unsaved(api, it).is_some())
+pub fn is_unsaved(all: &Subscriptions) -> bool {
+    all.all().iter().any(|it| unsaved(all, it).is_some())
 }
 
 /// What the store fails to take is found again by the next call.
-pub async fn save(api: &Api) {
-    let all = &api.subscriptions;
+pub async fn save(all: &Subscriptions) {
     let change = |subscription: &Arc<Subscription>| {
         // Read first: if another gateway writes in between, this write must fail.
         let key = subscription.key();
         let saved = all.saved.get(&key);
-        Some((key, saved, Some(unsaved(api, subscription)?)))
+        Some((key, saved, Some(unsaved(all, subscription)?)))
     };
     let changes = all.all().iter().filter_map(change).collect();
     let _ = all.saved.write_each(changes).await;
 }
 
-fn current(api: &Api, subscription: &Subscription) -> Progress {
+fn with_readers(subscription: &Subscription) -> Progress {
     let mut progress = subscription.progress.lock().clone();
-    if api.context.cluster().is_some() {
-        progress.read_ms = progress.read_ms.max(subscription.presence.lock().read_ms());
-    }
+    progress.read_ms = progress.read_ms.max(subscription.presence.lock().read_ms());
     progress
 }
 
 /// Its progress, if that is ahead of the store's.
-fn unsaved(api: &Api, subscription: &Subscription) -> Option<Progress> {
+fn unsaved(all: &Subscriptions, subscription: &Subscription) -> Option<Progress> {
     let start = subscription.current().ok()?.record.start;
-    let saved = api.subscriptions.saved.get(&subscription.key());
+    let saved = all.saved.get(&subscription.key());
     let mut saved = (saved.as_deref().cloned()).unwrap_or_else(|| Progress::at(start));
-    let mut progress = current(api, subscription);
+    // Only peers need the time of the last read, so without peers a waiting reader costs no write.
+    let mut progress = match peers::others(&all.env.context).is_empty() {
+        true => subscription.progress.lock().clone(),
+        false => with_readers(subscription),
+    };
     progress.merge(&saved);
-    let grace_ms = u64::from(api.setup().config.tiers.offline_after_s.get()) * 1000;
+    let grace_ms = u64::from(all.env.setup().config.tiers.offline_after_s.get()) * 1000;
     if progress.read_ms < saved.read_ms + grace_ms / READS_NOTED {
         saved.read_ms = progress.read_ms;
     }

@@ -4,7 +4,7 @@ use std::{convert::Infallible, slice, sync::Arc, time::Duration};
 
 use axum::{
     extract::State,
-    http::HeaderMap,
+    http::{HeaderMap, HeaderValue},
     response::sse::{Event, Sse},
 };
 use futures_util::{Stream, StreamExt, stream};
@@ -14,7 +14,7 @@ use serde_json::json;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::{Subscription, feed::Batch, progress};
+use super::{feed::Batch, live::Subscription, progress};
 use crate::{Api, Caller, Json, Paging, Path, Problem, Query, Result, Routes, page::within};
 
 /// Keeps proxies from closing a quiet stream, and finds out a reader that has gone.
@@ -61,7 +61,7 @@ async fn open(
             r#"its messages go to a callback; PATCH it with {"callback": null} to read them here"#,
         ));
     }
-    progress::gather(api, slice::from_ref(&subscription)).await;
+    progress::gather(&api.context, slice::from_ref(&subscription)).await;
     // Another gateway may have given the cursor, or acknowledged a message, a moment ago.
     api.context.log().catch_up().await?;
     if cursor > Some(api.context.log().end()) {
@@ -89,12 +89,12 @@ async fn poll(
     let wait = Duration::from_secs(within("wait_s", poll.wait_s.unwrap_or(0), 0..=60)?.into());
     let (subscription, cursor) = open(&api, &caller, &id, poll.cursor).await?;
     if !wait.is_zero() {
-        caller.linger(&api)?;
+        caller.begin_stream(&api)?;
     }
     subscription.acknowledge(cursor);
-    let batch = subscription.next(&api, cursor, limit, wait).await?;
+    let batch = subscription.next(cursor, limit, wait).await?;
     caller.confirm(&api)?;
-    subscription.count(&api, &batch);
+    subscription.count(&batch);
     Ok(Json(batch))
 }
 
@@ -114,15 +114,11 @@ async fn follow(
 ) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>> {
     let wrong = || Problem::invalid("Last-Event-ID must be the id of an event of this stream");
     let last = headers.get("last-event-id");
-    let last = last.map(|id| {
-        id.to_str()
-            .ok()
-            .and_then(|id| id.parse().ok())
-            .ok_or_else(wrong)
-    });
+    let parse = |id: &HeaderValue| id.to_str().ok()?.parse().ok();
+    let last = last.map(|id| parse(id).ok_or_else(wrong));
     let cursor = last.transpose()?.or(resume.cursor);
     let (subscription, cursor) = open(&api, &caller, &id, cursor).await?;
-    caller.linger(&api)?;
+    caller.begin_stream(&api)?;
     subscription.acknowledge(cursor);
     let dropped = subscription.progress.lock().dropped;
     let follower = Follower {
@@ -156,16 +152,14 @@ struct Follower {
 
 impl Follower {
     async fn next(&mut self) -> Result<Vec<Event>> {
-        let Self {
-            api, subscription, ..
-        } = self;
+        let subscription = &self.subscription;
         // The connection has taken the batch before. If it lost it, the reader's id says so.
         subscription.acknowledge(self.cursor);
         let batch = subscription
-            .next(api, self.cursor, STREAM_BATCH, HEARTBEAT)
+            .next(self.cursor, STREAM_BATCH, HEARTBEAT)
             .await?;
-        self.caller.confirm(api)?;
-        subscription.count(api, &batch);
+        self.caller.confirm(&self.api)?;
+        subscription.count(&batch);
         let mut events = Vec::new();
         if batch.dropped > self.dropped || batch.trimmed {
             let gap = json!({"dropped": batch.dropped - self.dropped, "trimmed": batch.trimmed});

@@ -1,5 +1,6 @@
 //! What is stored about a subscription.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_filter::Format;
 use pith_plugin::Offset;
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,13 @@ pub struct Calls {
     pub last_failure: Option<(u64, String)>,
     /// Tells the later of two gateways' copies.
     pub attempts: u64,
+}
+
+impl Callback {
+    /// The key as libraries for Standard Webhooks take it.
+    pub fn secret(&self) -> String {
+        format!("whsec_{}", BASE64_STANDARD.encode(self.key))
+    }
 }
 
 impl Calls {

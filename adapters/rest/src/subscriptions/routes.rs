@@ -3,65 +3,16 @@
 use std::{slice, sync::Arc};
 
 use axum::{extract::State, http::StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{Subscription as Live, manage, progress};
-use crate::{
-    Api, Caller, Json, Page, Paging, Path, Query, Result, Routes, Time, callbacks, extract::given,
+use super::{
+    live::Subscription as Live,
+    manage, progress,
+    request::{NewSubscription, SubscriptionChange},
 };
-
-#[derive(Default, PartialEq, Eq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Start {
-    /// With what is published from now on.
-    #[default]
-    Live,
-    /// With what history holds, and then on without a gap or a repeat.
-    Stored,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewSubscription {
-    /// A topic filter, which may start with `$as`, `$where` or `$view`.
-    #[schema(example = "news/#")]
-    pub topic: String,
-    /// A content filter.
-    pub r#where: Option<String>,
-    /// A payload must hold one of these, in any letter case.
-    #[serde(default)]
-    #[schema(max_items = 100)]
-    pub keywords: Vec<String>,
-    /// Without it, it expires only after going unused for the most that your tier allows.
-    #[schema(minimum = 1)]
-    pub lifetime_s: Option<u32>,
-    #[serde(default)]
-    pub start: Start,
-    /// A URL to post the messages to.
-    pub callback: Option<String>,
-}
-
-/// What is left out stays as it is. Null removes `where` or `callback`.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SubscriptionChange {
-    pub topic: Option<String>,
-    #[serde(default, deserialize_with = "given")]
-    #[schema(value_type = Option<String>)]
-    pub r#where: Option<Option<String>>,
-    #[schema(max_items = 100)]
-    pub keywords: Option<Vec<String>>,
-    /// Counted from now.
-    #[schema(minimum = 1)]
-    pub lifetime_s: Option<u32>,
-    /// Messages wait while it is paused, as they do while it is offline.
-    pub paused: Option<bool>,
-    #[serde(default, deserialize_with = "given")]
-    #[schema(value_type = Option<String>)]
-    pub callback: Option<Option<String>>,
-}
+use crate::{Api, Caller, Json, Page, Paging, Path, Query, Result, Routes, Time};
 
 #[derive(Serialize, ToSchema)]
 struct Subscription {
@@ -121,14 +72,14 @@ fn show(api: &Api, live: &Live) -> Result<Subscription> {
         keywords: record.keywords.clone(),
         paused: record.is_paused,
         created: Time(record.created_ms),
-        expires: Time::of_steady(live.expires_ms(api, &plan)),
+        expires: Time::of_steady(live.expires_ms(&plan)),
         cursor: progress.cursor,
         delivered: progress.delivered,
         dropped: progress.dropped,
-        set_aside: api.outbox.count_set_aside(&live.key()),
+        set_aside: api.subscriptions.calls.count_set_aside(&live.key()),
         callback: record.callback.as_ref().map(|callback| Callback {
             url: callback.url.clone(),
-            secret: callbacks::secret(&callback.key),
+            secret: callback.secret(),
             failures: progress.calls.failures,
             next_attempt: (retry_ms > 0).then(|| Time::of_steady(retry_ms)),
             last_failure: (progress.calls.last_failure).map(|(ms, detail)| Failure {
@@ -147,7 +98,7 @@ async fn create_subscription(
     caller: Caller,
     Json(new): Json<NewSubscription>,
 ) -> Result<(StatusCode, Json<Subscription>)> {
-    let live = manage::create(&api, &caller, new).await?;
+    let live = manage::create(&api.subscriptions, &caller.identity, new).await?;
     Ok((StatusCode::CREATED, Json(show(&api, &live)?)))
 }
 
@@ -162,7 +113,7 @@ async fn list_subscriptions(
     let (all, owner) = (&api.subscriptions, caller.name());
     let item = |id: &str, _: &_| all.find(owner, id).ok().filter(|it| it.current().is_ok());
     let Page { items, next } = all.records.page(owner, &paging, item)?;
-    progress::gather(&api, &items).await;
+    progress::gather(&api.context, &items).await;
     let items = items
         .iter()
         .filter_map(|live| show(&api, live).ok())
@@ -179,7 +130,7 @@ async fn read_subscription(
     Path(id): Path<String>,
 ) -> Result<Json<Subscription>> {
     let live = api.subscriptions.find(caller.name(), &id)?;
-    progress::gather(&api, slice::from_ref(&live)).await;
+    progress::gather(&api.context, slice::from_ref(&live)).await;
     show(&api, &live).map(Json)
 }
 
@@ -195,8 +146,8 @@ async fn update_subscription(
     Json(change): Json<SubscriptionChange>,
 ) -> Result<Json<Subscription>> {
     let live = api.subscriptions.find(caller.name(), &id)?;
-    manage::update(&api, &caller.identity, &live, change).await?;
-    progress::gather(&api, slice::from_ref(&live)).await;
+    manage::update(&api.subscriptions, &caller.identity, &live, change).await?;
+    progress::gather(&api.context, slice::from_ref(&live)).await;
     show(&api, &live).map(Json)
 }
 
@@ -209,7 +160,7 @@ async fn cancel_subscription(
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
     let live = api.subscriptions.find(caller.name(), &id)?;
-    progress::gather(&api, slice::from_ref(&live)).await;
-    manage::end(&api, &live, || true).await?;
+    progress::gather(&api.context, slice::from_ref(&live)).await;
+    manage::end(&api.subscriptions, &live, || true).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,22 +1,25 @@
 //! Finds a subscription's messages in the log, a page at a time.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use pith_access::Identity;
 use pith_clock::steady_ms;
-use pith_filter::Format;
-use pith_plugin::{Offset, Stored, Watch};
+use pith_filter::{Filter, Format};
+use pith_plugin::{Context, Offset, Stored, Watch};
 
-use super::Plan;
-use crate::{Api, Result, publications::edition::Edition};
+use super::keywords::Keywords;
+use crate::{Result, publications::edition::Edition};
 
 const PAGE_BYTES: usize = 64 << 10;
 
 /// A plan, read on behalf of its owner.
 pub struct Scan<'a> {
-    pub api: &'a Api,
-    pub plan: &'a Plan,
-    pub watch: &'a Watch,
+    pub context: &'a Context,
+    /// Messages from this offset on are live, and the watch finds them. Earlier ones are searched for.
+    pub since: Offset,
+    pub watch: Arc<Watch>,
+    pub filter: &'a Filter,
+    pub keywords: &'a Keywords,
     pub who: Identity,
 }
 
@@ -29,29 +32,24 @@ pub struct Scanned {
 }
 
 impl Scan<'_> {
-    pub fn since(&self) -> Offset {
-        self.plan.record.selection.since
-    }
-
     /// Visits the matches in the first page of `span`. A page is stored or live, never both.
     pub async fn page(
         &self,
         span: Range<Offset>,
         mut visit: impl FnMut(&mut Stored<'_>),
     ) -> Result<Scanned> {
-        let is_live = span.start >= self.since();
-        let end = if is_live {
-            span.end
-        } else {
-            span.end.min(self.since())
+        let is_live = span.start >= self.since;
+        let (page, end) = match is_live {
+            true => (self.watch.read(span.start, PAGE_BYTES), span.end),
+            false => {
+                let page = self.context.log().read(span.start, PAGE_BYTES);
+                (page, span.end.min(self.since))
+            }
         };
-        let page = match is_live {
-            true => self.watch.read(span.start, PAGE_BYTES).await?,
-            false => self.api.context.log().read(span.start, PAGE_BYTES).await?,
-        };
+        let page = page.await?;
         let (mut expired, now_ms) = (Vec::new(), steady_ms());
         page.for_each(|stored| {
-            if stored.offset >= end || !is_live && !stored.content.matches(&self.plan.filter) {
+            if stored.offset >= end || !is_live && !stored.content.matches(self.filter) {
                 return;
             }
             if stored.expires_ms.is_some_and(|expiry| expiry <= now_ms) {
@@ -67,12 +65,26 @@ impl Scan<'_> {
         })
     }
 
+    /// Visits every match in `span`.
+    pub async fn all(&self, mut span: Range<Offset>, mut visit: impl FnMut(Offset)) -> Result<()> {
+        while !span.is_empty() {
+            span.start = self.page(span.clone(), |it| visit(it.offset)).await?.next;
+        }
+        Ok(())
+    }
+
+    pub async fn count(&self, span: Range<Offset>) -> Result<u64> {
+        let mut count = 0;
+        self.all(span, |_| count += 1).await?;
+        Ok(count)
+    }
+
     fn may_see(&self, stored: &Stored<'_>) -> bool {
         let extras = stored.content.extras();
         match extras.publication.map(|number| Edition(number).part()) {
             Some(Edition::NOTICE) => false,
             Some(Edition::ECHO) => {
-                let policy = self.api.context.policy();
+                let policy = self.context.policy();
                 policy.may_receive(&self.who, stored.topic)
                     && extras
                         .visibility
@@ -83,11 +95,7 @@ impl Scan<'_> {
     }
 
     fn has_keywords(&self, stored: &mut Stored<'_>) -> bool {
-        let keywords = &self.plan.keywords;
-        keywords.is_empty()
-            || stored
-                .content
-                .payload(Format::Json)
-                .is_some_and(|it| keywords.occur_in(it))
+        let occur = |payload| self.keywords.occur_in(payload);
+        self.keywords.is_empty() || stored.content.payload(Format::Json).is_some_and(occur)
     }
 }

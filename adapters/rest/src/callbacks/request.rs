@@ -1,33 +1,17 @@
 //! A batch as an HTTP request, and what it takes to make the same request again.
 
-use std::ops::Range;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use pith_plugin::Offset;
+
 use ring::hmac;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{Message, secret, subscriptions::feed::Batch};
-
-/// All of a request's body except the messages, which the log holds.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Call {
-    /// The `webhook-id`. It holds a digest of the body, so two bodies never share an id.
-    pub id: String,
-    /// The offset of the first message.
-    pub first: Offset,
-    pub next: Offset,
-    more: bool,
-    dropped: u64,
-    trimmed: bool,
-}
+use crate::{
+    Message, secret,
+    subscriptions::{calls::Call, feed::Batch},
+};
 
 impl Call {
-    pub fn span(&self) -> Range<Offset> {
-        self.first..self.next
-    }
-
     /// The call's batch, with its messages as they have been read again.
     pub fn batch(&self, messages: Vec<Message>) -> Batch {
         Batch {
