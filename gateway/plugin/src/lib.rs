@@ -8,6 +8,7 @@
 //! [`Coordinator`] what gateways must agree on.
 
 mod accept;
+mod consumer;
 mod context;
 mod coordinator;
 mod decoder;
@@ -33,6 +34,7 @@ pub use axum;
 
 pub use self::{
     accept::*,
+    consumer::*,
     context::*,
     coordinator::*,
     decoder::*,
