@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use pith_access::{Identity, Policy};
 use pith_clock::steady_ms;
-use pith_link::gateway::Fault;
+use pith_link::gateway::{Fault, Uplink};
 use pith_model::NodeId;
 use pith_plugin::{Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject};
 use pith_wire::{Code, Error, Form, Frame, Publish};
@@ -64,12 +64,11 @@ impl Admission {
     #[inline]
     pub fn admit<'a>(
         &mut self,
-        frame: Frame,
-        publish: Publish,
+        uplink: Uplink,
         payloads: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
         login: Option<&Identity>,
-        expiry_s: Option<u32>,
     ) -> Code {
+        let Uplink { frame, publish, .. } = uplink;
         let id = NodeId::new(self.network, frame.node());
         let is_sealed = frame.form() == Form::Sealed;
         if is_sealed && !self.context.state().is_writable() {
@@ -95,7 +94,7 @@ impl Admission {
             pith_plugin::Publish {
                 message_id: publish.message,
                 qos: publish.qos as u8,
-                expiry_s,
+                expiry_s: uplink.left_s,
                 frame: Some(frame.as_bytes()),
                 ..pith_plugin::Publish::new(origin, publish.topic, payload)
             }

@@ -100,7 +100,7 @@ impl Host {
             _ => drop(self.attached.remove(&node)),
         }
         gateway.pause(node, true);
-        gateway.dismiss(now, node, code, self);
+        gateway.disconnect(now, node, code, self);
         if why == DisconnectReason::TakenOver && self.leases.nodes_can_move() {
             self.leases.forget_status(node, gateway);
         }

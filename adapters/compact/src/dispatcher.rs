@@ -56,7 +56,7 @@ pub(crate) struct Dispatcher {
     host: Host,
     inputs: mpsc::UnboundedReceiver<Input>,
     datagram: Vec<u8>,
-    /// One for each sealed batch, oldest first.
+    /// One for each ended batch, oldest first.
     receipts: VecDeque<Receipt>,
     /// Reads that are given back only when the protocol takes more from their connection.
     parked: Vec<Read>,
@@ -82,7 +82,7 @@ impl Dispatcher {
         let (inbox, inputs) = mpsc::unbounded_channel();
         let leases = Leases::new(context.clone(), network, &timing, inbox.clone(), all_nodes);
         let gateway = match Gateway::new(timing) {
-            gateway if leases.nodes_can_move() => gateway.taking_turns(),
+            gateway if leases.nodes_can_move() => gateway.leasing_nodes(),
             gateway => gateway,
         };
         let host = Host::new(context.clone(), network, inbox, leases);
@@ -302,11 +302,11 @@ impl Dispatcher {
     }
 
     async fn flush(&mut self, now: Millis) {
-        let is_awaited = self.gateway.needs_seal();
+        let is_awaited = self.gateway.has_open_batch();
         if is_awaited {
             let network = self.host.network;
             let mut changes = Vec::new();
-            self.gateway.seal(now, &mut self.host, |name, value| {
+            self.gateway.end_batch(now, &mut self.host, |name, value| {
                 let key = records::key(network, &name);
                 changes.push(match value {
                     Some(value) => Change::Put(key, value.to_vec().into()),
@@ -337,7 +337,7 @@ impl Dispatcher {
         let nodes: Vec<u16> = self.host.attached.keys().copied().collect();
         for node in nodes {
             self.gateway
-                .dismiss(now, node, Code::SHUTTING_DOWN, &mut self.host);
+                .disconnect(now, node, Code::SHUTTING_DOWN, &mut self.host);
         }
         self.flush(now).await;
         while !self.receipts.is_empty() {

@@ -10,12 +10,11 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use metrics::Counter;
 use pith_link::gateway::{
-    self, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey, SpentValue,
+    self, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey, SpentValue, Uplink,
 };
 use pith_model::NodeId;
 use pith_plugin::{Answer, Change, Context, Dropped, Receipt, Session, Subscribe};
-use pith_wire::batch::Readings;
-use pith_wire::{Code, Connect, Frame, Publish, QoS};
+use pith_wire::{Code, Connect, QoS};
 
 use crate::admit::Admission;
 use crate::attached::Attached;
@@ -66,22 +65,6 @@ impl Host {
     #[inline]
     pub fn id(&self, node: u16) -> NodeId {
         NodeId::new(self.network, node)
-    }
-
-    #[inline]
-    fn publish<'a>(
-        &mut self,
-        frame: Frame,
-        publish: Publish,
-        payloads: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
-        in_session: bool,
-        expiry_s: Option<u32>,
-    ) -> Code {
-        let login = match in_session.then(|| self.attached.get(&frame.node())) {
-            Some(None) => return self.admission.refuse_without_login(frame),
-            attached => attached.flatten().map(|it| &it.identity),
-        };
-        (self.admission).admit(frame, publish, payloads, login, expiry_s)
     }
 
     fn session(&self, node: u16) -> Option<&Session> {
@@ -213,35 +196,22 @@ impl gateway::Host<Peer> for Host {
             .record(Change::Put(key, Bytes::copy_from_slice(&value)));
     }
 
-    fn admit_all(
-        &mut self,
-        frame: Frame,
-        batch: Publish,
-        readings: &Readings,
-        in_session: bool,
-    ) -> Code {
-        self.publish(frame, batch, readings.iter(), in_session, None)
-    }
-
     #[inline]
     fn allows_anonymous(&mut self, node: u16) -> bool {
         self.admission.allows_anonymous(self.id(node))
     }
 
     #[inline]
-    fn admit(&mut self, frame: Frame, publish: Publish, in_session: bool) -> Code {
-        self.publish(frame, publish, once(publish.payload), in_session, None)
-    }
-
-    fn admit_expiring(
-        &mut self,
-        frame: Frame,
-        publish: Publish,
-        in_session: bool,
-        left_s: u32,
-    ) -> Code {
-        let payloads = once(publish.payload);
-        self.publish(frame, publish, payloads, in_session, Some(left_s))
+    fn admit(&mut self, uplink: Uplink) -> Code {
+        let node = uplink.frame.node();
+        let login = match uplink.in_session.then(|| self.attached.get(&node)) {
+            Some(None) => return self.admission.refuse_without_login(uplink.frame),
+            attached => attached.flatten().map(|it| &it.identity),
+        };
+        match uplink.readings {
+            None => (self.admission).admit(uplink, once(uplink.publish.payload), login),
+            Some(readings) => self.admission.admit(uplink, readings.iter(), login),
+        }
     }
 
     fn max_body_bytes(&mut self) -> usize {

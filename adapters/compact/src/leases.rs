@@ -116,7 +116,7 @@ impl Leases {
         if let Some(is_wanted) = self.fetching.get_mut(&node) {
             *is_wanted = true;
         } else if self.held.contains_key(&node) {
-            gateway.give_up(node);
+            gateway.end_lease(node);
             self.forget_status(node, gateway);
         }
     }
@@ -133,9 +133,9 @@ impl Leases {
     pub fn release(&mut self, now: Millis, gateway: &mut Gateway<Peer>) {
         if self.due_at().is_some_and(|due| due <= now) {
             self.sweep_at = now + self.window_ms;
-            gateway.give_up_idle(now.saturating_sub(IDLE_WINDOWS * self.window_ms));
+            gateway.end_idle_leases(now.saturating_sub(IDLE_WINDOWS * self.window_ms));
         }
-        gateway.take_departed(|node| {
+        gateway.take_ended_leases(|node| {
             self.held.remove(&node);
             metrics::gauge!("pith_nodes_claimed").decrement(1);
             if let Some(sealed) = self.deferred.remove(&node) {

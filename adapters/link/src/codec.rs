@@ -1,4 +1,4 @@
-//! How one end spells the frames that it sends.
+//! Chooses the form in which one end sends its frames, and numbers the frames of a sealed session.
 
 use pith_wire::{Binding, Class, Envelope, Error, Key, Packet, Spelling};
 
@@ -14,7 +14,7 @@ pub(crate) enum Codec {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sealer {
-    /// That of the sending direction.
+    /// The key of the sending direction.
     key: Key,
     pub binding: Option<Binding>,
     /// The highest session numbers sent and accepted.

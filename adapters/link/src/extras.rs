@@ -9,7 +9,7 @@ pub(crate) struct Extras {
     pub expires: Option<Millis>,
     /// The time that its topic states, which a LEFT corrects; 0 if it states none.
     pub stated_s: u32,
-    /// The subscribers decide its outcome, and not the gateway's answer.
+    /// The outcome of the publish is decided by its subscribers, and not by the gateway's answer.
     pub confirms: bool,
     pub long: Option<Shape>,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Extras {
 impl Extras {
     pub const LEN: usize = 19;
 
-    /// What they take in a queue.
+    /// The bytes that the extras take in a queue.
     pub fn cost(&self) -> usize {
         if *self == Self::default() {
             0

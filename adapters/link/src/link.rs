@@ -1,4 +1,4 @@
-//! What a transport can carry, and filling one transmission for it.
+//! What a transport can carry, and how both ends pack frames into one datagram or write.
 
 use pith_wire::long::MAX_FRAGMENT;
 use pith_wire::{MAX_FRAME, PREFIX, Packet, prefix_len, varint};
@@ -81,7 +81,7 @@ pub(crate) struct Transmission<'a> {
     bare_at: Option<usize>,
     /// A publish that is larger stays in its outbox, and later ones go ahead of it.
     pub largest_frame: Option<usize>,
-    /// Whether that has happened.
+    /// A publish has stayed behind because of `largest_frame`.
     pub has_passed_over: bool,
 }
 

@@ -1,4 +1,5 @@
-//! A sender's sequence numbers.
+//! A sender's sequence numbers. They wrap, so a number rests before it is used again, until no late
+//! copy or answer can still carry it.
 
 use crate::Millis;
 
@@ -11,10 +12,10 @@ const BLOCK_SIZE: u16 = (0x1_0000 / BLOCKS) as u16;
 /// That is kept for blocks of numbers, so that it takes a few words.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Numbers {
-    /// Sequence numbers are its low half. All of it counts only in sealed frames.
+    /// The sequence number is the low half of this counter. Only sealed frames use all of it.
     next: u32,
     rests_until_s: [u32; BLOCKS],
-    /// The rest of the current block as it was when the counter entered it.
+    /// Until when the current block rests, as of the moment that the counter entered it.
     current_rests_until_s: u32,
 }
 

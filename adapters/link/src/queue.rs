@@ -1,4 +1,5 @@
-//! Encoded frames in order, in one buffer. Their form is of no concern here.
+//! A queue of encoded frames in one buffer, so that a device needs no heap for its outbox.
+//! Applications store these entries to resume them after a boot, so their layout must not change.
 
 use crate::extras::Extras;
 
@@ -19,7 +20,8 @@ pub(crate) enum Role {
     PubComp,
     SubAck,
     UnsubAck,
-    /// It has no frame: the application is owed the outcome of the publish with its number.
+    /// The entry has no frame. It marks that the application is owed the outcome of the publish
+    /// with its number.
     Outcome,
 }
 
@@ -40,7 +42,7 @@ pub(crate) enum State {
     Requeued,
     /// To be repeated.
     Due,
-    Flying,
+    InFlight,
     /// Answered with 0x97, and waiting for the retry timer.
     Refused,
     /// The head of a long message, which has been sent. Its transfer says when to repeat it.
@@ -61,7 +63,7 @@ const STATES: [State; 7] = [
     State::New,
     State::Requeued,
     State::Due,
-    State::Flying,
+    State::InFlight,
     State::Refused,
     State::Carrying,
     State::Done,
@@ -71,7 +73,7 @@ const STATES: [State; 7] = [
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     at: usize,
-    /// Of the frame.
+    /// The length of the frame alone.
     pub len: usize,
     extras_len: usize,
     pub seq: u16,

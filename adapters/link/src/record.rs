@@ -6,9 +6,10 @@ use crate::{Millis, Timing};
 
 /// This many later publishes release a QoS 2 publish whose PUBREL never came.
 pub(crate) const RELEASE_AFTER: u32 = 1024;
-/// The records that matter on a link that does not reorder.
+/// On a link that does not reorder, only this many of the latest publishes can have copies.
 pub(crate) const KEPT_WHEN_ORDERED: u32 = 512;
-/// With the first, that stays within three times the smallest publish.
+/// With the first PUBREC, this many repeats stay within three times the size of the smallest
+/// publish, which is the amplification limit.
 pub(crate) const PUBREC_REPEATS: u8 = 2;
 
 /// The memory of one accepted publish, by which its copies are known.

@@ -1,4 +1,4 @@
-//! When to try again.
+//! The protocol's times, and the timers with which both ends repeat what is unanswered.
 
 use core::num::NonZero;
 

@@ -1,4 +1,7 @@
-//! Compact frames on a serial line: each is COBS-encoded, and ends in a zero. It does no I/O.
+//! Compact frames on a serial line, for the gateway's serial transport and the command-line tools.
+//!
+//! Each frame is COBS-encoded and ends in a zero, so that a reader finds the next frame after
+//! noise. Nothing here does I/O.
 
 use pith_wire::{Datagram, Error, Frame, PREFIX};
 
@@ -30,7 +33,7 @@ pub struct Reader {
     limit: usize,
     /// The bytes since the last zero.
     encoded: Vec<u8>,
-    /// They were too many, and have been reported.
+    /// The bytes since the last zero were too many. That is reported, and the rest are skipped.
     is_skipping: bool,
 }
 
@@ -70,7 +73,7 @@ impl Reader {
     fn decode(&mut self) -> Result<&[u8], Fault> {
         let len = cobs::decode_in_place(&mut self.encoded).map_err(|_| Fault::Cobs)?;
         let frame = &self.encoded[..len];
-        // The rest of a damaged frame may start with a sound one that was only its cargo.
+        // What is left of a damaged frame may start with a valid frame that was only its payload.
         let is_followed = matches!(Frame::parse(frame), Err(Error::Trailing(_)));
         match frame {
             [] => Err(Fault::Cobs),

@@ -1,3 +1,5 @@
+//! The reason codes in answers. They are those of MQTT 5, so the gateway passes them on unchanged.
+
 use core::fmt;
 
 /// An MQTT 5 reason code. In a SUBACK, 0 to 2 are the granted QoS.

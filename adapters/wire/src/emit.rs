@@ -1,8 +1,8 @@
-//! From a [`Packet`] to bytes.
+//! Writes a [`Packet`] as a frame, into a buffer of the caller's.
 
-use crate::frame::{BODY, CRC_LEN, KIND, LENGTH, NODE, SEQ};
+use crate::fields::fault;
+use crate::header::{BODY, CRC_LEN, KIND, LENGTH, NODE, SEQ};
 use crate::packet::{ALL_OUTCOMES, LONG_MESSAGES, PUBLISHES_ONLY, SLEEPS};
-use crate::parse::fault;
 use crate::short::Head;
 use crate::{Body, Code, Envelope, Error, Key, MAX_FRAME, MIN_FRAME, Packet, VERSION, crc, varint};
 
@@ -90,7 +90,7 @@ impl Body<'_> {
         len
     }
 
-    /// The other forms spend no byte on an empty topic.
+    /// Writes the body of a short or a sealed frame, which spends no byte on an empty topic.
     pub(crate) fn write_short(&self, put: &mut impl FnMut(&[u8])) {
         match self {
             Self::Publish(publish) | Self::Batch(publish) if publish.topic.is_empty() => {
@@ -153,15 +153,4 @@ impl Body<'_> {
 fn text(put: &mut impl FnMut(&[u8]), text: &str) {
     put(varint::encode(text.len() as u64).as_ref());
     put(text.as_bytes());
-}
-
-/// The part of a buffer that is still to be filled. Its size was worked out before.
-pub(crate) struct Writer<'a>(pub &'a mut [u8]);
-
-impl Writer<'_> {
-    pub fn put(&mut self, bytes: &[u8]) {
-        let (start, rest) = core::mem::take(&mut self.0).split_at_mut(bytes.len());
-        start.copy_from_slice(bytes);
-        self.0 = rest;
-    }
 }

@@ -1,3 +1,5 @@
+//! Why a frame is refused. The gateway shows these sentences in its reports of refusals.
+
 use core::fmt;
 
 use crate::{MAX_MESSAGE_ID, MIN_FRAME, varint};

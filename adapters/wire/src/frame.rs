@@ -1,139 +1,9 @@
-//! A frame in any form, and the plain form's length, header and CRC.
+//! Finds where a frame ends, and checks its CRC. The body is only parsed on request, so that the
+//! gateway can look at a frame's node and type first.
 
+use crate::header::{BODY, CONTROL, CRC_LEN, KIND, NODE, SEQ, TOPIC};
 use crate::short::{self, PREFIX};
-use crate::{Error, Packet, parse, varint};
-
-pub(crate) const LENGTH: usize = 0;
-pub(crate) const SEQ: usize = 2;
-pub(crate) const NODE: usize = 4;
-pub(crate) const KIND: usize = 6;
-pub(crate) const BODY: usize = 8;
-pub(crate) const CRC_LEN: usize = 2;
-
-/// The flags of the long head.
-pub(crate) const TOPIC: u8 = 1;
-pub(crate) const BATCH: u8 = 2;
-
-/// The size of a plain frame with an empty body.
-pub const MIN_FRAME: usize = BODY + CRC_LEN;
-/// The size of the largest frame.
-pub const MAX_FRAME: usize = 0x7FFF;
-/// The highest message id.
-pub const MAX_MESSAGE_ID: u16 = 0x3FFF;
-
-/// The low bits of a kind that is no publish, and their mask.
-pub(crate) const CONTROL: u16 = 3;
-
-pub(crate) const LANES: usize = if cfg!(feature = "fast-crc") { 16 } else { 1 };
-static CRC: crc::Crc<u16, crc::Table<LANES>> =
-    crc::Crc::<u16, crc::Table<LANES>>::new(&crc::CRC_16_IBM_3740);
-
-/// The CRC-16/IBM-3740 of `bytes`.
-#[inline]
-pub fn crc(bytes: &[u8]) -> u16 {
-    CRC.checksum(bytes)
-}
-
-/// The delivery guarantee of a publish.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum QoS {
-    AtMostOnce = 0,
-    AtLeastOnce = 1,
-    ExactlyOnce = 2,
-}
-
-impl QoS {
-    /// The QoS with this number, if it is 0, 1 or 2.
-    pub const fn new(level: u8) -> Option<Self> {
-        match level {
-            0 => Some(Self::AtMostOnce),
-            1 => Some(Self::AtLeastOnce),
-            2 => Some(Self::ExactlyOnce),
-            _ => None,
-        }
-    }
-}
-
-/// The type of a control frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Control {
-    Connect = 1,
-    ConnAck,
-    PubAck,
-    PubRec,
-    PubRel,
-    PubComp,
-    Subscribe,
-    SubAck,
-    Unsubscribe,
-    UnsubAck,
-    Ping,
-    Pong,
-    Disconnect,
-}
-
-impl Control {
-    fn new(id: u16) -> Option<Self> {
-        Some(match id {
-            1 => Self::Connect,
-            2 => Self::ConnAck,
-            3 => Self::PubAck,
-            4 => Self::PubRec,
-            5 => Self::PubRel,
-            6 => Self::PubComp,
-            7 => Self::Subscribe,
-            8 => Self::SubAck,
-            9 => Self::Unsubscribe,
-            10 => Self::UnsubAck,
-            11 => Self::Ping,
-            12 => Self::Pong,
-            13 => Self::Disconnect,
-            _ => return None,
-        })
-    }
-}
-
-/// What the header says that a frame is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Publish {
-        message: u16,
-        qos: QoS,
-    },
-    Control(Control),
-    /// A control type that this version does not know.
-    Extension(u16),
-}
-
-impl Kind {
-    #[inline]
-    pub(crate) fn from_word(word: u16) -> Self {
-        let id = word >> 2;
-        match QoS::new((word & CONTROL) as u8) {
-            Some(qos) => Self::Publish { message: id, qos },
-            None => Control::new(id).map_or(Self::Extension(id), Self::Control),
-        }
-    }
-
-    pub(crate) fn to_word(self) -> Result<u16, Error> {
-        let (id, low) = match self {
-            Self::Publish { message, qos } => (message, qos as u16),
-            Self::Control(control) => (control as u16, CONTROL),
-            Self::Extension(id) => (id, CONTROL),
-        };
-        if id > MAX_MESSAGE_ID {
-            return Err(Error::MessageId(id));
-        }
-        Ok(id << 2 | low)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    Plain,
-    Short,
-    Sealed,
-}
+use crate::{Error, Form, Kind, MAX_FRAME, MIN_FRAME, Packet, crc, parse, varint};
 
 /// One whole frame, whose length and CRC are right. Its body is not yet checked. Nothing that
 /// a sealed frame says is to be trusted before [`open`](Self::open).
@@ -146,7 +16,7 @@ pub struct Frame<'a> {
     pub(crate) kind: u16,
     pub(crate) flags: u8,
     pub(crate) form: Form,
-    /// Short, with only the low byte of its number; or sealed, and not opened.
+    /// The frame is short and has only the low byte of its number, or is sealed and not yet opened.
     pub(crate) is_partial: bool,
 }
 
@@ -171,7 +41,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The same for a frame that states its length. Only [`Error::Cut`] can be mended by more input.
+    /// Like [`Self::split_first`], for a frame that states its length. More input can mend only
+    /// [`Error::Cut`].
     #[inline]
     pub(crate) fn split_delimited(
         input: &'a [u8],

@@ -2,13 +2,13 @@
 
 use core::fmt;
 
-use crate::parse::Reader;
+use crate::fields::Reader;
 use crate::{Error, QoS};
 
 #[derive(Clone, Copy)]
 enum Source<'a, T> {
     Items(&'a [T]),
-    /// Already walked once, without an error.
+    /// Bytes that have been parsed once without an error.
     Checked(&'a [u8]),
 }
 
@@ -68,6 +68,6 @@ list!(
     Subscriptions, (&'a str, QoS), Reader::subscription
 );
 list!(
-    /// Filters to give up.
+    /// The filters of an UNSUBSCRIBE.
     Filters, &'a str, Reader::filter
 );

@@ -2,9 +2,8 @@
 
 use core::ops::Range;
 
-use crate::emit::Writer;
-use crate::frame::LANES;
-use crate::parse::{Reader, fault};
+use crate::fields::{Reader, Writer, fault};
+use crate::header::CRC_SLICES;
 use crate::{Body, Error, varint};
 
 /// What the topic of a head starts with.
@@ -22,15 +21,15 @@ pub const NAK: u16 = 18;
 pub const CANCEL: u16 = 19;
 pub const LEFT: u16 = 20;
 
-static DIGEST: crc::Crc<u32, crc::Table<LANES>> =
-    crc::Crc::<u32, crc::Table<LANES>>::new(&crc::CRC_32_ISO_HDLC);
+static DIGEST: crc::Crc<u32, crc::Table<CRC_SLICES>> =
+    crc::Crc::<u32, crc::Table<CRC_SLICES>>::new(&crc::CRC_32_ISO_HDLC);
 
 /// The CRC-32 of a body.
 pub fn digest(body: &[u8]) -> u32 {
     DIGEST.checksum(body)
 }
 
-/// How a body is cut.
+/// The size of a long message's body, and of the fragments that it travels in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     size: u32,
@@ -102,7 +101,7 @@ impl Head {
 /// What a receiver holds of a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nak<'a> {
-    /// That of the fragment which asked, or 0 in answer to the head.
+    /// The tag of the fragment that asked for this NAK, or 0 in answer to the head.
     pub tag: u32,
     pub held: u32,
     pub first_missing: u32,
@@ -114,7 +113,7 @@ pub struct Nak<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal<'a> {
     Fragment {
-        /// Unless 0, it asks for a NAK.
+        /// A tag other than 0 asks the receiver for a NAK.
         tag: u32,
         index: u32,
         data: &'a [u8],
@@ -126,9 +125,9 @@ pub enum Signal<'a> {
 }
 
 impl<'a> Signal<'a> {
-    /// Holds the body of any but a fragment.
+    /// A buffer of this size holds the body of any signal but a fragment.
     pub const SMALL: usize = 15 + MAX_BITMAP;
-    /// Holds the body of any.
+    /// A buffer of this size holds the body of any signal.
     pub const LARGE: usize = 10 + MAX_FRAGMENT;
 
     /// Reads a [`Body::Extension`]. `None` if it is of another type.

@@ -1,4 +1,4 @@
-//! What frames say, apart from how they spell it.
+//! The content of a frame, which is the same in the plain, short and sealed forms.
 
 use core::fmt;
 
@@ -30,7 +30,7 @@ pub enum Body<'a> {
     ConnAck {
         code: Code,
         session_present: bool,
-        /// The gateway agrees to them.
+        /// The gateway agrees to long messages.
         long_messages: bool,
     },
     PubAck(Code),

@@ -1,11 +1,9 @@
-//! From a body's bytes to a [`Body`].
+//! Parses and validates the body of a frame, for [`Frame::packet`](crate::Frame::packet).
 
-use crate::frame::{BATCH, TOPIC};
+use crate::fields::{Reader, fault};
+use crate::header::{BATCH, TOPIC};
 use crate::packet::{ALL_OUTCOMES, LONG_MESSAGES, PUBLISHES_ONLY, SLEEPS};
-use crate::{
-    Body, Code, Connect, Control, Error, Filters, Kind, Publish, QoS, Subscriptions, VERSION,
-    varint,
-};
+use crate::{Body, Code, Connect, Control, Error, Filters, Kind, Publish, Subscriptions, VERSION};
 
 #[inline]
 pub(crate) fn body(kind: Kind, flags: u8, bytes: &[u8]) -> Result<Body<'_>, Error> {
@@ -62,20 +60,7 @@ fn control_body(control: Control, mut reader: Reader<'_>) -> Result<Body<'_>, Er
     }
 }
 
-/// The bytes of a body that are still unread.
-pub(crate) struct Reader<'a>(pub &'a [u8]);
-
 impl<'a> Reader<'a> {
-    pub fn filter(&mut self) -> Result<&'a str, Error> {
-        self.text("filter")
-    }
-
-    pub fn subscription(&mut self) -> Result<(&'a str, QoS), Error> {
-        let filter = self.filter()?;
-        let qos = QoS::new(self.byte("QoS")?).ok_or(fault("QoS", "is above 2"))?;
-        Ok((filter, qos))
-    }
-
     fn connect(&mut self) -> Result<Connect<'a>, Error> {
         let version = self.byte("version")?;
         if version != VERSION {
@@ -108,33 +93,4 @@ impl<'a> Reader<'a> {
             codes => Ok(codes),
         }
     }
-
-    pub fn word(&mut self, field: &'static str) -> Result<u16, Error> {
-        Ok(u16::from_be_bytes([self.byte(field)?, self.byte(field)?]))
-    }
-
-    pub fn byte(&mut self, field: &'static str) -> Result<u8, Error> {
-        self.0
-            .split_off_first()
-            .copied()
-            .ok_or(fault(field, "is missing"))
-    }
-
-    #[inline]
-    pub fn varint(&mut self, field: &'static str) -> Result<u64, Error> {
-        varint::read(&mut self.0).map_err(|cause| Error::Varint { field, cause })
-    }
-
-    #[inline]
-    fn text(&mut self, field: &'static str) -> Result<&'a str, Error> {
-        let bytes = usize::try_from(self.varint(field)?)
-            .ok()
-            .and_then(|len| self.0.split_off(..len))
-            .ok_or(fault(field, "runs past the end of the frame"))?;
-        str::from_utf8(bytes).map_err(|_| fault(field, "is not UTF-8"))
-    }
-}
-
-pub(crate) const fn fault(field: &'static str, fault: &'static str) -> Error {
-    Error::Field { field, fault }
 }

@@ -8,9 +8,8 @@ use ccm::{AeadInOut, Ccm, KeyInit};
 use hkdf::Hkdf;
 use sha2::Sha256;
 
-use crate::emit::Writer;
+use crate::fields::{Reader, Writer, fault};
 use crate::long::{CANCEL, FRAGMENT, LEFT, NAK};
-use crate::parse::{Reader, fault};
 use crate::short::{Head, SEALED};
 use crate::{Body, Control, Error, Form, Frame, Kind, Packet, varint};
 
@@ -108,7 +107,7 @@ impl Binding {
         }
     }
 
-    /// That of the session's CONNECT.
+    /// The counter of the session's CONNECT.
     pub fn counter(&self) -> u32 {
         self.counter
     }
@@ -121,7 +120,7 @@ pub enum Envelope {
     Counted(u32),
     /// The counter of the frame that this one is about.
     Echo(u32),
-    /// The echo that is an accepting CONNACK.
+    /// An echo for a CONNACK that accepts, and so gives the device the session's salt.
     Accept(Binding),
     /// The sender's number in the session, which must never be used twice.
     Session(Binding, u32),

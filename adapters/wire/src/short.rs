@@ -1,8 +1,7 @@
 //! The short form, and the head and length prefix that it shares with the sealed one.
 
-use crate::emit::Writer;
-use crate::frame::{BATCH, CONTROL, CRC_LEN, TOPIC};
-use crate::parse::{Reader, fault};
+use crate::fields::{Reader, Writer, fault};
+use crate::header::{BATCH, CONTROL, CRC_LEN, TOPIC};
 use crate::{Body, Error, Form, Frame, Kind, MAX_MESSAGE_ID, Packet, crc, varint};
 
 /// The first byte of a length prefix.
@@ -11,11 +10,13 @@ pub const PREFIX: u8 = 0xFF;
 pub(crate) const SHORT: u8 = 0x80;
 pub(crate) const SEALED: u8 = 0xC0;
 const QOS_SHIFT: u8 = 4;
-/// The low half of the first byte: 0 for the long head, and from here on an id's high bits.
+/// The low half of the first byte is 0 for the long head. From this value on, it holds the high
+/// bits of a two-byte id.
 const TWO_BYTE_ID: u16 = 8;
 const MAX_TWO_BYTE_ID: u16 = 0x7FF;
 const MAX_INLINE_TYPE: u16 = 13;
-/// From this node on, QoS 0 makes up for the node's second byte in its sequence number.
+/// From this node on, the node takes a second byte. A QoS 0 frame makes up for that by sending only
+/// the low byte of its sequence number.
 const WIDE_NODE: u16 = 128;
 
 /// The size of the length prefix of a frame of `len` bytes.

@@ -1,4 +1,4 @@
-//! Finding the frames in a datagram or a stream.
+//! Finds the frames in a datagram or a stream, for the transports at both ends.
 
 use crate::{Error, Frame, MAX_FRAME};
 
@@ -83,20 +83,17 @@ impl<B: AsMut<[u8]>> StreamBuffer<B> {
     /// The next whole frame. After an error the stream must be closed.
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, Error> {
         let storage = self.storage.as_mut();
-        let mut unread = &storage[self.start..self.end];
         let limit = storage.len();
-        let frame = match Frame::split_delimited(unread, limit) {
+        match Frame::split_delimited(&storage[self.start..self.end], limit) {
             Ok((frame, rest)) => {
-                unread = rest;
-                Some(frame)
+                self.start = self.end - rest.len();
+                Ok(Some(frame))
             }
-            Err(Error::Cut { needed, .. }) if needed <= limit => None,
+            Err(Error::Cut { needed, .. }) if needed <= limit => Ok(None),
             // The frame would fit, but not with its length prefix.
-            Err(Error::Cut { needed: len, .. }) => return Err(Error::TooLong { len, limit }),
-            Err(error) => return Err(error),
-        };
-        self.start = self.end - unread.len();
-        Ok(frame)
+            Err(Error::Cut { needed: len, .. }) => Err(Error::TooLong { len, limit }),
+            Err(error) => Err(error),
+        }
     }
 
     /// Forgets what is buffered, for a new connection.

@@ -1,6 +1,8 @@
 //! What an application gives a device, and what it hears back.
 
-use pith_wire::{Code, Connect, Frame, Publish, QoS};
+use core::num::NonZero;
+
+use pith_wire::{Code, Connect, Frame, Keys, Publish, QoS};
 
 use super::{Notice, Outcome};
 use crate::{Link, Timing};
@@ -54,6 +56,29 @@ pub struct Storage<B, R> {
     pub records: R,
 }
 
+/// What [`with_long_messages`](super::Device::with_long_messages) needs.
+#[derive(Debug)]
+pub struct Long<B> {
+    /// Where a body is put together: [`buffer_len`](crate::buffer_len) of the largest to take.
+    /// A larger one is refused. It may be empty in a device that only sends.
+    pub buffer: B,
+    /// Fragments leave no faster than this. The sender finds the link's rate without it.
+    pub rate_bps: Option<NonZero<u32>>,
+    /// A transfer that has not advanced for this long is cancelled. `None` waits out any outage.
+    pub patience_ms: Option<u32>,
+}
+
+/// What [`sealed`](super::Device::sealed) needs.
+#[derive(Debug)]
+pub struct Sealing<B> {
+    pub keys: Keys,
+    /// The number last given to [`Platform::store_counter`], or 0 if the key has never been used.
+    /// **A lower one reuses nonces**, which gives away what the frames hold.
+    pub counter: u32,
+    /// Where a frame is decrypted: as large as the largest body that may arrive.
+    pub scratch: B,
+}
+
 /// What a device needs from the machine that it runs on.
 pub trait Platform {
     /// A number that differs from boot to boot. It need not be secret.
@@ -103,7 +128,8 @@ pub trait Platform {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kept {
     New,
-    /// Its id is among the last 256 stored before the boot. It is acknowledged, and not handed over.
+    /// The message's id is among the last 256 stored before the boot. It is acknowledged, and not
+    /// handed over.
     Before,
     /// The gateway is told to try later.
     Failed,
@@ -156,7 +182,7 @@ pub enum Event<'a> {
         topic: &'a str,
         tag: &'a [u8],
     },
-    /// The one word on a publish with a deadline, in the place of `Published` or `Cancelled`.
+    /// The only event for a publish with a deadline, in the place of `Published` or `Cancelled`.
     Outcome {
         seq: u16,
         outcome: Outcome,

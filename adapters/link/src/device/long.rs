@@ -1,31 +1,17 @@
 //! A device's long messages: one body on its way in each direction.
 
-use core::num::NonZero;
-
 use pith_wire::long::{Head, Signal};
 use pith_wire::{Code, Frame, Publish, QoS};
 
-use super::{Device, Event, Phase, Platform};
+use super::{Device, Event, Long, Phase, Platform};
 use crate::link::Transmission;
 use crate::long::{Heard, Offered, Reassembly, Sender};
 use crate::{Millis, Record, SendError, earliest};
 
-/// What [`Device::with_long_messages`] needs.
-#[derive(Debug)]
-pub struct Long<B> {
-    /// Where a body is put together: [`buffer_len`](crate::buffer_len) of the largest to take.
-    /// A larger one is refused. It may be empty in a device that only sends.
-    pub buffer: B,
-    /// Fragments leave no faster than this. The sender finds the link's rate without it.
-    pub rate_bps: Option<NonZero<u32>>,
-    /// A transfer that has not advanced for this long is cancelled. `None` waits out any outage.
-    pub patience_ms: Option<u32>,
-}
-
 #[derive(Debug)]
 pub(super) struct Transfers<B> {
     settings: Long<B>,
-    /// With when it last advanced.
+    /// The transfer, and when it last advanced.
     outgoing: Option<(Sender, Millis)>,
     incoming: Option<Reassembly>,
 }

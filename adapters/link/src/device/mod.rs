@@ -36,10 +36,8 @@ mod seen;
 mod sleep;
 mod topics;
 
-pub use config::{Config, Event, Kept, Platform, Seed, Storage};
-pub use long::Long;
+pub use config::{Config, Event, Kept, Long, Platform, Sealing, Seed, Storage};
 use pith_wire::{Body, Code, Connect, Filters, Frame, Packet, Publish, QoS, Subscriptions};
-pub use sealing::Sealing;
 pub use topics::{FETCHES, Notice, OUTCOMES, Outcome, Terms, is_for_publishing};
 
 use crate::codec::{Codec, Sealer};
@@ -52,7 +50,6 @@ use crate::retry::Retry;
 use crate::{Millis, Record, SendError, earliest};
 use long::Transfers;
 use seen::Seen;
-use sleep::Wakefulness;
 
 /// Numbers set aside by one write to the platform's storage.
 const RESERVED: u16 = 256;
@@ -70,6 +67,15 @@ enum Phase {
     Closed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wakefulness {
+    /// The device has not announced that it sleeps.
+    Always,
+    /// Holds the number of the device's first PING since it last had something to send.
+    Awake(Option<u16>),
+    Asleep,
+}
+
 /// One device's side of the protocol.
 #[derive(Debug)]
 pub struct Device<'a, B, R, P> {
@@ -84,18 +90,18 @@ pub struct Device<'a, B, R, P> {
     has_connected: bool,
     /// The session that the CONNECT asks for has not been opened since the boot.
     is_first_connect: bool,
-    /// It may be sent commands. Until then its CONNECT says that it only publishes.
+    /// The device may be sent commands. Until then its CONNECT says that it only publishes.
     listens: bool,
     /// Repeats the CONNECT or the PING.
-    probe: Retry,
+    control_retry: Retry,
     /// Paces new connections. Only signs of a working session reset it.
-    redial: Retry,
+    reconnect_backoff: Retry,
     connect_at: Option<Millis>,
     last_sent: Millis,
     last_heard: Millis,
     /// The configured subscriptions have yet to be queued.
     must_subscribe: bool,
-    /// The number of their last SUBSCRIBE.
+    /// The number of the last SUBSCRIBE for the configured subscriptions.
     subscribe_seq: Option<u16>,
     /// The numbers left before the stored one is reached.
     reserved: u16,
@@ -109,7 +115,7 @@ pub struct Device<'a, B, R, P> {
     resumed: Option<u16>,
     wakefulness: Wakefulness,
     /// Repeats the PING that asks whether to sleep.
-    bedtime: Retry,
+    sleep_ping: Retry,
 }
 
 impl<'a, B, R, P> Device<'a, B, R, P>
@@ -143,24 +149,18 @@ where
         let seed = platform.random();
         let (codec, first) = match &sealing {
             Some(it) => (Codec::Sealed(Sealer::new(it.keys.up, None)), it.counter),
-            None => (
-                if config.short {
-                    Codec::Short
-                } else {
-                    Codec::Plain
-                },
-                platform.load_seq().unwrap_or(seed as u16).into(),
-            ),
+            None => {
+                let first = platform.load_seq().unwrap_or(seed as u16).into();
+                let codec = match config.short {
+                    true => Codec::Short,
+                    false => Codec::Plain,
+                };
+                (codec, first)
+            }
         };
         let numbers = Numbers::starting_at(first);
-        let outbox = Outbox::new(
-            storage.outbox,
-            config.node,
-            config.link,
-            codec,
-            numbers,
-            seed,
-        );
+        let Config { node, link, .. } = config;
+        let outbox = Outbox::new(storage.outbox, node, link, codec, numbers, seed);
         if let Some(connect) = config.session {
             let connect = outbox.packet(0, Body::Connect(connect));
             outbox.queued_as(&connect).map_err(SendError::Frame)?;
@@ -185,8 +185,8 @@ where
                 !connect.publishes_only && (connect.sleeps || has_filter)
             }),
             refusing: None,
-            probe: Retry::new(!seed),
-            redial: Retry::new(seed.rotate_left(16)),
+            control_retry: Retry::new(!seed),
+            reconnect_backoff: Retry::new(seed.rotate_left(16)),
             connect_at: None,
             last_sent: 0,
             last_heard: 0,
@@ -199,7 +199,7 @@ where
                 Some(connect) if connect.sleeps => Wakefulness::Awake(None),
                 _ => Wakefulness::Always,
             },
-            bedtime: Retry::new(seed.rotate_left(8)),
+            sleep_ping: Retry::new(seed.rotate_left(8)),
         };
         device.queue_subscriptions(0)?;
         Ok(device)
@@ -267,7 +267,7 @@ where
         self.outbox.restart();
         self.reconnect();
         self.connect_at = None;
-        now + self.redial.next_delay(&self.config.timing)
+        now + self.reconnect_backoff.next_delay(&self.config.timing)
     }
 
     /// Writes the next datagram, or the next bytes of the stream, and returns their length.
@@ -287,11 +287,11 @@ where
             _ => self.send_answers(&mut out),
         }
         self.ask_to_sleep(now, &mut out);
-        if self.probe.at().is_none()
+        if self.control_retry.at().is_none()
             && self.ping_at().is_some_and(|at| at <= now)
             && self.send_numbered(Body::Ping, &mut out)
         {
-            self.probe.arm(now, &self.config.timing);
+            self.control_retry.arm(now, &self.config.timing);
         }
         if self.phase == Phase::Closing
             && self.answers.is_empty()
@@ -314,17 +314,17 @@ where
             Phase::Connecting { .. } if self.resumes_first() => self.outbox.poll_timeout(),
             Phase::Connecting { .. } => earliest([
                 self.connect_at,
-                self.probe.at(),
+                self.control_retry.at(),
                 self.outbox.expires_at(),
                 long,
             ]),
             Phase::Open if self.wakefulness == Wakefulness::Asleep => None,
             Phase::Open => earliest([
                 long,
-                self.bedtime.at(),
+                self.sleep_ping.at(),
                 self.outbox.poll_timeout(),
                 self.seen.remind_at,
-                self.probe.at().or(self.ping_at()),
+                self.control_retry.at().or(self.ping_at()),
                 self.silent_at(),
             ]),
             Phase::Closing | Phase::Closed => None,
@@ -334,21 +334,15 @@ where
     /// Runs the timers that are due. An early call does no harm.
     pub fn handle_timeout(&mut self, now: Millis, mut on_event: impl FnMut(Event)) {
         self.connect_at.take_if(|at| *at <= now);
-        self.probe.fire(now);
-        self.bedtime.fire(now);
+        self.control_retry.fire(now);
+        self.sleep_ping.fire(now);
         self.expire(now, &mut on_event);
         self.handle_long_timeout(now, &mut on_event);
         self.outbox.handle_timeout(now);
         let (answers, node) = (&mut self.answers, self.config.node);
         self.seen.handle_timeout(now, |seq| {
-            queue_answer(
-                answers,
-                Packet {
-                    seq,
-                    node,
-                    body: Body::PubRec(Code::SUCCESS),
-                },
-            );
+            let body = Body::PubRec(Code::SUCCESS);
+            queue_answer(answers, Packet { seq, node, body });
         });
         if self.silent_at().is_some_and(|at| at <= now) {
             self.reconnect();
@@ -385,7 +379,7 @@ where
         (self.listens, self.is_first_connect) = (true, true);
         if !matches!(self.phase, Phase::Closing | Phase::Closed) {
             self.phase = Phase::Connecting { seq: None };
-            self.probe.reset();
+            self.control_retry.reset();
         }
     }
 
@@ -435,11 +429,14 @@ where
     }
 
     fn send_connect(&mut self, now: Millis, seq: Option<u32>, out: &mut Transmission) {
-        let (Some(connect), None, None) = (self.config.session, self.connect_at, self.probe.at())
-        else {
+        let (Some(connect), None, None) = (
+            self.config.session,
+            self.connect_at,
+            self.control_retry.at(),
+        ) else {
             return;
         };
-        self.probe.arm(now, &self.config.timing);
+        self.control_retry.arm(now, &self.config.timing);
         let Some(counter) = seq.or_else(|| self.take_number(true)) else {
             return;
         };
@@ -461,15 +458,13 @@ where
         is_first && self.config.session.is_some_and(|it| it.clean_start)
     }
 
-    /// They wait as plain frames, since a sealed one's nonce depends on the session.
+    /// Answers wait as plain frames and are encoded here, since a sealed one's nonce depends on the
+    /// session.
     fn send_answers(&mut self, out: &mut Transmission) {
         while let Some(entry) = self.answers.first()
             && let Ok(packet) = Frame::parse(self.answers.frame(entry)).and_then(|it| it.packet())
-            && out.emit(
-                packet,
-                &mut self.outbox.codec,
-                self.outbox.numbers.widen(entry.seq),
-            )
+            && let counter = self.outbox.numbers.widen(entry.seq)
+            && out.emit(packet, &mut self.outbox.codec, counter)
         {
             self.answers.set(entry, entry.role, State::Done);
         }
@@ -480,7 +475,7 @@ where
         if self.is_connected() {
             self.phase = Phase::Connecting { seq: None };
         }
-        self.probe.reset();
+        self.control_retry.reset();
     }
 
     fn keep_alive_ms(&self) -> Option<Millis> {
@@ -503,10 +498,7 @@ where
 fn queue_answer<B: AsRef<[u8]> + AsMut<[u8]>>(answers: &mut Queue<B>, packet: Packet) {
     let len = packet.body.frame_len();
     if answers.has_room(len) {
-        answers
-            .push(packet.seq, Role::Once, Extras::default(), len, |out| {
-                packet.emit(out)
-            })
-            .ok();
+        let fill = |out: &mut [u8]| packet.emit(out);
+        let _ = answers.push(packet.seq, Role::Once, Extras::default(), len, fill);
     }
 }

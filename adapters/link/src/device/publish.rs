@@ -64,16 +64,13 @@ where
     pub fn resume(&mut self, record: &[u8]) -> Result<u16, SendError> {
         let (seq, extras, bytes) = queue::read_record(record).ok_or(SendError::ForeignRecord)?;
         let frame = Frame::parse(bytes).map_err(|_| SendError::ForeignRecord)?;
-        let role = match frame.kind() {
-            Kind::Publish {
-                qos: QoS::AtLeastOnce,
-                ..
-            } => Role::PubAck,
-            Kind::Publish {
-                qos: QoS::ExactlyOnce,
-                ..
-            } => Role::PubRec,
-            _ => return Err(SendError::ForeignRecord),
+        let Kind::Publish { qos, .. } = frame.kind() else {
+            return Err(SendError::ForeignRecord);
+        };
+        let role = match qos {
+            QoS::AtMostOnce => return Err(SendError::ForeignRecord),
+            QoS::AtLeastOnce => Role::PubAck,
+            QoS::ExactlyOnce => Role::PubRec,
         };
         let next = self.outbox.numbers.counter();
         let is_recent = |counter: u32| counter < next && next - counter <= OLDEST_RESUMED;
@@ -89,10 +86,7 @@ where
             return Err(SendError::ForeignRecord);
         }
         if self.resumed.is_none()
-            && let Some(subscribe) = self
-                .subscribe_seq
-                .take()
-                .and_then(|it| self.outbox.find(it))
+            && let Some(subscribe) = (self.subscribe_seq.take()).and_then(|it| self.outbox.find(it))
         {
             self.outbox.discard(subscribe);
             self.must_subscribe = true;
@@ -153,12 +147,8 @@ where
         let draft = head(Head { shape, digest: 0 }.emit(draft));
         self.outbox.check(now, draft, extras, watch_cost(extras))?;
         let digest = long::digest(body);
-        self.queue_stored(
-            now,
-            head(Head { shape, digest }.emit(payload)),
-            extras,
-            Some(body),
-        )
+        let head = head(Head { shape, digest }.emit(payload));
+        self.queue_stored(now, head, extras, Some(body))
     }
 
     /// Queues a publish or a batch and, above QoS 0, has the platform store it.
@@ -192,7 +182,8 @@ where
     ) {
         let entry = (self.outbox.find(seq)).filter(|it| it.role == role && it.state != State::New);
         let extras = entry.map(|it| self.outbox.extras(it)).unwrap_or_default();
-        // Were it resumed after its PUBREL, it would be doubled. So this answer counts as lost.
+        // If the platform cannot forget the publish, a boot could resume it after its PUBREL and
+        // deliver it twice. So this answer is treated as lost.
         if entry.is_some() && code != Code::QUOTA && !self.platform.forget_publish(seq) {
             return;
         }
@@ -253,7 +244,8 @@ where
         }
     }
 
-    /// An outcome is owed for as long as this entry is queued, which makes it come once.
+    /// Queues a marker for a publish with a deadline. The outcome is told only while the marker is
+    /// queued, so it is told once.
     fn watch(&mut self, seq: u16, extras: Extras) {
         if extras.expires.is_some() {
             let extras = Extras {

@@ -71,7 +71,7 @@ where
         let seq = packet.seq;
         self.last_heard = now;
         if self.phase == Phase::Open {
-            self.probe.reset();
+            self.control_retry.reset();
         }
         match packet.body {
             Body::ConnAck {
@@ -86,7 +86,7 @@ where
                 event
             }
             Body::Disconnect(code) => self.handle_disconnect(now, code),
-            // Until then, messages belong to the session of an earlier boot.
+            // Messages that come before the first CONNACK belong to the session of an earlier boot.
             Body::Publish(publish) if self.has_connected => {
                 match publish.topic.strip_prefix(long::TOPIC) {
                     Some(topic) => {
@@ -171,7 +171,7 @@ where
         self.phase = Phase::Open;
         self.has_connected = true;
         self.is_first_connect = false;
-        self.probe.reset();
+        self.control_retry.reset();
         self.wake(now);
         self.outbox.restart();
         self.must_subscribe |= self
@@ -186,13 +186,15 @@ where
         }
         if self.is_connected() {
             self.reconnect();
-            // Without a pause, two devices with one client id would oust each other at full speed.
-            self.connect_at = Some(now + self.redial.next_delay(&self.config.timing));
+            // Without a pause, two devices with one client id would take the session from each
+            // other at full speed.
+            self.connect_at = Some(now + self.reconnect_backoff.next_delay(&self.config.timing));
         }
         Some(Event::Disconnected(code))
     }
 
-    /// Returns whether its answer is final.
+    /// Hands a delivery to the application and answers it. Returns false if the gateway is told to
+    /// try later.
     pub(super) fn handle_publish(
         &mut self,
         now: Millis,
@@ -245,23 +247,14 @@ where
     }
 
     pub(super) fn settle(&mut self, now: Millis, seq: u16, role: Role, code: Code) -> Answered {
-        let answered = self
-            .outbox
-            .answer(now, &self.config.timing, seq, role, code);
+        let answered = (self.outbox).answer(now, &self.config.timing, seq, role, code);
         if answered == Answered::Finished && role != Role::SubAck {
-            self.redial.reset();
+            self.reconnect_backoff.reset();
         }
         answered
     }
 
     pub(super) fn answer(&mut self, seq: u16, body: Body) {
-        queue_answer(
-            &mut self.answers,
-            Packet {
-                seq,
-                node: self.config.node,
-                body,
-            },
-        );
+        queue_answer(&mut self.answers, self.outbox.packet(seq, body));
     }
 }

@@ -12,17 +12,6 @@ const RESERVED: u32 = 256;
 /// An echo further back could be taken for that of a later frame with the same low half.
 const ECHO_RANGE: u32 = 0x8000;
 
-/// What [`Device::sealed`] needs.
-#[derive(Debug)]
-pub struct Sealing<B> {
-    pub keys: Keys,
-    /// The number last given to [`Platform::store_counter`], or 0 if the key has never been used.
-    /// **A lower one reuses nonces**, which gives away what the frames hold.
-    pub counter: u32,
-    /// Where a frame is decrypted: as large as the largest body that may arrive.
-    pub scratch: B,
-}
-
 impl<B, R, P> Device<'_, B, R, P>
 where
     B: AsRef<[u8]> + AsMut<[u8]>,
@@ -36,7 +25,9 @@ where
         };
         let end = (self.outbox.numbers.counter().checked_add(count)).ok_or(SendError::Counter)?;
         if end > *stored {
-            // Boots without a link must not carry the counter far from those of stored publishes.
+            // No counters are reserved ahead while stored publishes may be resumed. Otherwise
+            // repeated boots without a link would move the counter so far that theirs became too
+            // old.
             let may_resume = !self.has_connected && (self.resumed.is_some() || self.must_subscribe);
             let ahead = end.saturating_add(if may_resume { 0 } else { RESERVED - 1 });
             if !self.platform.store_counter(ahead) {
@@ -47,7 +38,7 @@ where
         Ok(())
     }
 
-    /// Opens a frame. `None` if it is genuine, but not for this moment.
+    /// Opens a frame. Returns `None` if it is authentic but outdated, such as a replay.
     pub(super) fn open<'f>(
         &mut self,
         now: Millis,

@@ -16,7 +16,7 @@ pub(super) enum Verdict {
     Copy,
     /// There is no slot for it, or it could not be stored.
     NoRoom,
-    /// It gets no record, so that a copy is refused too.
+    /// The application cannot use the message. It gets no record, so that a copy is refused too.
     Refused,
 }
 
@@ -89,7 +89,7 @@ impl<R: AsMut<[Record]>> Seen<R> {
         verdict
     }
 
-    /// Tells the records that still count from the free slots.
+    /// Returns a test for whether a slot holds a record that still counts, and so is not free.
     fn keeps(&self, now: Millis) -> impl Fn(&Record) -> bool + use<R> {
         let (ordered, publishes) = (self.ordered, self.publishes);
         move |record| {

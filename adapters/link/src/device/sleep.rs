@@ -2,18 +2,9 @@
 
 use pith_wire::Body;
 
-use super::{Device, Event, Phase, Platform};
+use super::{Device, Event, Phase, Platform, Wakefulness};
 use crate::link::Transmission;
 use crate::{Millis, Record};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wakefulness {
-    /// It has not announced that it sleeps.
-    Always,
-    /// With the number of its first PING since it last had something to send.
-    Awake(Option<u16>),
-    Asleep,
-}
 
 impl<B, R, P> Device<'_, B, R, P>
 where
@@ -30,7 +21,7 @@ where
             Wakefulness::Awake(_) => {}
         }
         self.wakefulness = Wakefulness::Awake(None);
-        self.bedtime.reset();
+        self.sleep_ping.reset();
     }
 
     pub(super) fn ask_to_sleep(&mut self, now: Millis, out: &mut Transmission) {
@@ -40,24 +31,24 @@ where
         };
         if self.phase == Phase::Open
             && !self.awaits_answer()
-            && self.bedtime.at().is_none()
+            && self.sleep_ping.at().is_none()
             && self.send_numbered(Body::Ping, out)
         {
             self.wakefulness = Wakefulness::Awake(first.or(Some(seq)));
-            self.bedtime.arm(now, &self.config.timing);
+            self.sleep_ping.arm(now, &self.config.timing);
         }
     }
 
     /// While an outcome is owed, the device stays up and goes on pinging.
     pub(super) fn handle_pong(&mut self, seq: u16, on_event: &mut impl FnMut(Event)) {
-        self.redial.reset();
+        self.reconnect_backoff.reset();
         if let Wakefulness::Awake(Some(first)) = self.wakefulness
             && seq.wrapping_sub(first) < self.outbox.numbers.peek().wrapping_sub(first)
             && self.phase == Phase::Open
             && self.outbox.queue.is_empty()
         {
             self.wakefulness = Wakefulness::Asleep;
-            self.bedtime.reset();
+            self.sleep_ping.reset();
             on_event(Event::MaySleep);
         }
     }

@@ -41,7 +41,7 @@ pub enum Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Delivered,
-    /// No word came in time. It may have arrived.
+    /// No outcome came in time. The message may have arrived.
     Expired,
     /// The gateway or a subscriber refused it, nobody subscribes, or its transfer was given up.
     Failed,

@@ -1,4 +1,5 @@
-//! Answers, which leave in order and only once the store has taken what came before them.
+//! The answers to devices, in batches. A batch's answers leave in order, and only once the store
+//! has taken its messages, so that an acknowledged message is never lost.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -10,12 +11,12 @@ use super::duplicates::Id;
 use super::{Host, Peer};
 use crate::link::Transmission;
 
-/// The form of a question, which its answer takes.
+/// The form of a device's frame, which the answer to it takes too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Framing {
     Plain,
     Short,
-    /// With the id of its key.
+    /// `key` is the id of the device's key.
     Sealed {
         key: u64,
         counter: u32,
@@ -72,6 +73,14 @@ pub(super) enum Reply {
 }
 
 impl Reply {
+    pub fn refusing_connect(code: Code) -> Self {
+        Self::Plain(Body::ConnAck {
+            code,
+            session_present: false,
+            long_messages: false,
+        })
+    }
+
     pub fn body(&self) -> Option<Body<'_>> {
         match self {
             Self::Plain(body) | Self::IfStored { body, .. } => Some(*body),
@@ -95,7 +104,7 @@ pub(super) struct Answer<P> {
 #[derive(Debug)]
 pub(super) struct Batches<P> {
     open: Vec<Answer<P>>,
-    sealed: VecDeque<Vec<Answer<P>>>,
+    ended: VecDeque<Vec<Answer<P>>>,
     /// The oldest batch whose outcome is not known.
     pub unsettled: u64,
 }
@@ -104,30 +113,36 @@ impl<P: Peer> Batches<P> {
     pub fn new() -> Self {
         Self {
             open: Vec::new(),
-            sealed: VecDeque::new(),
+            ended: VecDeque::new(),
             unsettled: 1,
         }
     }
 
     pub fn current(&self) -> u64 {
-        self.unsettled + self.sealed.len() as u64
+        self.unsettled + self.ended.len() as u64
     }
 
     pub fn has_answers(&self) -> bool {
         !self.open.is_empty()
     }
 
-    pub fn push(&mut self, answer: Answer<P>) {
-        self.open.push(answer);
+    pub fn push(&mut self, peer: P, node: u16, seq: u16, framing: Framing, reply: Reply) {
+        self.open.push(Answer {
+            peer,
+            node,
+            seq,
+            framing,
+            reply,
+        });
     }
 
-    pub fn seal(&mut self) {
-        self.sealed.push_back(mem::take(&mut self.open));
+    pub fn end(&mut self) {
+        self.ended.push_back(mem::take(&mut self.open));
     }
 
     /// Turns every answer that counted on the oldest batch into a refusal.
     pub fn fail_oldest(&mut self, mut on_refused: impl FnMut(P, Id)) {
-        for answer in self.sealed.iter_mut().flatten().chain(&mut self.open) {
+        for answer in self.ended.iter_mut().flatten().chain(&mut self.open) {
             if let Reply::IfStored {
                 body,
                 record,
@@ -145,7 +160,7 @@ impl<P: Peer> Batches<P> {
     }
 
     pub fn take_oldest(&mut self) -> Vec<Answer<P>> {
-        let answers = self.sealed.pop_front();
+        let answers = self.ended.pop_front();
         self.unsettled += u64::from(answers.is_some());
         answers.unwrap_or_default()
     }
@@ -181,10 +196,7 @@ pub(super) fn send<P: Peer>(
                 len => host.send(peer, &scratch[..len]),
             }
         }
-        if run
-            .iter()
-            .any(|answer| matches!(answer.reply, Reply::CloseConnection))
-        {
+        if (run.iter()).any(|answer| matches!(answer.reply, Reply::CloseConnection)) {
             host.close(peer);
         }
     }

@@ -1,4 +1,5 @@
-//! One node's duplicate records, and their stored form.
+//! One node's duplicate records, by which a repeated QoS 1 or 2 publish is acknowledged again but
+//! not published again. They are stored, so that this holds across a restart.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
@@ -30,7 +31,7 @@ pub type StoredKey = [u8; 12];
 pub type StoredValue = [u8; 9];
 
 impl Id {
-    /// Stands for a sealed publish, which needs no record: its spent counter is one.
+    /// Stands for a sealed publish. It needs no record, since its spent counter identifies a copy.
     pub fn sealed(node: u16, seq: u16) -> Self {
         Self {
             node,
@@ -82,7 +83,8 @@ impl Kept {
     }
 }
 
-/// Where a publish came from, and how many repeats of its PUBREC its size pays for.
+/// Where a publish came from, and how often its PUBREC may be repeated within the amplification
+/// limit.
 pub(super) struct Sender<P> {
     pub peer: P,
     pub framing: Framing,
@@ -93,7 +95,7 @@ pub(super) struct Sender<P> {
 #[derive(Debug)]
 pub(super) struct Ledger {
     pub timing: Timing,
-    /// The records that have changed since the last batch was sealed.
+    /// The records that have changed since the last batch ended.
     pub changed: Vec<Id>,
     pub count: usize,
 }
@@ -102,11 +104,12 @@ pub(super) struct Ledger {
 pub(super) struct Duplicates<P> {
     records: BTreeMap<Id, Kept>,
     publishes: u32,
-    /// Oldest first, each with its ordinal.
+    /// The QoS 2 records that wait for a PUBREL, oldest first, each with its ordinal.
     unreleased: VecDeque<(Id, u32)>,
-    /// Those that came over a link which does not reorder, likewise.
+    /// The records that came over a link that does not reorder, in the same form. Only the latest
+    /// of these can have copies, so older ones are dropped early.
     in_order: VecDeque<(Id, u32)>,
-    /// Where PUBRECs are repeated: the address that paid for them.
+    /// PUBRECs are repeated only to the address that sent their publishes.
     remind_to: Option<(P, Framing)>,
     remind_at: Option<Millis>,
     sweep_at: Option<Millis>,
@@ -164,10 +167,7 @@ impl<P: super::Peer> Duplicates<P> {
 
     /// If this is a copy, renews its record and returns the batch of the original.
     pub fn note_copy(&mut self, now: Millis, id: Id, ledger: &mut Ledger) -> Option<u64> {
-        let kept = self
-            .records
-            .get_mut(&id)
-            .filter(|kept| kept.record.is_live(now))?;
+        let kept = (self.records.get_mut(&id)).filter(|kept| kept.record.is_live(now))?;
         kept.record.renew(now, &ledger.timing);
         ledger.changed.push(id);
         Some(kept.batch)
@@ -176,29 +176,18 @@ impl<P: super::Peer> Duplicates<P> {
     pub fn accept(
         &mut self,
         now: Millis,
-        Sender {
-            peer,
-            framing,
-            reminders,
-        }: Sender<P>,
+        sender: Sender<P>,
         id: Id,
         qos: QoS,
         batch: u64,
         ledger: &mut Ledger,
     ) {
-        let mut record = Record::new(
-            id.seq,
-            id.fingerprint,
-            qos,
-            self.publishes,
-            now,
-            &ledger.timing,
-        );
+        let (peer, timing) = (sender.peer, &ledger.timing);
+        let mut record = Record::new(id.seq, id.fingerprint, qos, self.publishes, now, timing);
         if record.unreleased {
-            record.reminders = reminders;
-            self.stop_reminders_that_mislead((peer, framing), id);
-            self.remind_at
-                .get_or_insert(now + reminder_ms(&ledger.timing));
+            record.reminders = sender.reminders;
+            self.stop_reminders_that_mislead((peer, sender.framing), id);
+            self.remind_at.get_or_insert(now + reminder_ms(timing));
         }
         self.insert(id, Kept { record, batch }, ledger);
         ledger.changed.push(id);
@@ -207,16 +196,14 @@ impl<P: super::Peer> Duplicates<P> {
         }
         if self.in_order.len() > KEPT_WHEN_ORDERED as usize
             && let Some((oldest, ordinal)) = self.in_order.pop_front()
-            && self
-                .get(oldest)
-                .is_some_and(|kept| kept.record.ordinal == ordinal)
+            && (self.get(oldest)).is_some_and(|kept| kept.record.ordinal == ordinal)
         {
             self.forget(oldest, ledger);
         }
     }
 
     pub fn restore(&mut self, id: Id, record: Record, ledger: &mut Ledger) {
-        // As if it were the latest publish.
+        // The ordinal is not stored, so the record counts as that of the latest publish.
         let record = Record {
             ordinal: self.publishes.wrapping_sub(1),
             ..record
@@ -249,7 +236,7 @@ impl<P: super::Peer> Duplicates<P> {
     }
 
     pub fn release(&mut self, now: Millis, seq: u16, ledger: &mut Ledger) {
-        // The newest: one from before a reboot may have the same number.
+        // This takes the newest record, since one from before a reboot may have the same number.
         if let Some(at) = self.unreleased.iter().rposition(|(id, _)| id.seq == seq) {
             self.release_at(at, now, ledger);
         }
@@ -295,10 +282,7 @@ impl<P: super::Peer> Duplicates<P> {
         if self.sweep_at.take_if(|at| *at <= now).is_none() {
             return;
         }
-        for (id, _) in self
-            .records
-            .extract_if(.., |_, kept| !kept.record.is_live(now))
-        {
+        for (id, _) in (self.records).extract_if(.., |_, kept| !kept.record.is_live(now)) {
             ledger.count -= 1;
             ledger.changed.push(id);
         }
@@ -328,13 +312,11 @@ impl<P: super::Peer> Duplicates<P> {
         }
     }
 
-    /// A PUBREC for an older publish with this number would pass for the new one's.
+    /// Stops repeating the PUBRECs that would go to another address, or that the device would take
+    /// for the answer to the new publish because they have its number.
     fn stop_reminders_that_mislead(&mut self, peer: (P, Framing), id: Id) {
         let moved = self.remind_to.replace(peer) != Some(peer);
-        for (other, _) in self
-            .unreleased
-            .iter()
-            .filter(|(other, _)| moved || other.seq == id.seq)
+        for (other, _) in (self.unreleased.iter()).filter(|(other, _)| moved || other.seq == id.seq)
         {
             if let Some(kept) = self.records.get_mut(other) {
                 kept.record.reminders = 0;

@@ -1,12 +1,14 @@
-//! What the gateway's end needs from the program around it.
+//! What the gateway's end needs from the program around it. The compact adapter implements [`Host`]
+//! with real sockets, and the tests with simulated ones.
 
 use core::fmt;
 
 use pith_wire::batch::Readings;
 use pith_wire::{Code, Connect, Filters, Frame, Publish, QoS, Subscriptions};
 
-use super::{IdempotencyKey, Sealed, SpentKey, SpentValue};
-use crate::Link;
+use super::{Sealed, SpentKey, SpentValue};
+use crate::record::hash;
+use crate::{Link, Millis};
 
 /// Where frames come from and go to: a UDP address, or one connection.
 pub trait Peer: Copy + Ord {
@@ -47,27 +49,17 @@ pub trait Host<P> {
     /// need no other login.
     fn key(&mut self, node: u16) -> Option<[u8; 16]>;
 
-    /// Adds a record of spent counters to the current batch, and makes that wait for a sync.
-    /// None of its messages may reach a subscriber before. It comes back through
+    /// Adds a record of spent counters to the current batch. The batch must then be synced before
+    /// any of its messages reaches a subscriber. The record comes back through
     /// [`restore`](super::Gateway::restore).
     fn store_spent(&mut self, key: SpentKey, value: SpentValue);
 
     /// Whether the node may publish without logging in.
     fn allows_anonymous(&mut self, node: u16) -> bool;
 
-    /// Adds a publish to the current batch, or refuses it and reports why.
-    fn admit(&mut self, frame: Frame, publish: Publish, in_session: bool) -> Code;
-
-    /// The same for a publish whose sender has said how many seconds it has left.
-    fn admit_expiring(
-        &mut self,
-        frame: Frame,
-        publish: Publish,
-        in_session: bool,
-        _left_s: u32,
-    ) -> Code {
-        self.admit(frame, publish, in_session)
-    }
+    /// Adds a publish, or all the readings of a batch, to the current write. Or refuses them all,
+    /// and reports why.
+    fn admit(&mut self, uplink: Uplink) -> Code;
 
     /// The largest long message to take.
     fn max_body_bytes(&mut self) -> usize {
@@ -80,22 +72,14 @@ pub trait Host<P> {
         false
     }
 
-    /// The same as `admit` for all the readings of one frame, or none. They are numbered from its number.
-    fn admit_all(
-        &mut self,
-        frame: Frame,
-        batch: Publish,
-        readings: &Readings,
-        in_session: bool,
-    ) -> Code;
-
     /// Starts a login, which ends in [`finish_login`](super::Gateway::finish_login).
     /// A node has one login or request under way at a time.
     fn login(&mut self, node: u16, peer: P, connect: Connect);
 
-    /// Starts to take a node's records from whichever gateway has them, which ends in
-    /// [`finish_fetch`](super::Gateway::finish_fetch). If that is this one, they are leaving, and
-    /// must have left first. Only a gateway that is [taking turns](super::Gateway::taking_turns) asks.
+    /// Starts to take a node's lease and read its records, which ends in
+    /// [`finish_fetch`](super::Gateway::finish_fetch). If this gateway's own lease on the node is
+    /// still ending, the fetch must wait for that. Only a gateway that is [leasing
+    /// nodes](super::Gateway::leasing_nodes) calls this.
     fn fetch(&mut self, _node: u16, _for_frame: Option<Sealed>) {}
 
     /// Starts a request, which ends in [`finish_request`](super::Gateway::finish_request).
@@ -116,6 +100,32 @@ pub trait Host<P> {
 
     /// Reports input that went no further. `bytes` is `None` where they may hold a password.
     fn reject(&mut self, node: Option<u16>, fault: Fault, bytes: Option<&[u8]>);
+}
+
+/// A device's publish or batch, on its way to the host.
+#[derive(Clone, Copy, Debug)]
+pub struct Uplink<'a> {
+    pub frame: Frame<'a>,
+    pub publish: Publish<'a>,
+    /// The payloads of a batch, which are numbered on from the frame's number.
+    pub readings: Option<&'a Readings>,
+    pub in_session: bool,
+    /// The seconds until the publish's deadline, if its sender has stated them in a LEFT.
+    pub left_s: Option<u32>,
+}
+
+/// A back end's name for one post, with how long a repeat of that post is recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdempotencyKey {
+    pub(super) digest: u64,
+    pub(super) window_ms: Millis,
+}
+
+impl IdempotencyKey {
+    pub fn new(key: &[u8], window_ms: Millis) -> Self {
+        let digest = hash(key.iter().copied());
+        Self { digest, window_ms }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -143,9 +153,9 @@ pub enum Progress {
     Completed,
     /// The device refused a delivery of this QoS for good.
     Refused(QoS),
-    /// It expired unanswered, and is repeated no more. This may be at QoS 0.
+    /// The delivery expired unanswered, and is repeated no more. This happens at QoS 0 too.
     Expired,
-    /// It is long, and the link carries its head but not its fragments.
+    /// The delivery is a long message, and the link carries its head but loses its fragments.
     Cancelled,
 }
 

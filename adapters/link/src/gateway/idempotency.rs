@@ -7,24 +7,10 @@
 use pith_wire::{Form, Frame};
 
 use super::duplicates::Id;
-use super::node::Turn;
+use super::handler::Handler;
 use super::{Host, Peer};
 use crate::Millis;
 use crate::record::{fingerprint, hash};
-
-/// A back end's name for one post, with how long a repeat of that post is recognised.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct IdempotencyKey {
-    digest: u64,
-    window_ms: Millis,
-}
-
-impl IdempotencyKey {
-    pub fn new(key: &[u8], window_ms: Millis) -> Self {
-        let digest = hash(key.iter().copied());
-        Self { digest, window_ms }
-    }
-}
 
 /// The record that a publish has, or is to get, under its post's key.
 #[derive(Clone, Copy)]
@@ -33,7 +19,7 @@ pub(super) struct Keyed {
     expires: Millis,
 }
 
-impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
+impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     /// `None` without a key, and for a sealed frame, whose counter tells a repeat for good.
     #[inline]
     pub fn keyed(&mut self, peer: P, frame: Frame) -> Option<Keyed> {

@@ -1,69 +1,34 @@
-//! The gateway's long messages, and the other frames that go with a publish.
+//! Handles a device's long messages, and the signals that go with a publish: FRAGMENT, NAK, CANCEL
+//! and LEFT.
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
-use alloc::sync::{Arc, Weak};
 use alloc::vec;
-use alloc::vec::Vec;
 
 use pith_wire::long::{Head, Signal};
 use pith_wire::{Code, Error, Frame, Publish};
 
-use super::node::Turn;
-use super::receive::{Offer, Standing};
-use super::{Fault, Host, Peer, Progress};
+use super::bodies::Incoming;
+use super::handler::Handler;
+use super::receive::Access;
+use super::{Fault, Host, Peer, Progress, Uplink};
 use crate::Millis;
-use crate::long::{Heard, Offered, Reassembly, Sender};
+use crate::long::{Heard, Offered, Reassembly};
 use crate::queue::State;
 
 /// For the bodies that are being received from all nodes.
 const MAX_INCOMING_BYTES: usize = 256 << 20;
-/// A smaller body costs a session no more than its outbox may.
-const SHARED_FROM_BYTES: usize = 64 << 10;
 
-/// A body on its way from a node. It outlasts the session.
-#[derive(Debug)]
-pub(super) struct Incoming {
-    pub reassembly: Reassembly,
-    pub buffer: Vec<u8>,
-}
-
-/// A body on its way to a node.
-#[derive(Debug)]
-pub(super) struct Outgoing {
-    pub sender: Sender,
-    pub body: Arc<Vec<u8>>,
-}
-
-/// The large bodies on their way, by digest, so that firmware for a fleet is held once.
-#[derive(Debug, Default)]
-pub(super) struct Bodies(BTreeMap<u32, Weak<Vec<u8>>>);
-
-impl Bodies {
-    pub fn share(&mut self, body: &[u8], digest: u32) -> Arc<Vec<u8>> {
-        let known = self.0.get(&digest).and_then(Weak::upgrade);
-        known.filter(|known| **known == body).unwrap_or_else(|| {
-            let copy = Arc::new(body.to_vec());
-            if body.len() >= SHARED_FROM_BYTES {
-                self.0.retain(|_, body| body.strong_count() > 0);
-                self.0.insert(digest, Arc::downgrade(&copy));
-            }
-            copy
-        })
-    }
-}
-
-impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
-    pub fn handle_extension(&mut self, peer: P, frame: Frame, id: u16, standing: Standing) {
+impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
+    pub fn handle_extension(&mut self, peer: P, frame: Frame, id: u16, access: Access) {
         let seq = frame.seq();
         match Signal::parse(id, frame.body()) {
-            Err(error) => self.reject(Fault::Wire(error), Some(frame.as_bytes())),
+            Err(error) => self.reject_frame(Fault::Wire(error), frame),
             Ok(None) => self.count_number(seq),
             Ok(Some(Signal::Left(seconds))) => {
                 let expires = self.now + 1000 * Millis::from(seconds);
                 self.shared.left.insert(self.id, (peer, seq, expires));
             }
-            Ok(Some(_)) if standing != Standing::Session => self.turn_away(peer, frame),
+            Ok(Some(_)) if access != Access::Session => self.refuse_without_session(peer, frame),
             Ok(Some(Signal::Fragment { tag, index, data })) => self.fill(seq, tag, index, data),
             Ok(Some(Signal::Cancel)) => self.drop_incoming_if(|it| it.seq == seq),
             Ok(Some(Signal::Nak(nak))) => {
@@ -97,7 +62,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         }
     }
 
-    /// The seconds that a LEFT has given the publish at hand.
+    /// The seconds until the deadline of this publish, if a LEFT came before it.
     #[inline]
     pub fn take_left(&mut self, peer: P, seq: u16) -> Option<u32> {
         let (from, about, expires) = self.shared.left.remove(&self.id)?;
@@ -105,17 +70,18 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         (from == peer && about == seq).then_some(left_s as u32)
     }
 
-    /// Takes in a head that is no copy. Gives its answer, unless that is a NAK or none.
-    pub fn handle_head(&mut self, peer: P, offer: Offer, topic: &str) -> Option<Code> {
-        let frame = offer.frame;
-        if !offer.in_session {
-            self.turn_away(peer, frame);
+    /// Takes a long message's head that is not a duplicate. Returns the code to answer with, or
+    /// `None` if the answer is a NAK or there is none.
+    pub fn handle_head(&mut self, peer: P, uplink: Uplink, topic: &str) -> Option<Code> {
+        let frame = uplink.frame;
+        if !uplink.in_session {
+            self.refuse_without_session(peer, frame);
             return None;
         }
-        let mut incoming = match self.incoming_for(offer) {
+        let mut incoming = match self.incoming_for(uplink) {
             Ok(incoming) => incoming?,
             Err((fault, code)) => {
-                self.reject(fault, Some(frame.as_bytes()));
+                self.reject_frame(fault, frame);
                 return Some(code);
             }
         };
@@ -124,17 +90,18 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                 let publish = Publish {
                     topic,
                     payload,
-                    ..offer.publish
+                    ..uplink.publish
                 };
-                Some(self.admit(peer, Offer { publish, ..offer }))
+                Some(self.admit(peer, Uplink { publish, ..uplink }))
             }
             Ok(None) => None,
             Err(code) => {
-                self.reject(Fault::WrongDigest, Some(frame.as_bytes()));
+                self.reject_frame(Fault::WrongDigest, frame);
                 Some(code)
             }
         };
-        // A refused body is kept too, or a lost refusal would bring all of it again.
+        // A refused body is kept, or the device would send all of it again if the refusal were
+        // lost.
         self.node.incoming = Some(incoming);
         self.drop_incoming_if(|_| code == Some(Code::SUCCESS));
         code
@@ -157,10 +124,10 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
     }
 
     /// Takes the buffer for a head away from the node, or makes one. `None` for a late copy.
-    fn incoming_for(&mut self, offer: Offer) -> Result<Option<Box<Incoming>>, (Fault, Code)> {
-        let (now, frame) = (self.now, offer.frame);
-        let head = match offer.readings {
-            None => Head::parse(offer.publish.payload),
+    fn incoming_for(&mut self, uplink: Uplink) -> Result<Option<Box<Incoming>>, (Fault, Code)> {
+        let (now, frame) = (self.now, uplink.frame);
+        let head = match uplink.readings {
+            None => Head::parse(uplink.publish.payload),
             Some(_) => Err(Error::Field {
                 field: "batch",
                 fault: "cannot be a long message",

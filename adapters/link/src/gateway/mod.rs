@@ -1,55 +1,56 @@
-//! The gateway's end, for all nodes.
+//! The gateway's end of the protocol, for all nodes of a network.
 //!
 //! Its caller works in rounds:
 //!
 //! 1. Hand over input: `handle_*`, `finish_*` and [`Gateway::deliver`].
-//! 2. [`Gateway::seal`] the batch, and write the duplicate records that it gives in the same
+//! 2. Call [`Gateway::end_batch`], and write the duplicate records that it gives in the same
 //!    store write as the messages that the [`Host`] admitted.
 //! 3. [`Gateway::settle`] each batch, in order, when its write ends. That sends its answers.
 //! 4. [`Gateway::transmit`] sends deliveries and sets timers.
 //!
 //! Stored records hold times, so the clock must go on across restarts, and never step.
 //!
-//! A frame of any form goes the same way. `sealed` opens it and judges its counter first, and
-//! each answer remembers the form of its question. `tenure` is for gateways that share a store.
+//! `node` has the state, and a `handler` acts on one node's. A frame goes through `sealed` if its
+//! node has a key, and then through `receive`, which passes it to `requests` or `long` if need be.
 
 mod batch;
+mod bodies;
 mod duplicates;
+mod handler;
 mod host;
 mod idempotency;
+mod leases;
 mod long;
 mod node;
 mod receive;
+mod requests;
 mod sealed;
 mod session;
 mod spent;
 mod status;
-mod tenure;
 mod waiting;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::mem;
 
 pub use duplicates::{StoredKey, StoredValue};
-pub use host::{Fault, Host, Login, Peer, Progress, Request};
-pub use idempotency::IdempotencyKey;
+pub use host::{Fault, Host, IdempotencyKey, Login, Peer, Progress, Request, Uplink};
+pub use leases::{Fetched, is_record};
 use pith_wire::{Body, Code, Error, Frame, MAX_FRAME, Publish, VERSION, next_in_stream};
-pub use spent::{SpentKey, SpentValue};
+pub use spent::{Sealed, SpentKey, SpentValue};
 pub use status::Status;
-pub use tenure::{Fetched, Sealed, is_record};
 
 use crate::extras::Extras;
 use crate::queue::Role;
 use crate::retry::Deadline;
 use crate::{Millis, SendError, Timing};
-use batch::{Answer, Batches, Framing, Reply};
-use duplicates::Ledger;
-use node::{Node, Shared, Turn};
+use batch::{Framing, Reply};
+use handler::Handler;
+use node::{Node, Shared};
 
-/// A stream is not read while this much of it waits behind logins and requests.
+/// A stream is not read while this many of its bytes wait behind logins and requests.
 const HELD_FOR_STREAM: usize = 256 * 1024;
 
 /// The protocol's state for every node, whatever transport it uses.
@@ -63,38 +64,14 @@ pub struct Gateway<P> {
 
 impl<P: Peer> Gateway<P> {
     pub fn new(timing: Timing) -> Self {
-        let shared = Shared {
-            ledger: Ledger {
-                timing,
-                changed: Vec::new(),
-                count: 0,
-            },
-            batches: Batches::new(),
-            connections: BTreeMap::new(),
-            closing: Vec::new(),
-            timers: BTreeSet::new(),
-            ready: Vec::new(),
-            changed: Vec::new(),
-            spent: Vec::new(),
-            unsettled_posts: Vec::new(),
-            plaintext: Vec::new(),
-            held_datagram_bytes: 0,
-            incoming_bytes: 0,
-            bodies: long::Bodies::default(),
-            left: BTreeMap::new(),
-            takes_turns: false,
-            departures: Vec::new(),
-            refusing: false,
-            told: None,
-        };
         Self {
             nodes: Vec::new(),
-            shared,
+            shared: Shared::new(timing),
             scratch: vec![0; MAX_FRAME],
         }
     }
 
-    /// Takes back a record that [`seal`](Self::seal) or [`Host::store_spent`] gave.
+    /// Takes back a record that [`end_batch`](Self::end_batch) or [`Host::store_spent`] gave.
     /// Returns false if the bytes are not one.
     #[must_use]
     pub fn restore(&mut self, key: &[u8], value: &[u8]) -> bool {
@@ -128,7 +105,9 @@ impl<P: Peer> Gateway<P> {
             frames += 1;
             match Frame::split_first(datagram, peer.link().max_frame) {
                 Ok((frame, rest)) => {
-                    let is_sound = self.turn(now, frame.node(), host).take(peer, frame, true);
+                    let is_sound = self
+                        .handler(now, frame.node(), host)
+                        .take(peer, frame, true);
                     datagram = if is_sound { rest } else { &[] };
                 }
                 Err(error) => {
@@ -156,7 +135,10 @@ impl<P: Peer> Gateway<P> {
         while is_open {
             match next_in_stream(unread, peer.link().max_frame) {
                 Ok(Some(frame)) => {
-                    if !self.turn(now, frame.node(), host).take(peer, frame, true) {
+                    if !self
+                        .handler(now, frame.node(), host)
+                        .take(peer, frame, true)
+                    {
                         self.shared.close_if_unused(peer);
                     }
                 }
@@ -190,11 +172,7 @@ impl<P: Peer> Gateway<P> {
     }
 
     pub fn handle_writable(&mut self, peer: P) {
-        let sessions = self
-            .shared
-            .connections
-            .get(&peer)
-            .map(|connection| connection.sessions.clone());
+        let sessions = (self.shared.connections.get(&peer)).map(|it| it.sessions.clone());
         for id in sessions.into_iter().flatten() {
             slot(&mut self.nodes, id).mark_ready(id, &mut self.shared);
         }
@@ -208,10 +186,10 @@ impl<P: Peer> Gateway<P> {
         while self.poll_timeout().is_some_and(|at| at <= now)
             && let Some((_, id)) = self.shared.timers.pop_first()
         {
-            let mut turn = self.turn(now, id, host);
-            turn.node.wake_at = Deadline::default();
-            turn.handle_timeout();
-            turn.offer_room();
+            let mut handler = self.handler(now, id, host);
+            handler.node.wake_at = Deadline::default();
+            handler.handle_timeout();
+            handler.offer_room();
         }
     }
 
@@ -224,7 +202,7 @@ impl<P: Peer> Gateway<P> {
         result: Result<Login, Code>,
         host: &mut impl Host<P>,
     ) {
-        self.turn(now, node, host).finish_login(result);
+        self.handler(now, node, host).finish_login(result);
     }
 
     /// Ends a [`Host::request`], with a code for each filter.
@@ -235,20 +213,15 @@ impl<P: Peer> Gateway<P> {
         codes: Vec<u8>,
         host: &mut impl Host<P>,
     ) {
-        self.turn(now, node, host).finish_request(codes);
+        self.handler(now, node, host).finish_request(codes);
     }
 
-    /// Ends a session on the host's word, and tells the device why.
-    pub fn dismiss(&mut self, now: Millis, node: u16, code: Code, host: &mut impl Host<P>) {
-        let mut turn = self.turn(now, node, host);
-        match turn
-            .node
-            .waiting
-            .as_mut()
-            .filter(|waiting| waiting.is_login())
-        {
-            Some(waiting) => waiting.dismiss_later(code),
-            None => turn.dismiss(Some(code)),
+    /// Ends a session because the host wants that, and tells the device why.
+    pub fn disconnect(&mut self, now: Millis, node: u16, code: Code, host: &mut impl Host<P>) {
+        let mut handler = self.handler(now, node, host);
+        match &mut handler.node.waiting {
+            Some(waiting) if waiting.is_login() => waiting.pending_disconnect = Some(code),
+            _ => handler.disconnect(Some(code)),
         }
     }
 
@@ -264,7 +237,7 @@ impl<P: Peer> Gateway<P> {
         self.deliver_until(now, node, publish, earlier, None)
     }
 
-    /// The same for a message that is not to be sent or repeated from a time on.
+    /// Like [`Self::deliver`], for a message that is neither sent nor repeated once it `expires`.
     pub fn deliver_until(
         &mut self,
         now: Millis,
@@ -304,20 +277,15 @@ impl<P: Peer> Gateway<P> {
     }
 
     /// Ends the batch. `store` is given each record to write or, with `None`, to delete.
-    pub fn seal(
+    pub fn end_batch(
         &mut self,
         now: Millis,
         host: &mut impl Host<P>,
         mut store: impl FnMut(StoredKey, Option<StoredValue>),
     ) {
         self.close_connections(now, host);
-        let Shared {
-            ledger,
-            batches,
-            spent,
-            ..
-        } = &mut self.shared;
-        for (id, key) in spent.drain(..) {
+        let (ledger, batches) = (&mut self.shared.ledger, &mut self.shared.batches);
+        for (id, key) in self.shared.spent.drain(..) {
             let counters = slot(&mut self.nodes, id).guard().counters(key);
             let (key, value) = counters.take_stored(id, batches.unsettled, batches.current());
             host.store_spent(key, value);
@@ -325,11 +293,10 @@ impl<P: Peer> Gateway<P> {
         ledger.changed.sort_unstable();
         ledger.changed.dedup();
         ledger.changed.retain(|&id| {
-            let kept = slot(&mut self.nodes, id.node)
-                .duplicates
-                .as_ref()
-                .and_then(|duplicates| duplicates.get(id));
-            // Were its own write to fail, this one would leave a record without its message.
+            let node = slot(&mut self.nodes, id.node);
+            let kept = node.duplicates.as_ref().and_then(|it| it.get(id));
+            // A record waits while the batch with its message is undecided. If that batch failed,
+            // this write would store the record without the message.
             let undecided = kept
                 .is_some_and(|kept| (batches.unsettled..batches.current()).contains(&kept.batch));
             if !undecided {
@@ -337,32 +304,23 @@ impl<P: Peer> Gateway<P> {
             }
             undecided
         });
-        batches.seal();
+        batches.end();
     }
 
-    /// Whether answers, records or closing connections wait for a [`seal`](Self::seal).
-    pub fn needs_seal(&self) -> bool {
+    /// Whether answers, records or closing connections wait for a [`end_batch`](Self::end_batch).
+    pub fn has_open_batch(&self) -> bool {
         self.shared.batches.has_answers()
             || !self.shared.ledger.changed.is_empty()
             || !self.shared.spent.is_empty()
-            || self
-                .shared
-                .closing
-                .iter()
-                .any(|&peer| self.is_drained(peer))
+            || (self.shared.closing.iter()).any(|&peer| self.is_drained(peer))
     }
 
-    /// Sends the answers of the oldest sealed batch. If it could not be `stored`, its
+    /// Sends the answers of the oldest ended batch. If it could not be `stored`, its
     /// publishes are forgotten and answered 0x97.
     pub fn settle(&mut self, now: Millis, stored: bool, host: &mut impl Host<P>) {
-        let Shared {
-            ledger,
-            batches,
-            unsettled_posts,
-            ..
-        } = &mut self.shared;
+        let (ledger, batches) = (&mut self.shared.ledger, &mut self.shared.batches);
         let failed = batches.unsettled;
-        for (_, id) in unsettled_posts.extract_if(.., |(batch, _)| *batch == failed) {
+        for (_, id) in (self.shared.unsettled_posts).extract_if(.., |(batch, _)| *batch == failed) {
             if !stored && let Some(duplicates) = &mut slot(&mut self.nodes, id.node).duplicates {
                 duplicates.forget(id, ledger);
             }
@@ -403,10 +361,7 @@ impl<P: Peer> Gateway<P> {
         while let Some(id) = self.shared.ready.pop() {
             let node = slot(&mut self.nodes, id);
             node.is_ready = false;
-            let is_subscribing = node
-                .waiting
-                .as_ref()
-                .is_some_and(|waiting| waiting.is_request());
+            let is_subscribing = node.waiting.as_ref().is_some_and(|it| it.is_request());
             if let Some(session) = &mut node.session {
                 let (timing, scratch) = (&self.shared.ledger.timing, &mut self.scratch);
                 if let Some(incoming) = &mut node.incoming {
@@ -443,10 +398,10 @@ impl<P: Peer> Gateway<P> {
     }
 
     #[inline]
-    fn turn<'a, H>(&'a mut self, now: Millis, id: u16, host: &'a mut H) -> Turn<'a, P, H> {
+    fn handler<'a, H>(&'a mut self, now: Millis, id: u16, host: &'a mut H) -> Handler<'a, P, H> {
         let node = slot(&mut self.nodes, id);
         node.mark_ready(id, &mut self.shared);
-        Turn {
+        Handler {
             now,
             id,
             framing: Framing::Plain,
@@ -457,10 +412,7 @@ impl<P: Peer> Gateway<P> {
     }
 
     fn is_drained(&self, peer: P) -> bool {
-        self.shared
-            .connections
-            .get(&peer)
-            .is_none_or(|connection| connection.tasks == 0 && connection.held_bytes == 0)
+        (self.shared.connections.get(&peer)).is_none_or(|it| it.tasks == 0 && it.held_bytes == 0)
     }
 
     fn close_connections(&mut self, now: Millis, host: &mut impl Host<P>) {
@@ -469,20 +421,11 @@ impl<P: Peer> Gateway<P> {
                 self.shared.closing.push(peer);
                 continue;
             }
-            let sessions = self
-                .shared
-                .connection(peer)
-                .map(|connection| mem::take(&mut connection.sessions));
+            let sessions = (self.shared.connection(peer)).map(|it| mem::take(&mut it.sessions));
             for id in sessions.into_iter().flatten() {
-                self.turn(now, id, host).end_session(None);
+                self.handler(now, id, host).end_session(None);
             }
-            self.shared.batches.push(Answer {
-                peer,
-                node: 0,
-                seq: 0,
-                framing: Framing::Plain,
-                reply: Reply::CloseConnection,
-            });
+            (self.shared.batches).push(peer, 0, 0, Framing::Plain, Reply::CloseConnection);
         }
     }
 }
@@ -504,12 +447,9 @@ fn reject_damaged<P>(error: Error, bytes: &[u8], host: &mut impl Host<P>) {
     const SHORT_CONNECT: u8 = 0xB1;
     let shown = match *bytes {
         [high @ ..0x80, low, _, _, _, _, _, kind, 0, ..] if kind & 3 != 3 => {
-            let frame = &bytes[..bytes
-                .len()
-                .min(u16::from_be_bytes([high, low]).into())
-                .max(HEADER)];
-            let hides_connect = frame[HEADER..]
-                .windows(3)
+            let stated = usize::from(u16::from_be_bytes([high, low]));
+            let frame = &bytes[..bytes.len().min(stated).max(HEADER)];
+            let hides_connect = (frame[HEADER..].windows(3))
                 .any(|part| part == CONNECT_TYPE_AND_VERSION)
                 || (frame[HEADER..].windows(7))
                     .any(|part| part[0] == SHORT_CONNECT && part[4..].contains(&VERSION));

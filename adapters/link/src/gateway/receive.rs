@@ -1,50 +1,42 @@
-//! What the gateway does with a device's frames.
+//! Handles each frame from a device: decides what its sender may do, recognises duplicates, and
+//! passes new publishes to the host.
 
 use pith_wire::batch::Readings;
 use pith_wire::long::{self, CANCEL, FRAGMENT, NAK};
-use pith_wire::{Body, Code, Control, Error, Form, Frame, Kind, Publish, QoS};
+use pith_wire::{Body, Code, Control, Error, Form, Frame, Kind, QoS};
 
 use super::batch::Framing;
 use super::duplicates::{Duplicates, Id, Sender};
-use super::node::Turn;
+use super::handler::Handler;
 use super::session::AMPLIFICATION;
-use super::{Fault, Host, Peer, Progress, Request};
+use super::{Fault, Host, Peer, Progress, Request, Uplink};
 use crate::Millis;
 use crate::outbox::{Answered, WINDOW};
-use crate::queue::{Role, State};
+use crate::queue::{Entry, Role, State};
 use crate::record::{PUBREC_REPEATS, acknowledgement, fingerprint};
 
-/// A stream has no datagram whose end would end a refusal. This is long enough for what was
-/// sent behind the refused publish to arrive.
+/// After a publish is refused with 0x97, the rest of its datagram is refused too, to keep their
+/// order. A stream has no datagrams, so there the refusal lasts this long, which is enough for the
+/// frames behind it to arrive.
 pub(super) const STREAM_REFUSAL_MS: Millis = 500;
 
 /// What a frame's sender may do, judged by where the frame came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Access {
     Session,
-    /// It may publish: it is anonymous, or has sealed the frame.
+    /// The sender may only publish: it is anonymous, or has sealed the frame.
     Sessionless,
-    Stranger,
+    Denied,
 }
 
-/// A publish or a batch on its way to the host.
-#[derive(Clone, Copy)]
-pub(super) struct Offer<'a> {
-    pub frame: Frame<'a>,
-    pub publish: Publish<'a>,
-    pub readings: Option<&'a Readings>,
-    pub in_session: bool,
-    pub left_s: Option<u32>,
-}
-
-impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
-    /// Takes a frame that has just come, or one that was held. Returns false if it is as good
-    /// as damaged.
+impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
+    /// Takes a frame that has just come, or one that was held. Returns false if the frame must be
+    /// treated as damaged, so that nothing behind it can be trusted.
     #[inline]
     pub fn take(&mut self, peer: P, frame: Frame, is_new: bool) -> bool {
         let master = self.host.key(self.id);
         if master.is_some() || frame.form() == Form::Sealed {
-            return self.take_guarded(peer, frame, master, is_new);
+            return self.take_keyed(peer, frame, master, is_new);
         }
         if is_new {
             self.node.status.last_seen = self.now;
@@ -80,51 +72,45 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             Ok(packet) => packet.body,
             Err(error) => return self.handle_malformed(peer, frame, error),
         };
-        let standing = match body {
+        let access = match body {
             Body::Extension {
                 id: FRAGMENT | NAK | CANCEL,
                 ..
-            } => self.standing(peer, frame, false),
+            } => self.access(peer, frame, false),
             Body::Connect(_)
             | Body::ConnAck { .. }
             | Body::SubAck(_)
             | Body::UnsubAck(_)
-            | Body::Extension { .. } => Standing::Stranger,
-            Body::Publish(_) | Body::Batch(_) | Body::PubRel(_) => self.standing(peer, frame, true),
-            _ => self.standing(peer, frame, false),
+            | Body::Extension { .. } => Access::Denied,
+            Body::Publish(_) | Body::Batch(_) | Body::PubRel(_) => self.access(peer, frame, true),
+            _ => self.access(peer, frame, false),
         };
-        self.dispatch(peer, frame, body, standing);
+        self.dispatch(peer, frame, body, access);
     }
 
     #[inline]
-    pub fn dispatch(&mut self, peer: P, frame: Frame, body: Body, standing: Standing) {
+    pub fn dispatch(&mut self, peer: P, frame: Frame, body: Body, access: Access) {
         let seq = frame.seq();
-        let offer = |publish, readings| Offer {
+        let uplink = |publish, readings, left_s| Uplink {
             frame,
             publish,
             readings,
-            in_session: standing == Standing::Session,
-            left_s: None,
+            in_session: access == Access::Session,
+            left_s,
         };
-        if standing == Standing::Session {
+        if access == Access::Session {
             self.wake();
         }
-        match (body, standing) {
-            (Body::Publish(publish), Standing::Session | Standing::Sessionless) => {
+        match (body, access) {
+            (Body::Publish(publish), Access::Session | Access::Sessionless) => {
                 let left_s = self.take_left(peer, seq);
-                self.handle_publish(
-                    peer,
-                    Offer {
-                        left_s,
-                        ..offer(publish, None)
-                    },
-                );
+                self.handle_publish(peer, uplink(publish, None, left_s));
             }
-            (Body::Batch(batch), Standing::Session | Standing::Sessionless) => {
+            (Body::Batch(batch), Access::Session | Access::Sessionless) => {
                 match Readings::decode(&batch) {
-                    Ok(readings) => self.handle_publish(peer, offer(batch, Some(&readings))),
+                    Ok(readings) => self.handle_publish(peer, uplink(batch, Some(&readings), None)),
                     Err(error) => {
-                        self.reject(Fault::Wire(error), Some(frame.as_bytes()));
+                        self.reject_frame(Fault::Wire(error), frame);
                         if let Some(answer) = acknowledgement(batch.qos, Code::PAYLOAD_INVALID) {
                             self.answer(peer, seq, answer);
                         }
@@ -133,43 +119,41 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             }
             (Body::Connect(connect), _) => self.handle_connect(peer, frame, connect),
             (Body::ConnAck { .. } | Body::SubAck(_) | Body::UnsubAck(_), _) => {
-                self.reject(Fault::Misdirected, Some(frame.as_bytes()));
+                self.reject_frame(Fault::Misdirected, frame);
             }
-            (Body::Extension { id, .. }, _) => self.handle_extension(peer, frame, id, standing),
+            (Body::Extension { id, .. }, _) => self.handle_extension(peer, frame, id, access),
             (Body::PubRel(_), _) => {
-                if let Some(duplicates) = self
-                    .node
-                    .duplicates
-                    .as_mut()
-                    .filter(|_| standing != Standing::Stranger)
+                if access != Access::Denied
+                    && let Some(duplicates) = &mut self.node.duplicates
                 {
                     duplicates.release(self.now, seq, &mut self.shared.ledger);
                 }
                 self.answer(peer, seq, Body::PubComp(Code::SUCCESS));
             }
-            (Body::Disconnect(_), Standing::Session) => {
+            (Body::Disconnect(_), Access::Session) => {
                 self.count_number(seq);
                 self.end_session(None);
             }
             (Body::Disconnect(_), _) => {}
-            (_, Standing::Session) => self.handle_in_session(peer, frame, body),
-            _ => self.turn_away(peer, frame),
+            (_, Access::Session) => self.handle_in_session(peer, frame, body),
+            _ => self.refuse_without_session(peer, frame),
         }
     }
 
-    /// Also moves an anonymous session to where the node now is.
+    /// Judges what the sender may do, and moves an anonymous session to the node's new address.
     #[inline]
-    fn standing(&mut self, peer: P, frame: Frame, works_without_session: bool) -> Standing {
+    fn access(&mut self, peer: P, frame: Frame, works_without_session: bool) -> Access {
         if let Some(session) = &self.node.session
             && (session.peer != peer || session.framing.key().is_some())
         {
             if !session.anonymous {
-                return Standing::Stranger;
+                return Access::Denied;
             }
-            // A connection stays the session's home while a second one merely publishes.
+            // A session stays on its connection while a second connection only publishes.
             let link = peer.link();
             let stays = link.ordered && works_without_session;
-            // A device that listens must not slip into a session that brings it no commands.
+            // A session that only publishes never moves: a device that expects commands could take
+            // it over unawares, and get none.
             if link == session.peer.link() && !stays && !session.publishes_only {
                 self.move_session(peer);
             }
@@ -177,17 +161,17 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         match &mut self.node.session {
             Some(session) if session.peer == peer => {
                 session.heard(self.now, frame.as_bytes().len());
-                Standing::Session
+                Access::Session
             }
             _ if works_without_session && self.host.allows_anonymous(self.id) => {
-                Standing::Sessionless
+                Access::Sessionless
             }
-            _ => Standing::Stranger,
+            _ => Access::Denied,
         }
     }
 
-    pub fn turn_away(&mut self, peer: P, frame: Frame) {
-        self.reject(Fault::NoSession, Some(frame.as_bytes()));
+    pub fn refuse_without_session(&mut self, peer: P, frame: Frame) {
+        self.reject_frame(Fault::NoSession, frame);
         self.ask_to_connect(peer, frame.seq());
     }
 
@@ -203,7 +187,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             let code = matches!(error, Error::Version(_)).then_some(Code::UNSUPPORTED_VERSION);
             return self.refuse_connect(peer, frame.seq(), code);
         }
-        self.reject(Fault::Wire(error), Some(frame.as_bytes()));
+        self.reject_frame(Fault::Wire(error), frame);
         // In a publish, only the topic can be malformed.
         if let Kind::Publish { qos, .. } = frame.kind()
             && !matches!(error, Error::Flags(_))
@@ -220,36 +204,33 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
     }
 
     #[inline]
-    fn handle_publish(&mut self, peer: P, offer: Offer) {
-        let seq = offer.frame.seq();
-        if offer.frame.has_brief_seq() {
+    fn handle_publish(&mut self, peer: P, uplink: Uplink) {
+        let seq = uplink.frame.seq();
+        if uplink.frame.has_brief_seq() {
             self.node.gaps.note(seq, &mut self.node.status.gaps);
         } else {
-            let count = offer.readings.map_or(1, |readings| readings.iter().len());
+            let count = uplink.readings.map_or(1, |readings| readings.iter().len());
             (0..count).for_each(|at| self.count_number(seq.wrapping_add(at as u16)));
         }
         self.node.status.online = true;
-        match acknowledgement(offer.publish.qos, Code::SUCCESS) {
-            Some(answer) => self.handle_reliable(peer, offer, answer),
-            None if offer.publish.topic.starts_with(long::TOPIC) => {
+        match acknowledgement(uplink.publish.qos, Code::SUCCESS) {
+            Some(answer) => self.handle_reliable(peer, uplink, answer),
+            None if uplink.publish.topic.starts_with(long::TOPIC) => {
                 let (field, fault) = ("QoS of a long message", "is 0, and must be 1 or 2");
-                self.reject(
-                    Fault::Wire(Error::Field { field, fault }),
-                    Some(offer.frame.as_bytes()),
-                );
+                self.reject_frame(Fault::Wire(Error::Field { field, fault }), uplink.frame);
             }
-            None => self.handle_unreliable(peer, offer),
+            None => self.handle_unreliable(peer, uplink),
         }
     }
 
     #[inline]
-    fn handle_unreliable(&mut self, peer: P, offer: Offer) {
-        let keyed = self.keyed(peer, offer.frame);
+    fn handle_unreliable(&mut self, peer: P, uplink: Uplink) {
+        let keyed = self.keyed(peer, uplink.frame);
         if self.posted_before(keyed).is_some() {
             self.node.status.duplicates += 1;
         } else if keyed.is_some() && !self.has_room_for_record(peer) {
-            self.reject(Fault::TooManyRecords, Some(offer.frame.as_bytes()));
-        } else if !self.hand_over(offer).is_failure() {
+            self.reject_frame(Fault::TooManyRecords, uplink.frame);
+        } else if !self.pass_to_host(uplink).is_failure() {
             self.remember_post(keyed, self.shared.batches.current());
             if let Some(duplicates) = &mut self.node.duplicates {
                 duplicates.count_publish(self.now, &mut self.shared.ledger);
@@ -264,36 +245,26 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
     }
 
     #[inline]
-    fn hand_over(&mut self, offer: Offer) -> Code {
-        let Offer {
-            frame,
-            publish,
-            in_session,
-            ..
-        } = offer;
-        let code = match (offer.readings, offer.left_s) {
-            (None, None) => self.host.admit(frame, publish, in_session),
-            (None, Some(left_s)) => self.host.admit_expiring(frame, publish, in_session, left_s),
-            (Some(readings), _) => self.host.admit_all(frame, publish, readings, in_session),
-        };
+    fn pass_to_host(&mut self, uplink: Uplink) -> Code {
+        let code = self.host.admit(uplink);
         self.node.status.rejects += u64::from(code.is_failure());
         code
     }
 
-    fn handle_reliable(&mut self, peer: P, offer: Offer, body: Body<'static>) {
-        let (now, seq, qos) = (self.now, offer.frame.seq(), offer.publish.qos);
-        let is_sealed = offer.frame.form() == Form::Sealed;
+    fn handle_reliable(&mut self, peer: P, uplink: Uplink, body: Body<'static>) {
+        let (now, seq, qos) = (self.now, uplink.frame.seq(), uplink.publish.qos);
+        let is_sealed = uplink.frame.form() == Form::Sealed;
         let record = match is_sealed {
             true => Id::sealed(self.id, seq),
             false => Id {
                 node: self.id,
                 seq,
-                fingerprint: fingerprint(offer.frame),
+                fingerprint: fingerprint(uplink.frame),
             },
         };
         let original = (self.node.duplicates.as_mut())
             .and_then(|it| it.note_copy(now, record, &mut self.shared.ledger));
-        let keyed = self.keyed(peer, offer.frame);
+        let keyed = self.keyed(peer, uplink.frame);
         let posted = self.posted_before(keyed);
         if let Some(batch) = original.or(posted) {
             // The device's own repeat comes in a new post, which the back end may repeat too.
@@ -303,9 +274,9 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             self.node.status.duplicates += 1;
             return self.answer_if_stored(peer, body, record, batch);
         }
-        let code = match offer.publish.topic.strip_prefix(long::TOPIC) {
-            Some(topic) => self.handle_head(peer, offer, topic),
-            None => Some(self.admit(peer, offer)),
+        let code = match uplink.publish.topic.strip_prefix(long::TOPIC) {
+            Some(topic) => self.handle_head(peer, uplink, topic),
+            None => Some(self.admit(peer, uplink)),
         };
         let Some(code) = code else {
             return;
@@ -319,7 +290,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             self.spend(Some(batch));
         } else {
             let cost = self.framing.cost(self.id, body);
-            let affordable = AMPLIFICATION * offer.frame.as_bytes().len() / cost;
+            let affordable = AMPLIFICATION * uplink.frame.as_bytes().len() / cost;
             let reminders = affordable.saturating_sub(1).min(PUBREC_REPEATS.into());
             let sender = Sender {
                 peer,
@@ -337,8 +308,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
     }
 
     /// Offers a new QoS 1 or 2 publish to the host, unless it would get ahead of a refused one.
-    pub fn admit(&mut self, peer: P, offer: Offer) -> Code {
-        let (now, frame, ordered) = (self.now, offer.frame, peer.link().ordered);
+    pub fn admit(&mut self, peer: P, uplink: Uplink) -> Code {
+        let (now, frame, ordered) = (self.now, uplink.frame, peer.link().ordered);
         let seq = frame.seq();
         let is_behind = |(refused, until): (u16, Millis)| {
             now < until && (1..=WINDOW).contains(&seq.wrapping_sub(refused))
@@ -348,13 +319,13 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             false => self.shared.refusing,
         };
         if must_wait {
-            self.reject(Fault::BehindRefusal, Some(frame.as_bytes()));
+            self.reject_frame(Fault::BehindRefusal, frame);
             return Code::QUOTA;
         }
         let code = if self.has_room_for_record(peer) {
-            self.hand_over(offer)
+            self.pass_to_host(uplink)
         } else {
-            self.reject(Fault::TooManyRecords, Some(frame.as_bytes()));
+            self.reject_frame(Fault::TooManyRecords, frame);
             Code::QUOTA
         };
         self.shared.refusing = code == Code::QUOTA;
@@ -393,43 +364,32 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         }
     }
 
-    /// An unknown PUBREC gets no PUBREL: its publish may yet be offered again.
+    /// Takes the device's answer to a delivery. An unknown PUBREC gets no PUBREL, because the host
+    /// may yet offer its publish again.
     fn handle_answer(&mut self, seq: u16, role: Role, code: Code) {
         let Some(session) = &mut self.node.session else {
             return;
         };
-        let went_here = |state| matches!(state, State::Flying | State::Carrying | State::Due);
-        if !session.is_proven()
-            && session
-                .outbox
-                .find(seq)
-                .is_some_and(|sent| sent.role == role && went_here(sent.state))
-        {
+        let went_here = |state| matches!(state, State::InFlight | State::Carrying | State::Due);
+        let is_proof = |sent: Entry| sent.role == role && went_here(sent.state);
+        if !session.is_proven() && session.outbox.find(seq).is_some_and(is_proof) {
             session.prove();
         }
-        let progress =
-            match session
-                .outbox
-                .answer(self.now, &self.shared.ledger.timing, seq, role, code)
-            {
-                Answered::Received => Progress::Received,
-                Answered::Finished if role == Role::PubComp => Progress::Completed,
-                Answered::Finished if role == Role::PubRec => Progress::Refused(QoS::ExactlyOnce),
-                Answered::Finished if code.is_failure() => Progress::Refused(QoS::AtLeastOnce),
-                Answered::Finished => Progress::Acknowledged,
-                Answered::Unknown | Answered::Ignored | Answered::Deferred => return,
-            };
+        let timing = &self.shared.ledger.timing;
+        let progress = match session.outbox.answer(self.now, timing, seq, role, code) {
+            Answered::Received => Progress::Received,
+            Answered::Finished if role == Role::PubComp => Progress::Completed,
+            Answered::Finished if role == Role::PubRec => Progress::Refused(QoS::ExactlyOnce),
+            Answered::Finished if code.is_failure() => Progress::Refused(QoS::AtLeastOnce),
+            Answered::Finished => Progress::Acknowledged,
+            Answered::Unknown | Answered::Ignored | Answered::Deferred => return,
+        };
         self.host.progress(self.id, seq, progress);
         self.offer_room();
     }
 
     pub fn offer_room(&mut self) {
-        if self
-            .node
-            .session
-            .as_mut()
-            .is_some_and(|session| core::mem::take(&mut session.starved))
-        {
+        if (self.node.session.as_mut()).is_some_and(|it| core::mem::take(&mut it.starved)) {
             self.host.wants_deliveries(self.id);
         }
     }

@@ -1,4 +1,5 @@
-//! The frames of a node that has a key: opening them, and telling the new from the replayed.
+//! Opens the frames of a node that has a key, and refuses replays. What passes goes on to `receive`
+//! like any other frame.
 
 use alloc::vec;
 
@@ -7,16 +8,16 @@ use pith_wire::{Body, Code, Control, Envelope, Error, Form, Frame, Keys, Kind, M
 
 use super::batch::{Framing, Reply};
 use super::duplicates::Id;
-use super::node::Turn;
-use super::receive::Standing;
+use super::handler::Handler;
+use super::receive::Access;
 use super::spent::Age;
 use super::{Fault, Host, Peer, Sealed};
 use crate::record::acknowledgement;
 
-impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
+impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     /// Takes a frame that is sealed, or should be. Returns false if it cannot be trusted to
     /// have ended where it says.
-    pub fn take_guarded(
+    pub fn take_keyed(
         &mut self,
         peer: P,
         frame: Frame,
@@ -28,7 +29,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             return true;
         }
         let Some(master) = master else {
-            self.reject(Fault::Wire(Error::Sealed), Some(frame.as_bytes()));
+            self.reject_frame(Fault::Wire(Error::Sealed), frame);
             return false;
         };
         let keys = self.node.guard().keys_for(master, self.id);
@@ -47,9 +48,10 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                 self.hold_for_records(peer, frame, Some(Sealed::new(opened, keys.id, counter)));
             }
             Ok((frame, envelope)) => self.process_sealed(peer, frame, &keys, envelope),
-            Err(error) => self.reject(Fault::Wire(error), Some(frame.as_bytes())),
+            Err(error) => self.reject_frame(Fault::Wire(error), frame),
         }
-        // After a restart, a device's answers are of a session that is gone.
+        // A frame of another session is no damage: after a restart, devices still answer in the
+        // session that is gone.
         let is_sound = matches!(opened, Ok(_) | Err(Error::OtherSession));
         self.shared.plaintext = scratch;
         is_sound
@@ -72,7 +74,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         if (self.node.session.as_ref()).is_some_and(|session| session.framing.key() != Some(key)) {
             self.end_session(Some(Code::NOT_AUTHORIZED));
         }
-        if let Some(session) = (self.node.session.as_mut()).filter(|session| session.peer == peer) {
+        if let Some(session) = self.node.session_at(peer) {
             session.credit(frame.as_bytes().len());
         }
         let age = match envelope {
@@ -81,9 +83,10 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                 self.age_of(frame, key, counter)
             }
             Envelope::Echo(_) if frame.kind() == Kind::Extension(LEFT) => {
-                return self.handle_extension(peer, frame, LEFT, Standing::Sessionless);
+                return self.handle_extension(peer, frame, LEFT, Access::Sessionless);
             }
-            // A PUBREL. The spent counter keeps its publish from doubling, so nothing is released.
+            // This is a PUBREL. A sealed publish has a spent counter instead of a record, so there
+            // is nothing to release.
             Envelope::Echo(counter) => {
                 self.framing = Framing::Sealed { key, counter };
                 return self.answer(peer, frame.seq(), Body::PubComp(Code::SUCCESS));
@@ -119,28 +122,29 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
         }
         self.node.status.last_seen = self.now;
         let is_publish = matches!(body, Body::Publish(_) | Body::Batch(_));
-        let standing = match &mut self.node.session {
-            _ if matches!(body, Body::Connect(_)) => Standing::Stranger,
+        let access = match &mut self.node.session {
+            _ if matches!(body, Body::Connect(_)) => Access::Denied,
             Some(session) => {
                 session.last_heard = self.now;
                 if age == Age::Fresh && session.peer != peer && session.peer.link() == peer.link() {
                     self.move_session(peer);
                     (self.node.session.iter_mut()).for_each(|it| it.credit(frame.as_bytes().len()));
                 }
-                Standing::Session
+                Access::Session
             }
-            None if is_publish => Standing::Sessionless,
-            None => Standing::Stranger,
+            None if is_publish => Access::Sessionless,
+            None => Access::Denied,
         };
-        // What may be refused and repeated spends its counter only when it is accepted.
+        // A frame that may be refused and then repeated spends its counter only when it is
+        // accepted.
         let is_final = match frame.kind() {
             Kind::Publish { qos, .. } => acknowledgement(qos, Code::SUCCESS).is_none(),
-            _ => standing == Standing::Session && matches!(envelope, Envelope::Counted(_)),
+            _ => access == Access::Session && matches!(envelope, Envelope::Counted(_)),
         };
         if is_final {
             self.spend(None);
         }
-        self.dispatch(peer, frame, body, standing);
+        self.dispatch(peer, frame, body, access);
     }
 
     /// A CONNECT or DISCONNECT that was held back on the way must not end a later session.
@@ -178,11 +182,7 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                 }
             }
             (Body::Connect(_), _) if self.repeat_connack(peer, frame) => return,
-            (Body::Connect(_), _) => Some(Reply::Plain(Body::ConnAck {
-                code: Code::COUNTER_SPENT,
-                session_present: false,
-                long_messages: false,
-            })),
+            (Body::Connect(_), _) => Some(Reply::refusing_connect(Code::COUNTER_SPENT)),
             (Body::Subscribe(_) | Body::Unsubscribe(_), _) if self.node.session.is_none() => {
                 Some(Reply::Plain(Body::Disconnect(Code::NOT_AUTHORIZED)))
             }
@@ -196,13 +196,14 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
             },
             _ => None,
         };
-        self.reject(Fault::Replay, Some(frame.as_bytes()));
+        self.reject_frame(Fault::Replay, frame);
         if let Some(reply) = reply {
             self.reply(peer, seq, reply);
         }
     }
 
-    /// Spends the counter of the frame at hand, if it has one: for good, or if a batch is stored.
+    /// Spends the counter of the frame that is being handled, if it has one. With `if_stored`, the
+    /// counter is given back if that batch fails.
     pub fn spend(&mut self, if_stored: Option<u64>) {
         if let Framing::Sealed { key, counter } = self.framing {
             let counters = self.node.guard().counters(key);

@@ -1,9 +1,10 @@
-//! Which counters of a node's key are spent, and their stored form.
+//! The replay protection of sealed frames: which counters of a node's key are spent. They are
+//! stored, so that a restart does not let a recorded frame in again.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use pith_wire::Keys;
+use pith_wire::{Control, Frame, Keys, Kind};
 
 /// How many counters, up to the highest, are told apart.
 const SPAN: u32 = 1024;
@@ -18,7 +19,7 @@ pub type SpentValue = [u8; 4 + BYTES];
 pub(super) enum Age {
     /// The highest yet.
     Fresh,
-    /// Unspent, but seen or overtaken.
+    /// The counter is not spent, but it or a higher one has been seen.
     Late,
     Spent,
     TooOld,
@@ -115,9 +116,10 @@ impl Counters {
         pending.map_or(0, |&(batch, _)| batch)
     }
 
-    /// What the `current` batch is to write. It leaves out the publishes of earlier batches that
-    /// may yet fail, whose repeats would be acknowledged unpublished. Those batches have slots
-    /// of their own, and a restart takes the union.
+    /// The record that the `current` batch is to write. It leaves out the counters of earlier
+    /// batches that may yet fail, since a repeat of such a publish would be acknowledged without
+    /// ever being published. Each of those batches writes a slot of its own, and a restart takes
+    /// the union of the slots.
     pub fn take_stored(
         &mut self,
         node: u16,
@@ -148,9 +150,9 @@ impl Counters {
 
 /// One node's counters. Those of an earlier key are kept, in case a backup brings it back.
 #[derive(Debug, Default)]
-pub(super) struct Guard(Vec<Counters>);
+pub(super) struct ReplayGuard(Vec<Counters>);
 
-impl Guard {
+impl ReplayGuard {
     pub fn keys_for(&mut self, master: [u8; 16], node: u16) -> Keys {
         let mut known = self.0.iter().rev().filter_map(|counters| counters.keys);
         if let Some((_, keys)) = known.find(|(known, _)| *known == master) {
@@ -211,4 +213,44 @@ impl Guard {
             *all |= stored;
         }
     }
+}
+
+/// The counter of a sealed frame whose tag is right.
+#[derive(Clone, Copy, Debug)]
+pub struct Sealed {
+    pub(super) key: u64,
+    counter: u32,
+    pub(super) is_connect: bool,
+}
+
+impl Sealed {
+    pub(super) fn new(frame: Frame, key: u64, counter: u32) -> Self {
+        Self {
+            key,
+            counter,
+            is_connect: frame.kind() == Kind::Control(Control::Connect),
+        }
+    }
+
+    /// A spent counter stays spent. So even an outdated copy of the records can recognise a replay,
+    /// and the gateway that has the lease need not be asked for it.
+    pub fn is_replay<R: AsRef<[u8]>>(&self, records: &[(R, R)]) -> bool {
+        let mut guard = ReplayGuard::default();
+        for (key, value) in records.iter().filter_map(as_spent) {
+            guard.restore(key, value);
+        }
+        self.is_spent(guard.counters(self.key))
+    }
+
+    pub(super) fn is_spent(&self, counters: &Counters) -> bool {
+        match counters.age(self.counter) {
+            Age::Fresh => false,
+            Age::Late => self.is_connect && counters.highest() != Some(self.counter),
+            Age::Spent | Age::TooOld => true,
+        }
+    }
+}
+
+pub(super) fn as_spent<R: AsRef<[u8]>>((key, value): &(R, R)) -> Option<(&SpentKey, &SpentValue)> {
+    (key.as_ref().try_into().ok()).zip(value.as_ref().try_into().ok())
 }

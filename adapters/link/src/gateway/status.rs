@@ -1,4 +1,4 @@
-//! What an operator wants to know about a node.
+//! The counts that the gateway shows an operator for each node, and how it finds lost frames.
 
 use alloc::boxed::Box;
 
@@ -6,14 +6,14 @@ use crate::Millis;
 
 /// How far back a late frame still closes its gap.
 const LATE: u16 = 256;
-/// The same for a frame that has only the low byte of its number.
+/// How far back a frame may be that has only the low byte of its number.
 const BRIEF_LATE: u16 = 32;
 /// A longer jump is taken for a reboot, not for loss.
 const MAX_GAP: u16 = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
-    /// It has a session or, without one, has published within the duplicate window.
+    /// The node has a session or, without one, has published within the duplicate window.
     pub online: bool,
     pub last_seen: Millis,
     /// Frames with a right length and CRC.
@@ -35,7 +35,8 @@ pub(super) struct GapCounter {
 }
 
 impl GapCounter {
-    /// The whole of a number of which only the low byte came. Loss is likelier than delay.
+    /// Guesses the whole of a number from its low byte. The guess leans forward, since frames are
+    /// more often lost than late.
     pub fn widen(&mut self, low: u16) -> u16 {
         self.is_guess |= self.highest.is_none();
         let least = self.highest.map_or(0, |it| it.wrapping_sub(BRIEF_LATE));

@@ -12,7 +12,7 @@ const MIN_WINDOW: u32 = 4;
 const MAX_WINDOW: u32 = 64;
 /// Below this, a round trip is mostly the noise of the clock and the scheduler.
 const LEAST_ROUND_TRIP_MS: Millis = 10;
-/// For the receiver to store the message.
+/// Added to each wait, as time for the receiver to store the message.
 const GRACE_MS: Millis = 200;
 /// Loss is counted in this many parts.
 const WHOLE: u32 = 256;
@@ -30,7 +30,7 @@ pub(super) struct Pace {
     pub window: u32,
     rate_bps: Option<NonZero<u32>>,
     round_trip: Option<Millis>,
-    /// Of a fragment, which takes longer than a head.
+    /// The least round trip of a fragment, which takes longer than a head.
     least: Option<Millis>,
     loss: u32,
     /// The tag that ends the round, and when it left.

@@ -22,7 +22,7 @@ pub const fn buffer_len(body_bytes: usize) -> usize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Offered {
     Same,
-    /// A late copy of one that its sender has given up.
+    /// A late copy of the head of a message that its sender has given up.
     Late,
     Other,
 }
@@ -78,7 +78,7 @@ impl Reassembly {
         }
     }
 
-    /// Takes in its head. Gives the body if that is whole, and else leaves a NAK to be sent.
+    /// Takes the message's head. Returns the body if it is complete, and otherwise makes a NAK due.
     pub fn commit<'b>(
         &mut self,
         now: Millis,
@@ -90,7 +90,8 @@ impl Reassembly {
             if *(self.is_sound).get_or_insert_with(|| digest(body) == self.head.digest) {
                 return Ok(Some(body));
             }
-            // Once, a damaged fragment may have passed its own CRC. Twice, the body is another.
+            // The first mismatch may come from a damaged fragment that passed its own CRC, so the
+            // body is fetched again. A second means that the head is for another body.
             if core::mem::replace(&mut self.was_emptied, true) {
                 return Err(Code::PAYLOAD_INVALID);
             }

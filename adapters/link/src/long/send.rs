@@ -13,7 +13,7 @@ use crate::retry::Deadline;
 use crate::{Millis, Timing, earliest};
 
 const MAX_SPAN: usize = 8 * MAX_BITMAP;
-/// Answers to the head, with no fragment getting through between them, that end a transfer.
+/// A transfer ends after this many answers to its head with no fragment arriving between them.
 const MAX_STALLS: u8 = 20;
 
 /// What a NAK showed.
@@ -31,7 +31,7 @@ pub(crate) struct Sender {
     pub seq: u16,
     shape: Shape,
     pace: Pace,
-    /// The latest NAK.
+    /// These three fields are from the latest NAK.
     held: u32,
     first_missing: u32,
     bitmap: [u8; MAX_BITMAP],

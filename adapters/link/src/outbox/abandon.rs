@@ -1,4 +1,4 @@
-//! Entries that end without an answer.
+//! Removes the entries that will get no answer, because they have expired or are cancelled.
 
 use pith_wire::long::Signal;
 
@@ -49,7 +49,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
         self.advance(now, timing, entry.seq);
         if was_sent && is_long {
             let (spelled, extras) = (&mut [], Extras::default());
-            // Without it, the receiver's buffer runs out of time.
+            // If the CANCEL finds no room, the receiver frees its buffer when that times out.
             self.push_numbered(entry.seq, Role::Once, Signal::Cancel.body(spelled), extras)
                 .ok();
         }

@@ -108,7 +108,7 @@ pub(crate) struct Outbox<B> {
     /// The number of the oldest frame that needs an answer.
     oldest: Option<u16>,
     /// The unanswered datagram is to be repeated.
-    flight_due: bool,
+    datagram_due: bool,
     /// When a number that was wanted will have rested long enough.
     rested_at: Deadline,
     /// No entry expires sooner.
@@ -134,7 +134,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
             link: Limits::of(link),
             retry: Retry::new(seed),
             oldest: None,
-            flight_due: false,
+            datagram_due: false,
             rested_at: Deadline::default(),
             expires_at: Deadline::default(),
             head_sent: None,
@@ -166,13 +166,11 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
 
     fn check_number(&mut self, now: Millis, body: Body) -> Result<(), SendError> {
         let seq = self.numbers.peek();
-        if self
-            .oldest
-            .is_some_and(|oldest| seq.wrapping_sub(oldest) > WINDOW)
-        {
+        if (self.oldest).is_some_and(|oldest| seq.wrapping_sub(oldest) > WINDOW) {
             return Err(SendError::Busy);
         }
-        // A counter is not reused, and its low half is not enough for an answer.
+        // A sealed frame's number needs no rest: its counter is never reused, and an answer must
+        // name all of the counter.
         let is_counted = self.codec.class_of(&self.packet(seq, body)) == Some(Class::Counted);
         if !self.link.ordered
             && !is_counted
@@ -238,26 +236,12 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
 
     /// Cuts a body into the largest fragments that the link takes.
     pub fn shape_of(&self, body: &[u8]) -> Result<Shape, Error> {
-        let empty = self.packet(
-            0,
-            Body::Extension {
-                id: FRAGMENT,
-                body: &[],
-            },
-        );
+        let (id, empty) = (FRAGMENT, &[]);
+        let empty = self.packet(0, Body::Extension { id, body: empty });
         let has_prefix = self.link.ordered && !self.codec.is_plain();
-        let around = self.codec.bound(&empty, 0)?
-            + FRAGMENT_FIELDS
-            + if has_prefix {
-                prefix_len(MAX_FRAGMENT)
-            } else {
-                0
-            };
-        let fragment_size = self
-            .link
-            .max_frame()
-            .saturating_sub(around)
-            .min(MAX_FRAGMENT);
+        let prefix = usize::from(has_prefix) * prefix_len(MAX_FRAGMENT);
+        let around = self.codec.bound(&empty, 0)? + FRAGMENT_FIELDS + prefix;
+        let fragment_size = (self.link.max_frame().saturating_sub(around)).min(MAX_FRAGMENT);
         Shape::new(body.len() as u64, fragment_size as u64)
     }
 
@@ -309,7 +293,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
             .find(|entry| entry.seq == seq && entry.role.awaits_answer())
     }
 
-    /// A publish has none from its PUBREC on.
+    /// An entry's extras. Those of a QoS 2 publish no longer apply once its PUBREC has come.
     pub fn extras(&self, entry: Entry) -> Extras {
         match entry.has_extras() && entry.role != Role::PubComp {
             true => self.queue.extras(entry),
@@ -340,7 +324,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
         }
         let is_publish = role.is_publish();
         if is_publish && code == Code::QUOTA {
-            if entry.state == State::Flying {
+            if entry.state == State::InFlight {
                 self.queue.set(entry, role, State::Refused);
             }
             return Answered::Deferred;
@@ -381,7 +365,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
             State::New => State::New,
             _ => State::Requeued,
         });
-        self.flight_due = false;
+        self.datagram_due = false;
         self.retry.reset();
     }
 
@@ -393,10 +377,10 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
         self.rested_at.fire(now);
         if self.retry.fire(now) {
             self.queue.restate(|state| match state {
-                State::Flying | State::Refused => State::Due,
+                State::InFlight | State::Refused => State::Due,
                 state => state,
             });
-            self.flight_due = !self.link.ordered;
+            self.datagram_due = !self.link.ordered;
         }
     }
 }
@@ -409,10 +393,7 @@ fn left_bytes(extras: Extras) -> usize {
 /// A batch takes a number for each of its readings.
 pub(crate) fn numbers_taken(body: &Body) -> u16 {
     match body {
-        Body::Batch(batch) => batch
-            .payload
-            .first()
-            .map_or(1, |&count| count.max(1).into()),
+        Body::Batch(batch) => (batch.payload.first()).map_or(1, |&count| count.max(1).into()),
         _ => 1,
     }
 }

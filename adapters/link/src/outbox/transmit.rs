@@ -13,7 +13,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
     /// Adds what may leave now to `out`, which must be empty.
     /// Returns whether more was held back only for want of room.
     pub fn transmit(&mut self, now: Millis, timing: &Timing, out: &mut Transmission) -> bool {
-        if self.flight_due && !self.repeat_flight(now, timing, out) {
+        if self.datagram_due && !self.repeat_datagram(now, timing, out) {
             return true;
         }
         let (mut blocked, mut is_behind) = (false, false);
@@ -24,7 +24,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
             let is_long = entry.has_extras() && self.extras(entry).long.is_some();
             match entry.state {
                 _ if entry.role == Role::Outcome => {}
-                State::Flying => blocked |= is_ordered(entry) && !self.link.ordered,
+                State::InFlight => blocked |= is_ordered(entry) && !self.link.ordered,
                 State::Refused | State::Carrying => blocked = true,
                 _ if is_ordered(entry) && (blocked || is_long && is_behind) => {}
                 _ if (out.largest_frame).is_some_and(|most| self.sent_len(entry) > most) => {
@@ -52,7 +52,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
     }
 
     /// Repeats the unanswered datagram whole or not at all: its parts could overtake each other.
-    fn repeat_flight(&mut self, now: Millis, timing: &Timing, out: &mut Transmission) -> bool {
+    fn repeat_datagram(&mut self, now: Millis, timing: &Timing, out: &mut Transmission) -> bool {
         let in_flight = |entry: &Entry| is_ordered(*entry) && entry.state == State::Due;
         let mut room = out.room;
         let fits = self.queue.iter().filter(in_flight).all(|entry| {
@@ -73,7 +73,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
                 self.send(entry, now, timing, out);
             }
         }
-        self.flight_due = false;
+        self.datagram_due = false;
         true
     }
 
@@ -107,7 +107,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
                 self.head_sent = Some(entry.seq);
             }
             (role, None) => {
-                self.queue.set(entry, role, State::Flying);
+                self.queue.set(entry, role, State::InFlight);
                 self.retry.arm(now, timing);
             }
         }

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use pith_link::gateway::{
     Fault, Gateway, Host, Login, Peer, Progress, Request, SpentKey, SpentValue, StoredKey,
-    StoredValue,
+    StoredValue, Uplink,
 };
 use pith_link::{Link, Millis, Timing};
-use pith_wire::batch::Readings;
-use pith_wire::{Body, Code, Connect, Datagram, Frame, Packet, Publish, QoS};
+use pith_wire::{Body, Code, Connect, Datagram, Packet, Publish, QoS};
 
 pub const NODE: u16 = 7;
 
@@ -115,18 +114,17 @@ impl Host<At> for Recorder {
         self.spent.push((key, value));
     }
 
-    fn admit_all(&mut self, _: Frame, _: Publish, readings: &Readings, _: bool) -> Code {
-        let texts = readings.iter().map(|it| String::from_utf8_lossy(it).into());
-        self.admitted.extend(texts);
-        Code::SUCCESS
-    }
-
     fn allows_anonymous(&mut self, _: u16) -> bool {
         !self.needs_login
     }
 
-    fn admit(&mut self, _: Frame, publish: Publish, _: bool) -> Code {
-        match publish.payload {
+    fn admit(&mut self, uplink: Uplink) -> Code {
+        if let Some(readings) = uplink.readings {
+            let texts = readings.iter().map(|it| String::from_utf8_lossy(it).into());
+            self.admitted.extend(texts);
+            return Code::SUCCESS;
+        }
+        match uplink.publish.payload {
             b"quota" => return Code::QUOTA,
             b"bad" => return Code::PAYLOAD_INVALID,
             payload => self.admitted.push(String::from_utf8_lossy(payload).into()),
@@ -185,13 +183,14 @@ impl Bench {
         };
     }
 
-    pub fn seal(&mut self) {
-        self.gateway.seal(self.now, &mut self.host, |key, value| {
-            match value {
-                Some(value) => self.store.insert(key, value),
-                None => self.store.remove(&key),
-            };
-        });
+    pub fn end_batch(&mut self) {
+        self.gateway
+            .end_batch(self.now, &mut self.host, |key, value| {
+                match value {
+                    Some(value) => self.store.insert(key, value),
+                    None => self.store.remove(&key),
+                };
+            });
     }
 
     /// Ends the oldest batch, and gives all that was sent.
@@ -206,7 +205,7 @@ impl Bench {
     }
 
     pub fn round(&mut self) -> Vec<String> {
-        self.seal();
+        self.end_batch();
         self.settle(true)
     }
 

@@ -86,7 +86,7 @@ fn a_copy_shares_the_fate_of_the_write_that_is_under_way() {
         let mut bench = Bench::new();
         for is_first in [true, false] {
             bench.feed(UDP, &publish(5, 2, "a"));
-            bench.seal();
+            bench.end_batch();
             // The second write must not hold the record, or it could outlive a failed first.
             assert_eq!(bench.store.pop_first().is_some(), is_first);
             bench.gateway.transmit(0, &mut bench.host);
@@ -213,7 +213,7 @@ fn a_node_has_131_072_records_and_no_more() {
         bench.feed(UDP, &numbered(number));
     }
     assert_eq!(bench.host.admitted.len(), 131_072);
-    bench.seal();
+    bench.end_batch();
     bench.gateway.settle(0, true, &mut bench.host);
     bench.host.sent.clear();
     assert_eq!(bench.ask(UDP, &numbered(131_072)), ["PubAck 0 0x97"]);

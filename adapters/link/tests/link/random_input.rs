@@ -57,12 +57,12 @@ fn nothing_panics_and_every_connection_closes_once() {
                     );
                 }
                 3..5 => gateway.finish_request(now, node, vec![0], host),
-                5 => gateway.dismiss(now, node, Code::TAKEN_OVER, host),
+                5 => gateway.disconnect(now, node, Code::TAKEN_OVER, host),
                 6 => drop(gateway.deliver(now, node, message(rng.u8(..3), b"a"), None)),
                 7 => drop(bench.wait(rng.u64(..9_000))),
                 8 => bench.feed(from, &[rng.u8(..), rng.u8(..), rng.u8(..)]),
                 9..11 => {
-                    bench.seal();
+                    bench.end_batch();
                     bench.settle(rng.bool());
                 }
                 _ => bench.feed(

@@ -53,7 +53,7 @@ fn settle(bench: &mut Bench, stored: bool) -> Option<Code> {
 
 fn ask(bench: &mut Bench, frame: &[u8]) -> Option<Code> {
     bench.feed(HERE, frame);
-    bench.seal();
+    bench.end_batch();
     settle(bench, true)
 }
 
@@ -75,7 +75,7 @@ fn a_request_older_than_a_lost_sessions_connect_gets_a_disconnect_that_the_devic
     assert_eq!(ask(&mut bench, &sealed(9, 1, "a")), Some(Code::SUCCESS));
     bench.restart();
     bench.feed(HERE, &counted(5, Body::Unsubscribe(Filters::new(&["t"]))));
-    bench.seal();
+    bench.end_batch();
     bench.gateway.settle(bench.now, true, &mut bench.host);
     let (_, bytes) = bench.host.sent.pop().unwrap();
     let key = Keys::derive(&MASTER, NODE).down;
@@ -114,7 +114,7 @@ fn a_publish_whose_write_failed_is_taken_again_though_a_later_write_succeeded() 
         let mut bench = bench();
         for (counter, text) in [(1, "a"), (2, "b")] {
             bench.feed(HERE, &sealed(counter, 1, text));
-            bench.seal();
+            bench.end_batch();
         }
         bench.host.spent.remove(0);
         assert_eq!(settle(&mut bench, false), Some(Code::QUOTA));

@@ -294,7 +294,7 @@ fn a_refusal_reaches_the_publishes_held_behind_a_subscribe() {
             ]
             .concat(),
         );
-        bench.seal();
+        bench.end_batch();
         assert_eq!(bench.settle(stored), ["PubAck 2 0x97"]);
         bench
             .gateway

@@ -1,9 +1,9 @@
-//! From a batch back to its payloads.
+//! Expands a batch into its payloads. Only the gateway does this, so it may use the heap.
 
 use alloc::vec::Vec;
 
 use super::{Column, FULL_WIDTH, HAS_TAILS, KIND_SHIFT, MAX_EXPANDED, TOO_LARGE, width};
-use crate::parse::{Reader, fault};
+use crate::fields::{Reader, fault};
 use crate::{Error, Publish, varint};
 
 const COLUMNS: [Column; 4] = [Column::Unsigned, Column::Signed, Column::F32, Column::F64];

@@ -16,7 +16,7 @@ mod decode;
 #[cfg(feature = "alloc")]
 pub use decode::Readings;
 
-use crate::parse::fault;
+use crate::fields::fault;
 use crate::{Error, varint};
 
 /// The most readings in a batch.

@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use pith_link::Link;
 use pith_link::device::{Event, Platform};
-use pith_link::gateway::{Fault, Host, Peer, Progress, Request, SpentKey, SpentValue};
-use pith_wire::batch::Readings;
-use pith_wire::{Code, Connect, Frame, Publish, QoS};
+use pith_link::gateway::{Uplink, Fault, Host, Peer, Progress, Request, SpentKey, SpentValue};
+use pith_wire::{Code, Connect,  Publish, QoS};
 
 pub const MASTER: [u8; 16] = *b"fuzzing key only";
 
@@ -77,12 +76,10 @@ impl Host<Address> for Broker {
         self.is_sealed.then_some(MASTER)
     }
 
-    fn admit(&mut self, _: Frame, publish: Publish, _: bool) -> Code {
-        self.admitted.take(publish);
-        Code::SUCCESS
-    }
-
-    fn admit_all(&mut self, _: Frame, _: Publish, _: &Readings, _: bool) -> Code {
+    fn admit(&mut self, uplink: Uplink) -> Code {
+        if uplink.readings.is_none() {
+            self.admitted.take(uplink.publish);
+        }
         Code::SUCCESS
     }
 

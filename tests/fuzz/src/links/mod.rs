@@ -227,7 +227,7 @@ impl World {
                 Some(count) => gateway.finish_request(now, node, vec![2; count], broker),
             }
         }
-        gateway.seal(now, broker, |_, _| {});
+        gateway.end_batch(now, broker, |_, _| {});
         gateway.settle(now, true, broker);
         gateway.transmit(now, broker);
         self.air[DOWN].extend(broker.sent.drain(..));

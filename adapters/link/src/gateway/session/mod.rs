@@ -1,4 +1,7 @@
-//! A connected node: where it is, and what is on its way there.
+//! A connected node: its address, and the deliveries on their way to it.
+//!
+//! The source address of a datagram can be forged. So until an address has answered something, it
+//! is sent only a few times what it sent, and the gateway cannot be used to amplify an attack.
 
 mod queue;
 
@@ -8,7 +11,8 @@ use alloc::vec::Vec;
 use pith_wire::{Body, Code};
 
 use super::batch::Framing;
-use super::long::{Incoming, Outgoing};
+use super::bodies::{Incoming, Outgoing};
+use super::waiting::{Connecting, Task};
 use super::{Host, Peer};
 use crate::codec::Codec;
 use crate::link::Transmission;
@@ -20,7 +24,7 @@ use crate::{Millis, Timing, earliest};
 
 /// An unproven address gets at most this many times what came from it.
 pub(super) const AMPLIFICATION: usize = 3;
-/// The CONNECTs, and the requests, whose copies are recognised.
+/// Copies are recognised of this many CONNECTs, and of as many requests.
 const MAX_REMEMBERED: usize = 32;
 /// How long an unused outbox keeps its memory.
 const SHRINK_AFTER_MS: Millis = 2_000;
@@ -60,22 +64,23 @@ struct Unproven {
 #[derive(Debug)]
 pub(super) struct Session<P> {
     pub peer: P,
-    /// That of its CONNECT.
+    /// The framing of the session's CONNECT.
     pub framing: Framing,
     unproven: Option<Unproven>,
     pub anonymous: bool,
-    /// Stands for the client id, user and password.
+    /// A hash of the client id, user and password.
     pub credentials: u64,
     pub keep_alive_s: u32,
     pub last_heard: Millis,
     pub outbox: Outbox<Vec<u8>>,
-    /// The numbers start at random, and know nothing of those in earlier deliveries.
+    /// No number has been used yet, so the random first one may still collide with those of an
+    /// earlier session's deliveries.
     fresh_numbers: bool,
     remembered: Vec<Remembered>,
     /// Deliveries wait until this batch has settled, and with it a CONNACK or SUBACK has left.
     pub after_batch: u64,
     pub paused: bool,
-    /// A delivery was turned away.
+    /// A delivery found no room, so the host wants to hear when there is some.
     pub starved: bool,
     shrink_at: Deadline,
     pub takes_long: bool,
@@ -83,8 +88,9 @@ pub(super) struct Session<P> {
     pub sleeps: bool,
     pub all_outcomes: bool,
     pub publishes_only: bool,
-    /// An answer to what an earlier session sent counts before that is sent again. Otherwise a
-    /// device that answers each time at another gateway would never be rid of it.
+    /// An answer to a delivery of an earlier session counts even before this session has repeated
+    /// it. Otherwise a device that reaches another gateway with each answer would get the delivery
+    /// for ever.
     pub takes_earlier_answers: bool,
     pub is_asleep: bool,
     /// The PING of a device that sleeps, which is answered when nothing else waits.
@@ -94,39 +100,33 @@ pub(super) struct Session<P> {
 impl<P: Peer> Session<P> {
     pub fn new(
         node: u16,
-        peer: P,
-        framing: Framing,
+        task: &Task<P>,
+        connecting: &Connecting,
         codec: Codec,
         random: &mut impl Host<P>,
     ) -> Self {
-        let seed = random.random();
+        let (peer, connect, seed) = (task.peer, &connecting.connect, random.random());
+        let numbers = Numbers::starting_at(seed);
         Self {
             peer,
-            framing,
+            framing: task.framing,
             unproven: unproven(peer, random),
             anonymous: false,
-            credentials: 0,
-            keep_alive_s: 0,
+            credentials: connecting.credentials,
+            keep_alive_s: connect.keep_alive_s,
             last_heard: 0,
-            outbox: Outbox::new(
-                Vec::new(),
-                node,
-                peer.link(),
-                codec,
-                Numbers::starting_at(seed),
-                seed,
-            ),
+            outbox: Outbox::new(Vec::new(), node, peer.link(), codec, numbers, seed),
             fresh_numbers: true,
             remembered: Vec::new(),
             after_batch: 0,
             paused: false,
             starved: false,
             shrink_at: Deadline::default(),
-            takes_long: false,
+            takes_long: connect.long_messages,
             outgoing: None,
-            sleeps: false,
-            all_outcomes: false,
-            publishes_only: false,
+            sleeps: connect.sleeps,
+            all_outcomes: connect.all_outcomes,
+            publishes_only: connect.publishes_only,
             takes_earlier_answers: false,
             is_asleep: false,
             pong_due: None,
@@ -161,9 +161,7 @@ impl<P: Peer> Session<P> {
     #[inline]
     pub fn credit(&mut self, bytes: usize) {
         if let Some(unproven) = &mut self.unproven {
-            unproven.credit = unproven
-                .credit
-                .saturating_add((AMPLIFICATION * bytes) as u32);
+            unproven.credit = (unproven.credit).saturating_add((AMPLIFICATION * bytes) as u32);
         }
     }
 
@@ -172,9 +170,7 @@ impl<P: Peer> Session<P> {
     }
 
     fn may_send(&self, bytes: usize) -> bool {
-        self.unproven
-            .as_ref()
-            .is_none_or(|unproven| unproven.credit as usize >= bytes)
+        (self.unproven.as_ref()).is_none_or(|unproven| unproven.credit as usize >= bytes)
     }
 
     pub fn charge(&mut self, bytes: usize) {
@@ -208,9 +204,7 @@ impl<P: Peer> Session<P> {
 
     /// The earlier answer, if this frame is a copy.
     pub fn recall(&mut self, now: Millis, timing: &Timing, fingerprint: u64) -> Option<Outcome> {
-        let known = self
-            .remembered
-            .iter_mut()
+        let known = (self.remembered.iter_mut())
             .find(|old| old.fingerprint == fingerprint && now < old.expires)?;
         known.expires = now + Millis::from(timing.duplicate_window_ms);
         Some(known.outcome.clone())
@@ -275,9 +269,7 @@ impl<P: Peer> Session<P> {
     ) {
         if !self.is_asleep && host.is_writable(self.peer) {
             self.send_alone(scratch, host, |codec, out| {
-                incoming
-                    .reassembly
-                    .transmit(node, &incoming.buffer, codec, out)
+                (incoming.reassembly).transmit(node, &incoming.buffer, codec, out)
             });
         }
     }
@@ -324,16 +316,14 @@ impl<P: Peer> Session<P> {
         len > 0
     }
 
-    /// QoS 0 leaves enough credit for a PING, since nothing else would draw an answer.
+    /// How many bytes may be sent now. QoS 0 deliveries leave enough credit for a PING, since they
+    /// draw no answer that could prove the address.
     fn room(&self) -> usize {
         let Some(unproven) = &self.unproven else {
             return usize::MAX;
         };
-        let draws_answer = self
-            .outbox
-            .queue
-            .first()
-            .is_some_and(|entry| entry.role != Role::Once);
+        let draws_answer =
+            (self.outbox.queue.first()).is_some_and(|entry| entry.role != Role::Once);
         let ping = self.outbox.packet(0, Body::Ping);
         let ping = self.outbox.codec.bound(&ping, 0).unwrap_or(0);
         (unproven.credit as usize).saturating_sub(if draws_answer { 0 } else { ping })
@@ -360,17 +350,14 @@ impl<P: Peer> Session<P> {
         }
     }
 
-    pub fn may_say_goodbye(&self, node: u16) -> bool {
+    pub fn may_send_disconnect(&self, node: u16) -> bool {
         !self.is_asleep
             && self.may_send(self.framing.cost(node, Body::Disconnect(Code::UNSPECIFIED)))
     }
 
     pub fn unsent_qos0(&self) -> usize {
-        self.outbox
-            .queue
-            .iter()
-            .filter(|entry| entry.role == Role::Once)
-            .count()
+        let queued = self.outbox.queue.iter();
+        queued.filter(|entry| entry.role == Role::Once).count()
     }
 
     pub fn lapses_at(&self) -> Option<Millis> {
@@ -381,13 +368,9 @@ impl<P: Peer> Session<P> {
         earliest([
             self.lapses_at(),
             self.falls_asleep_at(),
-            self.outgoing
-                .as_ref()
-                .and_then(|it| it.sender.poll_timeout()),
+            (self.outgoing.as_ref()).and_then(|it| it.sender.poll_timeout()),
             self.outbox.poll_timeout(),
-            self.unproven
-                .as_ref()
-                .and_then(|unproven| unproven.ping.at()),
+            self.unproven.as_ref().and_then(|it| it.ping.at()),
             self.remembered.iter().map(|old| old.expires).min(),
             self.shrink_at.get(),
         ])
@@ -412,7 +395,7 @@ impl<P: Peer> Session<P> {
     }
 }
 
-/// A connection has proven its address by being one.
+/// A connection needs no proof, since its handshake has shown that the address is real.
 fn unproven<P: Peer>(peer: P, random: &mut impl Host<P>) -> Option<Unproven> {
     (!peer.link().ordered).then(|| Unproven {
         credit: 0,

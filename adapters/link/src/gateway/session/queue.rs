@@ -1,4 +1,4 @@
-//! Putting deliveries in a session's outbox.
+//! Puts the host's deliveries in a session's outbox, whole or as long messages.
 
 use alloc::boxed::Box;
 
@@ -8,7 +8,7 @@ use pith_wire::{Body, Error, MIN_FRAME, Publish, QoS};
 use super::{SHRINK_AFTER_MS, Session};
 use crate::extras::Extras;
 use crate::gateway::Peer;
-use crate::gateway::long::{Bodies, Outgoing};
+use crate::gateway::bodies::{Bodies, Outgoing};
 use crate::long::Sender;
 use crate::numbers::Numbers;
 use crate::outbox::{WINDOW, role_of};
@@ -44,7 +44,8 @@ impl<P: Peer> Session<P> {
             return self.queue(now, body, earlier.map(|seq| (seq, role_of(&body))), extras);
         }
         let shape = (self.outbox.shape_of(publish.payload)).map_err(SendError::Frame)?;
-        // It would wait behind the others in any case, and so a session holds one body at most.
+        // A long message would wait behind the queued frames in any case. Refusing it now means
+        // that a session holds at most one body.
         if !self.outbox.queue.is_empty() {
             self.starved = true;
             return Err(SendError::Busy);
@@ -75,19 +76,11 @@ impl<P: Peer> Session<P> {
     ) -> Result<u16, SendError> {
         let packet = self.outbox.packet(0, body);
         let (_, len) = self.outbox.queued_as(&packet).map_err(SendError::Frame)?;
+        let has_room = (self.outbox.queue).grow_for(len + extras.cost(), OUTBOX_BYTES);
         let queued = match earlier {
-            _ if !self
-                .outbox
-                .queue
-                .grow_for(len + extras.cost(), OUTBOX_BYTES) =>
-            {
-                Err(SendError::Busy)
-            }
+            _ if !has_room => Err(SendError::Busy),
             Some((seq, role)) => self.requeue(seq, role, body, extras),
-            None => self
-                .outbox
-                .push(now, body, extras)
-                .inspect(|_| self.fresh_numbers = false),
+            None => (self.outbox.push(now, body, extras)).inspect(|_| self.fresh_numbers = false),
         };
         self.starved |= matches!(queued, Err(SendError::Busy));
         self.shrink_at.set(now + SHRINK_AFTER_MS);

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 use pith_link::gateway::{
     Fault, Gateway, Host, Login, Progress, Request, SpentKey, SpentValue, StoredKey, StoredValue,
+    Uplink,
 };
 use pith_link::{Millis, Timing};
-use pith_wire::batch::Readings;
 use pith_wire::{Code, Connect, Form, Frame, Publish, QoS};
 
 use super::Sabotage;
@@ -31,11 +31,11 @@ pub struct Session {
     pub subscribed: bool,
     /// The first command that has not been sent.
     next: usize,
-    flights: Vec<Flight>,
+    in_flight: Vec<InFlight>,
 }
 
 #[derive(Clone, Copy)]
-struct Flight {
+struct InFlight {
     seq: u16,
     /// `None` once its PUBREC has come.
     message: Option<Message>,
@@ -43,7 +43,7 @@ struct Flight {
 
 struct Online {
     session: Session,
-    /// The flights that this session has been given.
+    /// The in_flight that this session has been given.
     carried: usize,
     needs_checkpoint: bool,
     checkpoint_at: Option<Millis>,
@@ -237,9 +237,9 @@ impl Server {
             gateway, broker, ..
         } = self;
         let answers_early = broker.sabotage == Sabotage::AnswerBeforeStoring;
-        if gateway.needs_seal() {
+        if gateway.has_open_batch() {
             let mut write = std::mem::take(&mut broker.batch);
-            gateway.seal(now, broker, |key, value| write.records.push((key, value)));
+            gateway.end_batch(now, broker, |key, value| write.records.push((key, value)));
             write.spent = std::mem::take(&mut broker.batch.spent);
             write.done_at = now + broker.rng.u64(1..120);
             broker.writes.push_back(write);
@@ -301,16 +301,16 @@ impl Online {
         gateway: &mut Gateway<Address>,
         sabotage: Sabotage,
     ) {
-        while let Some(flight) = self.session.flights.get_mut(self.carried) {
-            let earlier = Some(flight.seq).filter(|_| sabotage != Sabotage::NewNumbersForRepeats);
-            let queued = match flight.message {
+        while let Some(sent) = self.session.in_flight.get_mut(self.carried) {
+            let earlier = Some(sent.seq).filter(|_| sabotage != Sabotage::NewNumbersForRepeats);
+            let queued = match sent.message {
                 Some(message) => {
                     message.send(|publish| gateway.deliver(now, node, publish, earlier))
                 }
-                None => gateway.release(now, node, flight.seq),
+                None => gateway.release(now, node, sent.seq),
             };
             let Ok(seq) = queued else { return };
-            flight.seq = seq;
+            sent.seq = seq;
             self.carried += 1;
         }
         while let Some(&message) = commands.get(self.session.next)
@@ -319,7 +319,7 @@ impl Online {
             self.session.next += 1;
             self.needs_checkpoint |= message.qos == QoS::ExactlyOnce;
             if message.qos != QoS::AtMostOnce {
-                self.session.flights.push(Flight {
+                self.session.in_flight.push(InFlight {
                     seq,
                     message: Some(message),
                 });
@@ -378,19 +378,15 @@ impl Host<Address> for Broker {
         self.batch.spent.push((key, value));
     }
 
-    fn admit(&mut self, frame: Frame, publish: Publish, in_session: bool) -> Code {
-        self.take(frame, [publish], in_session)
-    }
-
-    fn admit_all(
-        &mut self,
-        frame: Frame,
-        batch: Publish,
-        readings: &Readings,
-        in_session: bool,
-    ) -> Code {
-        let all = readings.iter().map(|payload| Publish { payload, ..batch });
-        self.take(frame, all, in_session)
+    fn admit(&mut self, uplink: Uplink) -> Code {
+        let Uplink { frame, publish, .. } = uplink;
+        let Some(readings) = uplink.readings else {
+            return self.take(frame, [publish], uplink.in_session);
+        };
+        let all = readings
+            .iter()
+            .map(|payload| Publish { payload, ..publish });
+        self.take(frame, all, uplink.in_session)
     }
 
     fn login(&mut self, node: u16, _: Address, connect: Connect) {
@@ -411,15 +407,15 @@ impl Host<Address> for Broker {
         let online = self.online.get_mut(&node).unwrap();
         let place = online
             .session
-            .flights
+            .in_flight
             .iter()
-            .position(|flight| flight.seq == seq)
+            .position(|sent| sent.seq == seq)
             .unwrap();
         if progress == Progress::Received {
-            online.session.flights[place].message = None;
+            online.session.in_flight[place].message = None;
             online.needs_checkpoint = true;
         } else {
-            online.session.flights.remove(place);
+            online.session.in_flight.remove(place);
             online.carried -= 1;
         }
     }

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use pith_link::device::{Kept, Platform};
-use pith_link::gateway::{Fault, Host, Peer, Progress, Request, SpentKey, SpentValue};
+use pith_link::gateway::{Fault, Host, Peer, Progress, Request, SpentKey, SpentValue, Uplink};
 use pith_link::{Link, Millis};
-use pith_wire::batch::Readings;
-use pith_wire::{Code, Connect, Frame, Publish, QoS};
+use pith_wire::{Code, Connect, Publish, QoS};
 
 /// A UDP port, and the link's size limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,7 +94,10 @@ impl Host<Address> for Broker {
         true
     }
 
-    fn admit(&mut self, _: Frame, publish: Publish, _: bool) -> Code {
+    fn admit(&mut self, uplink: Uplink) -> Code {
+        let publish = uplink.publish;
+        assert!(uplink.readings.is_none(), "no batches are sent here");
+        self.left_s = uplink.left_s.or(self.left_s);
         if publish.topic.ends_with("forbidden") {
             return Code::NOT_AUTHORIZED;
         }
@@ -103,17 +105,8 @@ impl Host<Address> for Broker {
         Code::SUCCESS
     }
 
-    fn admit_expiring(&mut self, frame: Frame, publish: Publish, it: bool, left_s: u32) -> Code {
-        self.left_s = Some(left_s);
-        self.admit(frame, publish, it)
-    }
-
     fn has_deliveries(&mut self, _: u16) -> bool {
         self.given < self.mailbox.len()
-    }
-
-    fn admit_all(&mut self, _: Frame, _: Publish, _: &Readings, _: bool) -> Code {
-        unreachable!("no batches are sent here")
     }
 
     fn login(&mut self, _: u16, _: Address, connect: Connect) {

@@ -274,7 +274,7 @@ impl World {
         let Self {
             gateway, broker, ..
         } = self;
-        gateway.seal(now, broker, |key, value| match value {
+        gateway.end_batch(now, broker, |key, value| match value {
             Some(value) => drop(self.store.insert(key, value)),
             None => drop(self.store.remove(&key)),
         });

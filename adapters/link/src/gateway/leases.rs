@@ -1,81 +1,28 @@
-//! Gateways that share a store take turns at each node's duplicate records and spent counters.
+//! Gateways that share a store use a node's duplicate records and spent counters only while they
+//! hold the node's lease. The host takes and drops the leases.
 //!
-//! A frame that depends on them waits while the host fetches them, and they are let go only once
-//! all that was accepted here is stored. Sessions are no part of this: the host ends one when
-//! its node logs in elsewhere.
+//! A frame that depends on the records waits while the host fetches them, and a lease ends only
+//! once all that was accepted under it is stored. Sessions are separate from this: the host ends a
+//! session when its node logs in elsewhere.
 
 use alloc::vec::Vec;
 
 use pith_wire::{Control, Frame, Kind, QoS};
 
-use super::node::{Node, Turn};
-use super::spent::{Age, Counters, Guard, SpentKey, SpentValue};
+use super::handler::Handler;
+use super::node::{EndingLease, Lease, Node};
+use super::spent::{Sealed, as_spent};
 use super::status::{GapCounter, Status};
 use super::{Gateway, Host, Peer, duplicates, slot};
 use crate::Millis;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tenure {
-    Away,
-    Held,
-    /// Nothing more is accepted, but not all is stored yet.
-    Leaving,
-}
-
-/// A node that is leaving.
-#[derive(Debug)]
-pub(super) struct Departure {
-    node: u16,
-    /// The first batch that has nothing of it, once that is known.
-    after: Option<u64>,
-}
-
-/// The counter of a sealed frame whose tag is right.
-#[derive(Clone, Copy, Debug)]
-pub struct Sealed {
-    key: u64,
-    counter: u32,
-    is_connect: bool,
-}
-
-impl Sealed {
-    pub(super) fn new(frame: Frame, key: u64, counter: u32) -> Self {
-        Self {
-            key,
-            counter,
-            is_connect: frame.kind() == Kind::Control(Control::Connect),
-        }
-    }
-
-    /// What is spent stays so. A copy of the records can therefore tell a replay, and the gateway
-    /// that holds them need not be disturbed.
-    pub fn is_replay<R: AsRef<[u8]>>(&self, records: &[(R, R)]) -> bool {
-        let mut guard = Guard::default();
-        for (key, value) in records.iter().filter_map(as_spent) {
-            guard.restore(key, value);
-        }
-        self.is_spent(guard.counters(self.key))
-    }
-
-    fn is_spent(&self, counters: &Counters) -> bool {
-        match counters.age(self.counter) {
-            Age::Fresh => false,
-            Age::Late => self.is_connect && counters.highest() != Some(self.counter),
-            Age::Spent | Age::TooOld => true,
-        }
-    }
-}
-
-fn as_spent<R: AsRef<[u8]>>((key, value): &(R, R)) -> Option<(&SpentKey, &SpentValue)> {
-    (key.as_ref().try_into().ok()).zip(value.as_ref().try_into().ok())
-}
-
 /// How a [`Host::fetch`] ended. The records are all that the store has of the node.
 #[derive(Debug)]
 pub enum Fetched<R> {
-    /// No other gateway uses them until [`Gateway::take_departed`] names the node.
+    /// This gateway has the lease, until [`Gateway::take_ended_leases`] names the node.
     Held(Vec<(R, R)>),
-    /// Another gateway keeps them, since by them the frame [is a replay](Sealed::is_replay).
+    /// Another gateway keeps the lease, since these records show that the frame [is a
+    /// replay](Sealed::is_replay).
     Copied(Vec<(R, R)>),
     Failed,
 }
@@ -87,13 +34,14 @@ pub fn is_record<R: AsRef<[u8]>>(record: &(R, R)) -> bool {
 }
 
 impl<P: Peer> Gateway<P> {
-    /// For one of several gateways on a store. It starts with no node's records.
-    pub fn taking_turns(mut self) -> Self {
-        self.shared.takes_turns = true;
+    /// For a gateway that shares its store. It starts with no records, and has each node's fetched
+    /// when a frame needs them.
+    pub fn leasing_nodes(mut self) -> Self {
+        self.shared.leases_nodes = true;
         self
     }
 
-    /// Ends a [`Host::fetch`]. Each of the records must be [one](is_record).
+    /// Ends a [`Host::fetch`]. Each of the records must pass [`is_record`].
     pub fn finish_fetch<R: AsRef<[u8]>>(
         &mut self,
         now: Millis,
@@ -106,7 +54,7 @@ impl<P: Peer> Gateway<P> {
                 for (key, value) in records {
                     let _ = self.restore(key.as_ref(), value.as_ref());
                 }
-                slot(&mut self.nodes, id).tenure = Tenure::Held;
+                slot(&mut self.nodes, id).lease = Lease::Held;
             }
             Fetched::Copied(records) => {
                 for (key, value) in records.iter().filter_map(as_spent) {
@@ -116,42 +64,42 @@ impl<P: Peer> Gateway<P> {
             Fetched::Failed => {}
         }
         let has_failed = matches!(fetched, Fetched::Failed);
-        self.turn(now, id, host).finish_fetch(has_failed);
+        self.handler(now, id, host).finish_fetch(has_failed);
     }
 
-    /// Starts to let go of a node's records, if they are here.
-    pub fn give_up(&mut self, id: u16) {
+    /// Starts to end the lease on a node, if this gateway holds it.
+    pub fn end_lease(&mut self, id: u16) {
         let node = slot(&mut self.nodes, id);
-        if node.tenure == Tenure::Held {
-            node.tenure = Tenure::Leaving;
-            self.shared.departures.push(Departure {
+        if node.lease == Lease::Held {
+            node.lease = Lease::Ending;
+            self.shared.ending_leases.push(EndingLease {
                 node: id,
                 after: None,
             });
         }
     }
 
-    /// The same for each node that has no session, and was last heard before `since`.
-    pub fn give_up_idle(&mut self, since: Millis) {
+    /// Starts to end the lease on each node that has no session, and was last heard before `since`.
+    pub fn end_idle_leases(&mut self, since: Millis) {
         for id in (0..=u16::MAX).take(self.nodes.len()) {
             let Some(node) = &mut self.nodes[usize::from(id)] else {
                 continue;
             };
-            match node.tenure {
+            match node.lease {
                 _ if node.is_in_use() || node.status.last_seen >= since => {}
-                Tenure::Away => node.guard = None,
-                Tenure::Held | Tenure::Leaving => self.give_up(id),
+                Lease::NotHeld => node.guard = None,
+                Lease::Held | Lease::Ending => self.end_lease(id),
             }
         }
     }
 
     /// Names the nodes whose records another gateway may now have. Call it in each round, after
-    /// [`seal`](Self::seal) and [`settle`](Self::settle).
-    pub fn take_departed(&mut self, mut each: impl FnMut(u16)) {
+    /// [`end_batch`](Self::end_batch) and [`settle`](Self::settle).
+    pub fn take_ended_leases(&mut self, mut each: impl FnMut(u16)) {
         let shared = &mut self.shared;
         shared
-            .departures
-            .retain_mut(|Departure { node: id, after }| {
+            .ending_leases
+            .retain_mut(|EndingLease { node: id, after }| {
                 let node = slot(&mut self.nodes, *id);
                 // A login spends its counter when it ends.
                 let may_change = node.waiting.as_ref().is_some_and(|it| it.is_login())
@@ -161,15 +109,15 @@ impl<P: Peer> Gateway<P> {
                 if after.is_none_or(|after| shared.batches.unsettled < after) {
                     return true;
                 }
-                node.tenure = Tenure::Away;
+                node.lease = Lease::NotHeld;
                 shared.ledger.count -= node.duplicates.take().map_or(0, |it| it.len());
                 each(*id);
                 false
             });
     }
 
-    /// Starts the status of a node that has gone to another gateway afresh, without a change to
-    /// tell of. Returns false, and does not, if it has a session here or is logging in.
+    /// Resets the status of a node that has gone to another gateway, without reporting a change.
+    /// Does nothing, and returns false, if the node has a session here or is logging in.
     pub fn forget_status(&mut self, id: u16) -> bool {
         let node = slot(&mut self.nodes, id);
         let has_gone = !node.is_in_use();
@@ -192,13 +140,14 @@ impl<P> Node<P> {
     }
 }
 
-impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
+impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     #[inline]
     pub fn lacks_records(&self) -> bool {
-        self.shared.takes_turns && self.node.tenure != Tenure::Held
+        self.shared.leases_nodes && self.node.lease != Lease::Held
     }
 
-    /// Not for a stranger's frame, which is refused in any case.
+    /// Whether an unsealed frame needs the node's records. One from a sender without access does
+    /// not, since it is refused in any case.
     pub fn clear_needs_records(&mut self, peer: P, frame: Frame) -> bool {
         let is_recorded = match frame.kind() {
             Kind::Publish { qos, .. } => qos != QoS::AtMostOnce,
@@ -210,7 +159,8 @@ impl<P: Peer, H: Host<P>> Turn<'_, P, H> {
                 || self.host.allows_anonymous(self.id))
     }
 
-    /// Whether the frame could spend its counter. Without a session, few can.
+    /// Whether a sealed frame could spend its counter. Without a session, only a publish or a
+    /// CONNECT can.
     pub fn sealed_needs_records(&mut self, frame: Frame, sealed: Sealed) -> bool {
         let is_publish = matches!(frame.kind(), Kind::Publish { .. });
         (is_publish || sealed.is_connect || self.node.session.is_some())
