@@ -1,4 +1,5 @@
-//! The two ends of a connection: a transport's ordered way to the dispatcher, which never waits for it.
+//! The two ends of a connection between a transport and the dispatcher. The dispatcher serves a
+//! whole network, so it only ever fills a buffer, and the transport does all the waiting.
 
 use std::mem;
 use std::net::IpAddr;
@@ -13,7 +14,8 @@ use crate::FrameLimit;
 use crate::input::{Inbox, Input};
 use crate::peer::ConnectionId;
 
-/// With this much unwritten, which only answers can reach, reading waits.
+/// Reading pauses while this much is unwritten. Deliveries stop far sooner, so only a peer that
+/// does not read its answers gets here.
 const READING_WAITS_AT: usize = 256 * 1024;
 
 /// Appends one frame in a transport's own framing.
@@ -24,7 +26,7 @@ pub type Wrap = fn(frame: &[u8], out: &mut Vec<u8>);
 pub struct ConnectionOptions {
     /// From [`frames_received`](crate::frames_received).
     pub frames: Counter,
-    /// Failed logins are queued by it.
+    /// The peer's address, by which failed logins are throttled.
     pub from: IpAddr,
     pub max_frame: FrameLimit,
     /// `None` where frames simply follow one another.
@@ -100,7 +102,8 @@ impl Drop for ConnectionHandle {
     }
 }
 
-/// What a read brought. The dispatcher gives back what it did not take, and by doing so asks for more.
+/// The bytes of one read. The dispatcher gives back those that it did not take once it is ready for
+/// more, which is the transport's backpressure.
 pub(crate) struct Read {
     pub id: ConnectionId,
     pub bytes: Vec<u8>,
@@ -176,7 +179,8 @@ impl Connection {
         given_back.await.map_err(|_| Closed)
     }
 
-    /// No more will come. What did come is still answered; then the dispatcher closes the connection.
+    /// Ends the input. The dispatcher still answers what came before, and then closes the
+    /// connection.
     pub fn end(&self, unfinished: Vec<u8>) {
         self.inbox.send(Input::Ended(self.id, unfinished)).ok();
     }
@@ -224,7 +228,8 @@ impl Connection {
         self.output.state.lock().has_passed_over
     }
 
-    /// Waits until what was handed over is stored and answered, logins and requests apart.
+    /// Waits until the frames that were handed over are stored and answered. It does not wait for a
+    /// login, a SUBSCRIBE or an UNSUBSCRIBE.
     pub async fn settled(&self) -> Result<(), Closed> {
         let (done, settled) = oneshot::channel();
         self.inbox
@@ -233,7 +238,7 @@ impl Connection {
         settled.await.map_err(|_| Closed)
     }
 
-    /// Whether the store has deliveries for a node, while the connection has nothing to write yet.
+    /// Whether a post should go on waiting for deliveries that the store has for a node.
     pub(crate) async fn awaits_store(&self, node: u16) -> Result<bool, Closed> {
         let (answer, answered) = oneshot::channel();
         (self.inbox.send(Input::Probed(node, answer))).map_err(|_| Closed)?;

@@ -94,7 +94,8 @@ impl Host {
             DisconnectReason::Administrative => Code(0x98),
             DisconnectReason::ShuttingDown => Code::SHUTTING_DOWN,
         };
-        // The node may go on publishing until the login that takes over has finished.
+        // After a takeover the identity stays, so that the node can publish until its new login has
+        // finished.
         match self.attached.get_mut(&node) {
             Some(attached) if why == DisconnectReason::TakenOver => attached.session = None,
             _ => drop(self.attached.remove(&node)),

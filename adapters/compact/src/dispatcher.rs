@@ -56,9 +56,9 @@ pub(crate) struct Dispatcher {
     host: Host,
     inputs: mpsc::UnboundedReceiver<Input>,
     datagram: Vec<u8>,
-    /// One for each ended batch, oldest first.
+    /// One for each batch that the store has not finished, oldest first.
     receipts: VecDeque<Receipt>,
-    /// Reads that are given back only when the protocol takes more from their connection.
+    /// Reads whose transport waits until the protocol takes more from its connection.
     parked: Vec<Read>,
     /// How many batches have settled.
     settled: u64,
@@ -281,7 +281,8 @@ impl Dispatcher {
         let taken = read.bytes.len() - unread.len();
         host.admission.savings.note_received(taken);
         read.bytes.drain(..taken);
-        // Its transport must know that a packet was taken, even if that closes the connection.
+        // The transport must learn that a packet was taken, even if the packet closes the
+        // connection.
         if read.is_packet && read.bytes.is_empty() {
             read.give_back.send(read.bytes).ok();
         } else {

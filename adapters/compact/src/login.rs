@@ -1,4 +1,5 @@
-//! From a CONNECT to a session in the broker. It runs beside the dispatcher, as it can take long.
+//! Checks a CONNECT and opens its session in the broker. This runs in a task of its own, since
+//! checking a password or taking a session over would stall the dispatcher.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use pith_wire::Code;
 
 use crate::reframe;
 
-/// A session for publishing holds only outcomes and requests for bodies, for the same run.
+/// A session that only publishes holds just the outcomes and requests for bodies that the device's
+/// present run is waiting for, so it can expire.
 const PUBLISHER_EXPIRY_S: u32 = 24 * 3600;
 
 /// A login that the broker has granted.
@@ -23,10 +25,10 @@ pub(crate) struct Opened {
     pub slot: Option<Arc<ConnectionSlot>>,
 }
 
-/// What a CONNECT claims, kept while it is checked.
+/// The content of a CONNECT, kept while it is checked.
 pub(crate) struct LoginRequest {
     pub node: NodeId,
-    /// Who it is, if the CONNECT was sealed. Its user and password then count for nothing.
+    /// The device's identity, if the CONNECT was sealed. Its user and password are then ignored.
     pub by_key: Option<Identity>,
     pub from: IpAddr,
     pub client: String,
@@ -35,7 +37,7 @@ pub(crate) struct LoginRequest {
     pub clean_start: bool,
     pub publishes_only: bool,
     pub over_udp: bool,
-    /// That of the session to be replaced, so that a node can reconnect at the limit.
+    /// The slot of the session that this one replaces, so that a node can reconnect at the limit.
     pub slot: Option<Arc<ConnectionSlot>>,
 }
 

@@ -1,4 +1,5 @@
-//! Where frames come from, as the protocol tells one place from another.
+//! The peers that frames come from. The protocol keeps a copy with each session and each answer, so
+//! a peer carries the limits of its link and needs no lookup.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -14,7 +15,7 @@ pub(crate) enum Peer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Remote {
     pub address: SocketAddr,
-    /// Which of the dispatcher's sockets it wrote to.
+    /// Which of the dispatcher's sockets the device sends to.
     pub socket: u16,
     pub max_frame: u16,
 }

@@ -1,4 +1,5 @@
-//! Where the store has each node's duplicate records and spent counters.
+//! The keys under which the store has each node's duplicate records and spent counters. The default
+//! network has a space of its own, whose keys have no network number.
 
 use bytes::Bytes;
 use pith_model::NodeId;

@@ -1,7 +1,8 @@
-//! What devices send, against what the same readings would take as MQTT with JSON.
+//! Counts the bytes that devices send, and what the same readings would take as MQTT with JSON. The
+//! console shows the two as the savings.
 //!
-//! Writing JSON only to measure it would slow a flood. So past a rate, a reading takes the size
-//! of the last one of its message that was measured.
+//! Writing JSON only to measure it would slow a flood. So past a rate, a reading is counted at the
+//! size last measured for its message.
 
 use std::mem;
 
@@ -13,7 +14,8 @@ use pith_plugin::Context;
 use pith_wire::{Publish, QoS};
 
 const MEASURED_A_SECOND: u32 = 1000;
-/// Past that rate. A prime, so that it does not keep step with a cycle of messages.
+/// Past that rate, one reading in this many is measured. It is a prime, so that it does not keep
+/// step with a cycle of messages.
 const MEASURE_ONE_IN: u64 = 251;
 
 /// A counter that is added to once a round.
@@ -97,7 +99,7 @@ impl Savings {
         self.left_to_measure = self.left_to_measure.saturating_sub(1);
         self.json.clear();
         publish.topic.clone_into(&mut self.topic);
-        // Only a reload since its admission can make this fail.
+        // This fails only if the schemas were reloaded after the reading was admitted.
         if let Some(message) = catalog.by_id(publish.message)
             && message.decode(publish.payload, &mut self.reading).is_ok()
         {

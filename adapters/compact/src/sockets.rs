@@ -1,4 +1,5 @@
-//! A network's UDP sockets, which its dispatcher reads and writes itself.
+//! A network's UDP sockets. The dispatcher reads and writes them itself, so that a datagram crosses
+//! no channel.
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -45,7 +46,7 @@ impl Sockets {
         Some((len, remote))
     }
 
-    /// Returns whether the system took it.
+    /// Returns whether the operating system took the datagram.
     pub fn send(&self, to: Remote, bytes: &[u8]) -> bool {
         let (socket, _) = &self.0[usize::from(to.socket)];
         (SockRef::from(socket).send_to(bytes, &to.address.into())).is_ok()

@@ -1,4 +1,5 @@
-//! One client's connection, from CONNACK to its end.
+//! One client's connection, from CONNACK to its end. A single task reads, delivers and writes, so
+//! the connection's state needs no lock.
 
 use std::{
     future::poll_fn,
@@ -8,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use pith_plugin::{ConnectionSlot, DisconnectReason, Reason, Refusal, Reject};
+use pith_plugin::{ConnectionSlot, DisconnectReason, Reason, Refusal};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use crate::{
@@ -23,8 +24,8 @@ use crate::{
 /// a client that does not read.
 const WAITING_REPLIES: usize = 1 << 16;
 const UNREAD_REPLY_BYTES: usize = 1 << 20;
-/// A displaced connection is read until it is quiet for this long, or at most this many times:
-/// enough to empty a socket's buffer.
+/// A connection whose session is taken over is read until it is quiet for this long, or at most
+/// this many times, which is enough to empty a socket's buffer.
 const QUIET: Duration = Duration::from_millis(5);
 const LAST_READS: usize = 100;
 
@@ -72,7 +73,8 @@ impl Connection {
     }
 
     async fn exchange(&mut self) -> Result<std::convert::Infallible, End> {
-        // Repeats go first, and packets may have come in one piece with CONNECT.
+        // Deliveries that must be repeated go first. Then come any packets that arrived with the
+        // CONNECT.
         self.deliver().await?;
         let mut event = Event::Input;
         loop {
@@ -90,11 +92,7 @@ impl Connection {
     async fn take_input(&mut self) -> Result<(), End> {
         let input = mem::take(&mut self.stream.input);
         let mut rest = &input[..];
-        while self
-            .inbound
-            .read(&mut rest, &mut self.stream.output)
-            .await?
-        {
+        while (self.inbound.read(&mut rest, &mut self.stream.output)).await? {
             self.deliver().await?;
         }
         let unread = rest.len();
@@ -139,11 +137,8 @@ impl Connection {
             self.deliveries_end = 0;
         }
         let is_ready = self.inbound.session.poll_ready(cx).is_ready();
-        if let Some(disconnect_reason) = is_ready
-            .then(|| self.inbound.session.disconnect_reason())
-            .flatten()
-        {
-            return Poll::Ready(Err(disconnected(disconnect_reason)));
+        if is_ready && let Some(reason) = self.inbound.session.disconnect_reason() {
+            return Poll::Ready(Err(disconnected(reason)));
         }
         let wants_to_deliver = (is_ready || self.has_more)
             && self.stream.output.len() < WRITE_BYTES
@@ -156,21 +151,11 @@ impl Connection {
             }
             // Neither direction may starve the other.
             self.inbound.drain_is_due = wants_to_deliver;
-            return Poll::Ready(if is_open {
-                Ok(Event::Input)
-            } else {
-                Err(End::Left)
-            });
+            return Poll::Ready(is_open.then_some(Event::Input).ok_or(End::Left));
         }
-        if self
-            .keep_alive
-            .as_mut()
-            .is_some_and(|keep_alive| keep_alive.poll_lapse(cx).is_ready())
-        {
-            return Poll::Ready(Err(End::Disconnected(
-                code::KEEP_ALIVE_TIMEOUT,
-                "the keep-alive has lapsed".into(),
-            )));
+        if (self.keep_alive.as_mut()).is_some_and(|it| it.poll_lapse(cx).is_ready()) {
+            let why = "the keep-alive has lapsed".into();
+            return Poll::Ready(Err(End::Disconnected(code::KEEP_ALIVE_TIMEOUT, why)));
         }
         if wants_to_deliver {
             Poll::Ready(Ok(Event::Deliveries))
@@ -184,19 +169,13 @@ impl Connection {
             end = self.read_remaining().await.err().unwrap_or(end);
         }
         if matches!(end, End::Disconnected(code::SHUTTING_DOWN, _)) {
-            self.inbound
-                .session
-                .drain(&mut self.outbound.writer(&mut self.stream.output));
+            (self.inbound.session).drain(&mut self.outbound.writer(&mut self.stream.output));
         }
-        // A successor must find this connection's publishes stored, or forgotten.
+        // The next connection of this session must find this one's publishes either stored or
+        // forgotten.
         let _ = self.inbound.settle(&mut self.stream.output).await;
         let _ = self.checkpoint().await;
-        let Self {
-            mut stream,
-            inbound,
-            _slot,
-            ..
-        } = *self;
+        let (mut stream, inbound) = (self.stream, self.inbound);
         let client = &*inbound.identity.client;
         match end {
             End::Left => tracing::debug!(client, "disconnected"),
@@ -205,19 +184,12 @@ impl Connection {
                 inbound.encoder.disconnect(&mut stream.output, code, &why);
             }
             End::Fault(Fault { code, refusal }) => {
-                inbound.context.reject(
-                    &refusal,
-                    Reject {
-                        client: Some(client),
-                        ..Reject::default()
-                    },
-                );
-                inbound
-                    .encoder
-                    .disconnect(&mut stream.output, code, &refusal.detail);
+                inbound.reject(&refusal, None);
+                (inbound.encoder).disconnect(&mut stream.output, code, &refusal.detail);
             }
         }
-        // Started before the session goes, so that a stopping gateway does not exit first.
+        // The last write starts before the session is dropped, or a stopping gateway could exit
+        // first.
         poll_fn(|cx| Poll::Ready(stream.poll_write(cx).is_ready())).await;
         drop(inbound);
         stream.close().await;
@@ -240,7 +212,7 @@ fn disconnected(disconnect_reason: DisconnectReason) -> End {
 struct KeepAlive {
     silence: Duration,
     heard: Instant,
-    /// Moved only when it fires, which is far less often than the client speaks.
+    /// The timer is moved only when it fires, which is far less often than the client sends.
     timer: Pin<Box<Sleep>>,
 }
 

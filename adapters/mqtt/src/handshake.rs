@@ -1,4 +1,5 @@
-//! From CONNECT to CONNACK.
+//! Reads a client's CONNECT, logs it in and opens its session. The listener calls this once the
+//! transport's own handshakes are done, and runs the [`Connection`] that it returns.
 
 use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc};
 
@@ -23,7 +24,7 @@ use crate::{
     stream::Stream,
 };
 
-/// A stranger gets no more memory than the longest fields of a CONNECT need.
+/// Before its login, a client gets no more memory than the longest fields of a CONNECT need.
 const CONNECT_BYTES: u32 = 512 << 10;
 const CLIENT_ID_BYTES: usize = 32 << 10;
 
@@ -31,7 +32,7 @@ pub struct Peer {
     pub address: SocketAddr,
     pub certificate_name: Option<String>,
     pub foreign_origin: Option<String>,
-    /// By when its CONNECT must have come.
+    /// The time by which the CONNECT must have come.
     pub deadline: Instant,
 }
 
@@ -53,33 +54,20 @@ pub async fn accept(
     };
     match handshake.run(slot).await {
         Ok(None) => None,
-        Ok(Some((inbound, outbound, keep_alive_s, slot))) => Some(Box::new(Connection::new(
-            handshake.stream,
-            inbound,
-            outbound,
-            keep_alive_s,
-            slot,
-        ))),
+        Ok(Some((inbound, outbound, keep_alive_s, slot))) => {
+            let stream = handshake.stream;
+            let connection = Connection::new(stream, inbound, outbound, keep_alive_s, slot);
+            Some(Box::new(connection))
+        }
         Err(Fault { code, mut refusal }) => {
-            let Handshake {
-                mut stream,
-                encoder,
-                client,
-                peer,
-                ..
-            } = handshake;
-            encoder.refuse(&mut stream.output, code, &refusal.detail);
-            refusal.detail = format!(
-                "a connection from {} is refused: {}",
-                peer.address, refusal.detail
-            );
-            context.reject(
-                &refusal,
-                Reject {
-                    client: client.as_deref(),
-                    ..Reject::default()
-                },
-            );
+            let (mut stream, address) = (handshake.stream, handshake.peer.address);
+            (handshake.encoder).refuse(&mut stream.output, code, &refusal.detail);
+            refusal.detail = format!("a connection from {address} is refused: {}", refusal.detail);
+            let about = Reject {
+                client: handshake.client.as_deref(),
+                ..Reject::default()
+            };
+            context.reject(&refusal, about);
             stream.close().await;
             None
         }
@@ -107,18 +95,14 @@ impl Handshake<'_> {
         };
         let connect = Connect::parse(&body)?;
         let number = |property| connect.properties.number(property);
-        self.encoder.max_packet_bytes = number(id::MAXIMUM_PACKET_SIZE)
-            .map_or(MAX_PACKET_BYTES, |bytes| {
-                MAX_PACKET_BYTES.min(bytes as usize)
-            });
+        if let Some(bytes) = number(id::MAXIMUM_PACKET_SIZE) {
+            self.encoder.max_packet_bytes = MAX_PACKET_BYTES.min(bytes as usize);
+        }
         self.encoder.explains = number(id::REQUEST_PROBLEM_INFO) != Some(0);
         let slot = slot?;
         if connect.properties.has(id::AUTH_METHOD) {
-            return Err(Fault::new(
-                code::BAD_AUTH_METHOD,
-                Reason::Auth,
-                "enhanced authentication is not offered",
-            ));
+            let detail = "enhanced authentication is not offered";
+            return Err(Fault::new(code::BAD_AUTH_METHOD, Reason::Auth, detail));
         }
         let client = self.client_id(&connect)?;
         self.client = Some(client.clone());
@@ -131,12 +115,8 @@ impl Handshake<'_> {
             node: None,
             peer: self.peer.address.ip(),
         };
-        let mut identity = self
-            .context
-            .policy()
-            .login(credentials)
-            .await
-            .map_err(denial)?;
+        let login = self.context.policy().login(credentials).await;
+        let mut identity = login.map_err(denial)?;
         identity.is_bridge = connect.is_bridge;
         if identity.user.is_none() || self.peer.certificate_name.is_some() {
             self.check_origin()?;
@@ -144,11 +124,8 @@ impl Handshake<'_> {
 
         let (keep_alive_s, properties) = self.connack_properties(&connect, &client);
         if !self.encoder.accept(&mut Vec::new(), false, &properties) {
-            return Err(Fault::new(
-                code::TOO_LARGE,
-                Reason::Limit,
-                "its maximum packet size cannot hold a CONNACK",
-            ));
+            let detail = "its maximum packet size cannot hold a CONNACK";
+            return Err(Fault::new(code::TOO_LARGE, Reason::Limit, detail));
         }
         let open = Open {
             key: SessionKey::Client(client),
@@ -165,18 +142,8 @@ impl Handshake<'_> {
         self.encoder
             .accept(&mut self.stream.output, is_present, &properties);
         tracing::debug!(client = &*identity.client, address = %self.peer.address, "connected");
-        let inbound = Inbound::new(
-            self.context.clone(),
-            session,
-            identity,
-            self.encoder,
-            connect.is_bridge,
-        );
-        let outbound = Outbound::new(
-            self.encoder,
-            number(id::RECEIVE_MAXIMUM),
-            number(id::TOPIC_ALIAS_MAXIMUM),
-        );
+        let inbound = Inbound::new(self.context.clone(), session, identity, self.encoder);
+        let outbound = Outbound::new(self.encoder, connect.properties);
         Ok(Some((inbound, outbound, keep_alive_s, slot)))
     }
 
@@ -210,7 +177,8 @@ impl Handshake<'_> {
         }
     }
 
-    /// Any page that a browser shows can open a WebSocket, with the browser's certificate too.
+    /// Any web page can open a WebSocket, and the browser adds its client certificate. So a foreign
+    /// page must bring a password, unless its origin is listed.
     fn check_origin(&self) -> Result<(), Fault> {
         let is_listed = |origin: &str| {
             self.options
@@ -254,10 +222,8 @@ impl Handshake<'_> {
         let mut properties = PropertyList::default();
         properties.u16(id::RECEIVE_MAXIMUM, RECEIVE_MAXIMUM);
         properties.u16(id::TOPIC_ALIAS_MAXIMUM, TOPIC_ALIASES);
-        properties.u32(
-            id::MAXIMUM_PACKET_SIZE,
-            self.context.ingest().announced_packet_bytes(),
-        );
+        let packet_bytes = self.context.ingest().announced_packet_bytes();
+        properties.u32(id::MAXIMUM_PACKET_SIZE, packet_bytes);
         if connect.client.is_empty() {
             properties.text(id::ASSIGNED_CLIENT_ID, client);
         }
@@ -276,11 +242,8 @@ impl Handshake<'_> {
 
 fn will(will: &LastWill<'_>) -> Result<Will, Fault> {
     if !will.properties.fit(will.payload) {
-        return Err(Fault::new(
-            code::BAD_PAYLOAD,
-            Reason::Malformed,
-            "the will is declared UTF-8, and is not",
-        ));
+        let detail = "the will is declared UTF-8, and is not";
+        return Err(Fault::new(code::BAD_PAYLOAD, Reason::Malformed, detail));
     }
     Ok(Will {
         topic: will.topic.to_owned(),
@@ -294,21 +257,15 @@ fn will(will: &LastWill<'_>) -> Result<Will, Fault> {
 }
 
 fn denial(denied: Denied) -> Fault {
+    let refuse = |code, detail| Fault::new(code, Reason::Auth, detail);
     match denied {
-        Denied::BadCredentials => Fault::new(
-            code::BAD_CREDENTIALS,
-            Reason::Auth,
-            "the user name or password is wrong",
-        ),
-        Denied::NotAuthorized => Fault::new(
-            code::NOT_AUTHORIZED,
-            Reason::Auth,
-            "this gateway needs a login",
-        ),
-        Denied::Busy => Fault::new(
-            code::BUSY,
-            Reason::Limit,
-            "too many logins wait to be checked",
-        ),
+        Denied::BadCredentials => {
+            refuse(code::BAD_CREDENTIALS, "the user name or password is wrong")
+        }
+        Denied::NotAuthorized => refuse(code::NOT_AUTHORIZED, "this gateway needs a login"),
+        Denied::Busy => {
+            let detail = "too many logins wait to be checked";
+            Fault::new(code::BUSY, Reason::Limit, detail)
+        }
     }
 }

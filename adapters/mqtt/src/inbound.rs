@@ -1,4 +1,5 @@
-//! Acts on the packets that a connected client sends.
+//! Acts on the packets that a connected client sends. The publishes of one read make one batch, and
+//! their answers wait in `replies` until the batch is stored.
 
 use std::{
     future::poll_fn,
@@ -18,7 +19,8 @@ use crate::{
     replies::{Replies, Reply},
 };
 
-/// A message grows by each row that it matches, so the size of a read does not bound its batch.
+/// A batch is sent at this size. A message grows with each route that it matches, so the size of a
+/// read does not bound its batch.
 const BATCH_BYTES: usize = 512 << 10;
 const NOT_STORED: &str = "the store cannot be written";
 
@@ -37,17 +39,10 @@ pub struct Inbound {
     unanswered: usize,
     /// A failed write could not be answered, and no later answer may overtake it.
     has_gap: bool,
-    pub is_bridge: bool,
 }
 
 impl Inbound {
-    pub fn new(
-        context: Context,
-        session: Session,
-        identity: Identity,
-        encoder: Encoder,
-        is_bridge: bool,
-    ) -> Self {
+    pub fn new(context: Context, session: Session, identity: Identity, encoder: Encoder) -> Self {
         Self {
             publisher: context.publisher(),
             context,
@@ -60,8 +55,17 @@ impl Inbound {
             aliases: Vec::new(),
             unanswered: 0,
             has_gap: false,
-            is_bridge,
         }
+    }
+
+    /// Counts a refusal of this client's input, and reports it to the operator.
+    pub fn reject(&self, refusal: &Refusal, topic: Option<&str>) {
+        let about = Reject {
+            client: Some(&self.identity.client),
+            topic,
+            ..Reject::default()
+        };
+        self.context.reject(refusal, about);
     }
 
     pub fn is_v5(&self) -> bool {
@@ -109,10 +113,9 @@ impl Inbound {
                     code,
                     session_expiry_s,
                 } => {
+                    let is_set = session_expiry_s.is_none_or(|it| self.session.set_expiry(it));
                     Violation::protocol("DISCONNECT gives an expiry to a session that had none")
-                        .unless(
-                            session_expiry_s.is_none_or(|seconds| self.session.set_expiry(seconds)),
-                        )?;
+                        .unless(is_set)?;
                     if code == code::SUCCESS {
                         self.session.withdraw_will();
                     }
@@ -130,16 +133,12 @@ impl Inbound {
 
     fn publish(&mut self, packet: &Publish<'_>) -> Result<(), End> {
         let alias = self.resolve_alias(packet)?;
-        let kind = if packet.qos == 1 {
-            kind::PUBACK
-        } else {
-            kind::PUBREC
+        let kind = match packet.qos {
+            1 => kind::PUBACK,
+            _ => kind::PUBREC,
         };
-        let ack = |code| Ack {
-            kind,
-            id: packet.id,
-            code,
-        };
+        let id = packet.id;
+        let ack = |code| Ack { kind, id, code };
         if packet.qos == 2 && self.session.is_unreleased(packet.id) {
             self.replies.push(Reply::Repeat(ack(code::SUCCESS)));
             return Ok(());
@@ -158,11 +157,11 @@ impl Inbound {
                 {
                     self.publisher.record(change);
                 }
-                self.replies.push(Reply::Ack(ack(if has_subscribers {
-                    code::SUCCESS
-                } else {
-                    code::NO_SUBSCRIBERS
-                })));
+                let code = match has_subscribers {
+                    true => code::SUCCESS,
+                    false => code::NO_SUBSCRIBERS,
+                };
+                self.replies.push(Reply::Ack(ack(code)));
             }
             Err(refusal) => {
                 let topic = alias.map_or(packet.topic, |alias| &self.aliases[alias]);
@@ -212,7 +211,7 @@ impl Inbound {
         Ok(Some(place))
     }
 
-    /// Says whether anyone subscribes to it.
+    /// Adds a publish to the batch, and says whether anyone subscribes to it.
     fn admit(&mut self, packet: &Publish<'_>, alias: Option<usize>) -> Result<bool, Refusal> {
         let client = &*self.identity.client;
         let topic = alias.map_or(packet.topic, |alias| &self.aliases[alias]);
@@ -223,24 +222,15 @@ impl Inbound {
             if !packet.properties.fit(packet.payload) {
                 let refusal =
                     Refusal::new(Reason::Schema, "the payload is declared UTF-8, and is not");
-                self.context.reject(
-                    &refusal,
-                    Reject {
-                        client: Some(client),
-                        topic: Some(topic),
-                        ..Reject::default()
-                    },
-                );
+                self.reject(&refusal, Some(topic));
                 return Err(refusal);
             }
             forwarded = packet.properties.forwarded();
             (publish.properties, publish.expiry_s) =
                 (&forwarded, packet.properties.number(id::MESSAGE_EXPIRY));
         }
-        Ok(self
-            .publisher
-            .admit(&self.identity, &mut self.rate_limiter, &publish)?
-            .has_subscribers)
+        let admitted = (self.publisher).admit(&self.identity, &mut self.rate_limiter, &publish)?;
+        Ok(admitted.has_subscribers)
     }
 
     fn ack(&mut self, Ack { kind, id, code }: Ack, output: &mut Vec<u8>) {
@@ -263,9 +253,7 @@ impl Inbound {
                 if let Some(change) = change {
                     self.publisher.record(change);
                 }
-                return self
-                    .replies
-                    .push(Reply::Ack(follow_up(kind::PUBCOMP, is_known)));
+                return (self.replies).push(Reply::Ack(follow_up(kind::PUBCOMP, is_known)));
             }
         };
         let is_known = self.session.answer(id, answer);
@@ -301,14 +289,8 @@ impl Inbound {
                         }
                         self.has_gap |= !self.is_v5() || ack.kind == kind::PUBCOMP;
                         if !self.has_gap {
-                            self.send(
-                                Ack {
-                                    code: code::QUOTA,
-                                    ..ack
-                                },
-                                Some(NOT_STORED),
-                                output,
-                            );
+                            let code = code::QUOTA;
+                            self.send(Ack { code, ..ack }, Some(NOT_STORED), output);
                         }
                     }
                     _ if self.has_gap => {}

@@ -1,4 +1,5 @@
-//! Deliveries as PUBLISH packets, within what the client said that it can take.
+//! The connection's [`Outbox`]: writes deliveries as PUBLISH packets, within the limits that the
+//! client stated in its CONNECT.
 
 use foldhash::HashMap;
 use pith_plugin::{
@@ -25,12 +26,14 @@ pub struct Outbound {
     encoder: Encoder,
     window: usize,
     alias_limit: usize,
-    /// The first topics get them, and keep them.
+    /// The first topics that are delivered get the aliases, and keep them.
     aliases: HashMap<Box<str>, u16>,
 }
 
 impl Outbound {
-    pub fn new(encoder: Encoder, receive_maximum: Option<u32>, alias_maximum: Option<u32>) -> Self {
+    pub fn new(encoder: Encoder, connect: Properties<'_>) -> Self {
+        let receive_maximum = connect.number(id::RECEIVE_MAXIMUM);
+        let alias_maximum = connect.number(id::TOPIC_ALIAS_MAXIMUM);
         Self {
             encoder,
             window: receive_maximum.map_or(WINDOW, |most| WINDOW.min(most as usize)),
@@ -64,19 +67,15 @@ enum Alias {
 
 impl Writer<'_> {
     fn alias(&mut self, delivery: &Delivery<'_>) -> Option<Alias> {
-        let Outbound {
-            aliases,
-            alias_limit,
-            ..
-        } = &*self.outbound;
-        if *alias_limit == 0 || delivery.prefix.len() + delivery.topic.len() > ALIASED_TOPIC_BYTES {
+        let (aliases, alias_limit) = (&self.outbound.aliases, self.outbound.alias_limit);
+        if alias_limit == 0 || delivery.prefix.len() + delivery.topic.len() > ALIASED_TOPIC_BYTES {
             return None;
         }
         self.topic.clear();
         self.topic.extend([delivery.prefix, delivery.topic]);
         match aliases.get(self.topic.as_str()) {
             Some(&alias) => Some(Alias::Known(alias)),
-            None => (aliases.len() < *alias_limit).then_some(Alias::New(aliases.len() as u16 + 1)),
+            None => (aliases.len() < alias_limit).then_some(Alias::New(aliases.len() as u16 + 1)),
         }
     }
 
@@ -119,9 +118,7 @@ impl Writer<'_> {
         };
         let is_written = self.outbound.encoder.publish(self.output, &publish);
         if let (true, Some(Alias::New(alias))) = (is_written, alias) {
-            self.outbound
-                .aliases
-                .insert(self.topic.as_str().into(), alias);
+            (self.outbound.aliases).insert(self.topic.as_str().into(), alias);
         }
         is_written
     }
@@ -144,15 +141,8 @@ impl Outbox for Writer<'_> {
     }
 
     fn release(&mut self, id: u16) -> bool {
-        self.outbound.encoder.ack(
-            self.output,
-            Ack {
-                kind: kind::PUBREL,
-                id,
-                code: code::SUCCESS,
-            },
-            None,
-        );
+        let (kind, code) = (kind::PUBREL, code::SUCCESS);
+        (self.outbound.encoder).ack(self.output, Ack { kind, id, code }, None);
         true
     }
 }

@@ -1,4 +1,5 @@
-//! Answers that wait for the store, in the order of what they answer.
+//! Answers that wait for the store. MQTT wants them in the order of the packets that they answer,
+//! so even an answer that needs no write queues behind those that do.
 
 use std::{
     collections::VecDeque,
@@ -13,7 +14,7 @@ use crate::codec::Ack;
 
 pub enum Reply {
     Ack(Ack),
-    /// To a QoS 2 publish that came before, and so does not depend on this batch's write.
+    /// The answer to a repeated QoS 2 publish, which does not depend on this batch's write.
     Repeat(Ack),
     Refusal(Ack, Box<str>),
     Pong,
@@ -21,7 +22,7 @@ pub enum Reply {
 
 #[derive(Default)]
 pub struct Replies {
-    /// Those to the batch that is being read.
+    /// The answers to the batch that is being read.
     open: Vec<Reply>,
     waiting: VecDeque<(Receipt, Vec<Reply>)>,
     count: usize,

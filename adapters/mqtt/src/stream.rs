@@ -1,4 +1,5 @@
-//! A client's byte stream, with buffers that an idle client does not pay for.
+//! A client's byte stream. Its large buffers belong to the thread and are only borrowed, so that an
+//! idle client takes almost no memory.
 
 use std::{
     cell::{Cell, RefCell},
@@ -12,7 +13,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 const READ_BYTES: usize = 64 << 10;
-/// A larger output buffer is not passed on.
+/// An output buffer larger than this is freed rather than kept as the thread's spare.
 const SPARE_BYTES: usize = 512 << 10;
 /// How long a closing connection may take over its last packets.
 const LINGER: Duration = Duration::from_secs(2);
@@ -29,7 +30,7 @@ pub struct Stream {
     pub input: Vec<u8>,
     pub output: Vec<u8>,
     written: usize,
-    /// The peer has stopped reading. What it sent before that still counts.
+    /// A write has failed. What the peer sent before that is still handled.
     is_unwritable: bool,
 }
 

@@ -1,4 +1,5 @@
-//! SUBSCRIBE and UNSUBSCRIBE. Each waits for what came before it, and for its own write.
+//! Handles SUBSCRIBE and UNSUBSCRIBE. Each waits until the packets before it are answered, to keep
+//! their order, and is itself answered only once it is stored.
 
 use pith_filter::topic::{self, TopicError};
 use pith_plugin::{
@@ -39,8 +40,8 @@ impl Inbound {
                 expression: expression.as_deref(),
                 qos: options.qos,
                 // A bridge is never sent back what it brought, and carries the retain flag on.
-                no_local: options.no_local || self.is_bridge,
-                retain_as_published: options.retain_as_published || self.is_bridge,
+                no_local: options.no_local || self.identity.is_bridge,
+                retain_as_published: options.retain_as_published || self.identity.is_bridge,
                 retain_handling: match options.retain_handling {
                     0 => RetainHandling::Always,
                     1 => RetainHandling::IfNew,
@@ -60,14 +61,8 @@ impl Inbound {
             });
             tokio::task::coop::consume_budget().await;
         }
-        self.confirm(
-            kind::SUBACK,
-            packet_id,
-            &codes,
-            why.map(|refusal| refusal.detail),
-            output,
-        )
-        .await
+        let why = why.map(|refusal| refusal.detail);
+        (self.confirm(kind::SUBACK, packet_id, &codes, why, output)).await
     }
 
     pub async fn unsubscribe(
@@ -78,12 +73,9 @@ impl Inbound {
     ) -> Result<(), End> {
         self.check_filters(filters.iter().copied())?;
         self.settle(output).await?;
-        let unsubscribe = |filter: &&str| {
-            if self.session.unsubscribe(filter) {
-                code::SUCCESS
-            } else {
-                code::NO_SUBSCRIPTION
-            }
+        let unsubscribe = |filter: &&str| match self.session.unsubscribe(filter) {
+            true => code::SUCCESS,
+            false => code::NO_SUBSCRIPTION,
         };
         let codes: Vec<u8> = filters.iter().map(unsubscribe).collect();
         self.confirm(kind::UNSUBACK, id, &codes, None, output).await
@@ -120,15 +112,9 @@ impl Inbound {
         why: Option<String>,
         output: &mut Vec<u8>,
     ) -> Result<(), End> {
-        self.session
-            .save()
-            .await
-            .map_err(|error| Refusal::new(Reason::Store, error))?;
+        (self.session.save().await).map_err(|error| Refusal::new(Reason::Store, error))?;
         let fits = self.encoder.codes(output, kind, id, codes, why.as_deref());
-        Ok(Violation::new(
-            code::TOO_LARGE,
-            "the answer is larger than the client takes",
-        )
-        .unless(fits)?)
+        let detail = "the answer is larger than the client takes";
+        Ok(Violation::new(code::TOO_LARGE, detail).unless(fits)?)
     }
 }

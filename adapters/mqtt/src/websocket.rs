@@ -1,4 +1,5 @@
-//! MQTT's byte stream inside WebSocket's binary messages.
+//! Presents a WebSocket's binary messages as a byte stream, so that the rest of the adapter treats
+//! it like TCP.
 
 use std::{
     io,
@@ -34,7 +35,7 @@ const UNWRITTEN_BYTES: usize = 4 * FRAME_BYTES;
 pub struct WebSocket {
     socket: WebSocketStream<Box<dyn Transport>>,
     unread: Bytes,
-    /// The page that opened it, unless that is at the listener's own address.
+    /// The origin of the page that opened the WebSocket, unless that is the listener's own address.
     pub foreign_origin: Option<String>,
 }
 

@@ -15,7 +15,7 @@ use crate::{Connection, ConnectionOptions, SerialConfig};
 
 const REOPEN_EVERY: Duration = Duration::from_millis(250);
 const READ_BYTES: usize = 4096;
-/// Little, so that on a slow port answers do not queue behind deliveries and their repeats.
+/// This is small, so that on a slow port answers do not queue behind deliveries and their repeats.
 const DELIVERIES_WAIT_AT: usize = 256;
 
 pub struct Serial {
@@ -44,7 +44,8 @@ impl Serial {
         loop {
             let connection = ingress.open(self.options.clone());
             tokio::select! {
-                // The reader first, so that it learns of a frame taken just before the close.
+                // The reader is polled first, so that it learns of a frame taken just before the
+                // close.
                 biased;
                 error = self.read(port, &mut reader, &mut arrived, &connection, ingress) => return Err(error),
                 written = write(port, &connection) => written?,
@@ -129,7 +130,7 @@ impl Transport for Serial {
 
 /// Ends when the dispatcher has closed the connection.
 async fn write(port: &SerialPort, connection: &Connection) -> io::Result<()> {
-    // Ends whatever noise the device has heard so far.
+    // A zero ends whatever noise the device has received so far.
     port.write_all(&[0]).await?;
     while let Ok(bytes) = connection.output().await {
         port.write_all(&bytes).await?;

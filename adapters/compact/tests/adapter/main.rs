@@ -5,6 +5,11 @@ mod rig;
 use pith_wire::{Body, Code};
 use rig::{Rig, message};
 
+async fn publish_qos_2(rig: &Rig, seq: u16, payload: &[u8]) {
+    let (mut sensor, accepted) = (rig.client(7).await, Body::PubRec(Code::SUCCESS));
+    sensor.ask(seq, message(2, payload), accepted).await;
+}
+
 #[tokio::test]
 async fn an_acknowledgement_waits_for_the_store_and_a_failed_write_is_not_remembered() {
     let rig = Rig::start().await;
@@ -31,10 +36,7 @@ async fn an_acknowledgement_waits_for_the_store_and_a_failed_write_is_not_rememb
 #[tokio::test]
 async fn a_qos_2_publish_is_still_a_duplicate_after_a_power_cut() {
     let rig = Rig::start().await;
-    rig.client(7)
-        .await
-        .ask(5, message(2, b"a"), Body::PubRec(Code::SUCCESS))
-        .await;
+    publish_qos_2(&rig, 5, b"a").await;
 
     let rig = rig.after_power_cut().await;
     let mut watcher = rig.subscriber(1, 0).await;
@@ -52,10 +54,7 @@ async fn a_qos_2_publish_is_still_a_duplicate_after_a_power_cut() {
 async fn each_step_of_a_qos_2_delivery_resumes_under_its_number_after_a_power_cut() {
     let rig = Rig::start().await;
     let mut device = rig.subscriber(1, 2).await;
-    rig.client(7)
-        .await
-        .ask(5, message(2, b"a"), Body::PubRec(Code::SUCCESS))
-        .await;
+    publish_qos_2(&rig, 5, b"a").await;
     let seq = device.expect_numbered(message(2, b"a")).await;
 
     let rig = rig.after_power_cut().await;
@@ -73,10 +72,7 @@ async fn each_step_of_a_qos_2_delivery_resumes_under_its_number_after_a_power_cu
     device.connect(true).await;
     device.expect(seq, Body::PubRel(Code::SUCCESS)).await;
     device.send(seq, Body::PubComp(Code::SUCCESS)).await;
-    rig.client(7)
-        .await
-        .ask(6, message(2, b"b"), Body::PubRec(Code::SUCCESS))
-        .await;
+    publish_qos_2(&rig, 6, b"b").await;
     device.expect_numbered(message(2, b"b")).await;
 }
 

@@ -1,4 +1,4 @@
-//! The packets that a client sends after CONNECT, and the framing of them all.
+//! Splits a stream into packets, and reads those that a client sends after CONNECT.
 
 use pith_plugin::properties::{self as id, Properties, Reader, variable_integer};
 

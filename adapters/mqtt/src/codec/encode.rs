@@ -1,4 +1,4 @@
-//! The packets that a server sends.
+//! Writes the packets that a server sends, in the client's version and within its maximum size.
 
 use pith_plugin::properties::{self as id, PropertyList, put_variable};
 
@@ -79,11 +79,8 @@ impl Encoder {
         properties: &PropertyList,
         tail: &[u8],
     ) -> bool {
-        let fits = self.header(
-            out,
-            first,
-            head.len() + self.properties_length(properties) + tail.len(),
-        );
+        let length = head.len() + self.properties_length(properties) + tail.len();
+        let fits = self.header(out, first, length);
         if fits {
             out.extend_from_slice(head);
             self.put_properties(out, properties);
@@ -113,15 +110,8 @@ impl Encoder {
     }
 
     pub fn publish(&self, out: &mut Vec<u8>, publish: &Publish<'_>) -> bool {
-        let Publish {
-            dup,
-            qos,
-            retain,
-            topic: [prefix, topic],
-            id,
-            properties,
-            payload,
-        } = *publish;
+        let ([prefix, topic], qos) = (publish.topic, publish.qos);
+        let (properties, payload) = (publish.properties, publish.payload);
         let Ok(topic_length) = u16::try_from(prefix.len() + topic.len()) else {
             return false;
         };
@@ -130,15 +120,15 @@ impl Encoder {
             + usize::from(topic_length)
             + self.properties_length(properties)
             + payload.len();
-        let first = kind::PUBLISH << 4 | u8::from(dup) << 3 | qos << 1 | u8::from(retain);
-        if !self.header(out, first, length) {
+        let flags = u8::from(publish.dup) << 3 | qos << 1 | u8::from(publish.retain);
+        if !self.header(out, kind::PUBLISH << 4 | flags, length) {
             return false;
         }
         out.extend_from_slice(&topic_length.to_be_bytes());
         out.extend_from_slice(prefix.as_bytes());
         out.extend_from_slice(topic.as_bytes());
         if qos > 0 {
-            out.extend_from_slice(&id.to_be_bytes());
+            out.extend_from_slice(&publish.id.to_be_bytes());
         }
         self.put_properties(out, properties);
         out.extend_from_slice(payload);
@@ -147,16 +137,10 @@ impl Encoder {
 
     pub fn ack(&self, out: &mut Vec<u8>, Ack { kind, id, code }: Ack, why: Option<&str>) {
         let first = kind << 4 | if kind == kind::PUBREL { 0b10 } else { 0 };
-        let [high, low] = id.to_be_bytes();
+        let ([high, low], why) = (id.to_be_bytes(), why.filter(|_| self.explains));
         if !self.is_v5() || code == code::SUCCESS {
             out.extend_from_slice(&[first, 2, high, low]);
-        } else if !self.explained(
-            out,
-            first,
-            &[high, low, code],
-            why.filter(|_| self.explains),
-            &[],
-        ) {
+        } else if !self.explained(out, first, &[high, low, code], why, &[]) {
             out.extend_from_slice(&[first, 3, high, low, code]);
         }
     }
@@ -192,13 +176,8 @@ impl Encoder {
         properties: &PropertyList,
     ) -> bool {
         let flags = u8::from(session_present && self.version != Version::V31);
-        self.packet(
-            out,
-            kind::CONNACK << 4,
-            &[flags, code::SUCCESS],
-            properties,
-            &[],
-        )
+        let head = [flags, code::SUCCESS];
+        self.packet(out, kind::CONNACK << 4, &head, properties, &[])
     }
 
     /// Before MQTT 5, a refusal that has no return code gets no CONNACK.

@@ -1,4 +1,4 @@
-//! One device's connection, and what was sent on it that no post has taken away yet.
+//! A device's connection between its posts, with the frames for it that no post has taken away yet.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -21,7 +21,7 @@ const REQUEST_TIME: Duration = Duration::from_secs(10);
 const STORE_TIME: Duration = Duration::from_millis(100);
 /// That wait is repeated up to this often where the next post may go to another gateway.
 const STORE_TIMES: u32 = 30;
-/// Answers that fit no post wait, up to this many. The device asks again for older ones.
+/// Up to this many answers wait for a post with room. The device asks again for older ones.
 const KEPT_ANSWERS: usize = 256;
 
 struct Queued {
@@ -149,7 +149,7 @@ impl Mailbox {
             password: post.password,
             ..Connect::default()
         };
-        // Under a number of the device's, it opens no gap in them.
+        // The CONNECT borrows the number of the device's first frame, so that no gap is counted.
         let (seq, form) = first.map_or((0, Form::Plain), |frame| (frame.seq(), frame.form()));
         let packet = Packet {
             seq,
@@ -217,17 +217,19 @@ impl Mailbox {
         }
     }
 
-    /// Takes queue in their order while they fit, and lets deliveries in as there is room.
+    /// Fills a post's answer with queued frames, in order, and fetches deliveries while there is
+    /// room.
     async fn fill(&mut self, max_bytes: usize) -> Result<Vec<u8>, PostError> {
         if max_bytes == 0 {
             return Ok(Vec::new());
         }
-        // All but the last, which needs no length prefix.
+        // `answer` has all the frames but the last, which needs no length prefix.
         let mut answer = Vec::new();
         let mut last: Option<Queued> = None;
-        // A delivery that waited here may be due for a repeat, which it does not need.
+        // The protocol may have repeated a delivery while it waited here, and one copy is enough.
         let mut taken = foldhash::HashSet::default();
-        // Fetched for an earlier post that allowed more, these wait for another such post.
+        // These frames were fetched for a post that allowed more bytes, and wait for another such
+        // post.
         let mut too_large = VecDeque::new();
         let delimited =
             |queued: &Queued| reframe::delimited(&queued.bytes, queued.form != Form::Plain);
@@ -288,7 +290,7 @@ impl Mailbox {
     }
 }
 
-/// The broker still has the deliveries above QoS 0.
+/// Counts the QoS 0 deliveries as dropped. The broker still has the others.
 impl Drop for Mailbox {
     fn drop(&mut self) {
         let is_lost = |queued: &&Queued| queued.qos() == Some(QoS::AtMostOnce);

@@ -22,7 +22,7 @@ use self::mailbox::Mailbox;
 use super::{Ingress, frames_received};
 use crate::admit::reason_of;
 
-/// For the login, the turn at the mailbox, and the sync.
+/// The time that a post has for its login, its wait for the mailbox, and its sync.
 const POST_TIME: Duration = Duration::from_secs(30);
 
 /// Has no `Debug`, so that the password cannot reach a log.
@@ -102,7 +102,8 @@ impl Posts {
                 .inspect_err(|error| self.report(error, Some(node)))?;
             let slot = self.mailboxes.lock().entry(node).or_default().clone();
             let mut slot = slot.lock().await;
-            // Put back only when all went well, so that no post meets the remains of another.
+            // The mailbox is put back only after a success, so that no post finds the remains of a
+            // failed one.
             let mut mailbox = match slot.take().filter(|kept| kept.serves(&identity)) {
                 Some(kept) => kept,
                 None => Mailbox::open(&ingress, node.node, identity, post.from)

@@ -43,7 +43,7 @@ struct InFlight {
 
 struct Online {
     session: Session,
-    /// The in_flight that this session has been given.
+    /// How many in-flight deliveries this session has been given.
     carried: usize,
     needs_checkpoint: bool,
     checkpoint_at: Option<Millis>,
