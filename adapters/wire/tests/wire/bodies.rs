@@ -63,7 +63,7 @@ fn malformed_bodies_say_what_is_wrong() {
 
 #[test]
 fn unknown_flags_and_types_are_left_for_extensions() {
-    let bytes = frame(control(1), &[1, 0xF8, 0, 0, 0, 0]);
+    let bytes = frame(control(1), &[1, 0xE0, 0, 0, 0, 0]);
     assert_eq!(
         Frame::parse(&bytes).unwrap().packet().unwrap().body,
         Body::Connect(Default::default())
