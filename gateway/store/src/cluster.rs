@@ -15,18 +15,18 @@ pub trait Cluster: Store + Coordinator {
         max_bytes: usize,
     ) -> Pending<'_, Page>;
 
-    /// The wanted records from [`Store::end`] on, whichever gateway wrote them. From this call
-    /// on, only [`Self::advance`] moves the end.
+    /// Streams the records on the wanted topic filters from [`Store::end`] on, whichever gateway
+    /// wrote them. After this call, only [`Self::advance`] moves the end.
     fn follow(&self) -> mpsc::Receiver<Step>;
 
-    /// Moves the end. False if the step was read for other filters: the rest of it is then to be
-    /// left, and comes again.
+    /// Moves the end. Returns false if the wanted filters have changed since `epoch`. The caller
+    /// then drops the rest of that step, whose records will be read again.
     fn advance(&self, epoch: u64, end: Offset) -> bool;
 
-    /// Nothing on this topic filter is missed from the present end on.
+    /// Adds a topic filter to those that [`Self::follow`] reads, from the present end on.
     fn want(&self, filter: &str);
 
-    /// Gives up all other filters.
+    /// Replaces the wanted topic filters.
     fn want_only(&self, filters: &mut dyn Iterator<Item = &str>);
 }
 
@@ -34,6 +34,6 @@ pub trait Cluster: Store + Coordinator {
 pub struct Step {
     pub epoch: u64,
     pub records: Vec<Record>,
-    /// Nothing else that is wanted lies before this.
+    /// No wanted record before this offset is still to come.
     pub next: Offset,
 }

@@ -29,7 +29,7 @@ use crate::{Embedded, backup::archive, directory::SOCKET};
 const MAX_ADDRESS_BYTES: usize = 103;
 const MAX_CONNECTIONS: usize = 16;
 /// How long either end waits for the other to send or take anything.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const BACKUP: u8 = b'B';
 const CONVERSE: u8 = b'C';
@@ -62,7 +62,7 @@ pub enum Request {
 pub struct Conversation {
     /// It blocks, with a limit on each wait.
     pub stream: net::UnixStream,
-    /// Counts it among the socket's connections until it is dropped.
+    /// Counts the stream against the limit on connections until this is dropped.
     pub place: OwnedSemaphorePermit,
 }
 
@@ -101,7 +101,7 @@ async fn answer(
     requests: mpsc::Sender<Request>,
 ) -> io::Result<()> {
     let stopping = || io::Error::other("the gateway is stopping");
-    match timeout(PATIENCE, stream.read_u8()).await?? {
+    match timeout(TIMEOUT, stream.read_u8()).await?? {
         kind @ (RELOAD | RELOAD_BREAKING) => {
             let (reply, outcome) = oneshot::channel();
             let accepts_breaking = kind == RELOAD_BREAKING;
@@ -124,17 +124,12 @@ async fn answer(
             answered
         }
         CONVERSE => {
-            let stream = stream.into_std()?;
-            stream.set_nonblocking(false)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            let stream = blocking(stream)?;
             let request = Request::Converse(Conversation { stream, place });
             requests.send(request).await.map_err(|_| stopping())
         }
         BACKUP => {
-            let stream = stream.into_std()?;
-            stream.set_nonblocking(false)?;
-            stream.set_write_timeout(Some(PATIENCE))?;
+            let stream = blocking(stream)?;
             let send = move || {
                 let shared = store.shared();
                 let tables = shared.tables()?;
@@ -144,6 +139,14 @@ async fn answer(
         }
         _ => Err(io::Error::other("the request is unknown to this release")),
     }
+}
+
+fn blocking(stream: UnixStream) -> io::Result<net::UnixStream> {
+    let stream = stream.into_std()?;
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    Ok(stream)
 }
 
 /// Has the gateway reload, and gives its verdict. `None`: no gateway runs in the directory.
@@ -156,7 +159,7 @@ pub fn reload(dir: &Path, accepts_breaking: bool) -> io::Result<Option<Verdict>>
     send(dir, request)?.map(verdict).transpose()
 }
 
-/// A line to the gateway that runs in the directory, if any. That one limits the waits.
+/// Connects to the gateway that runs in the directory, if any. The gateway times the waits out.
 pub fn converse(dir: &Path) -> io::Result<Option<net::UnixStream>> {
     let stream = send(dir, CONVERSE)?;
     (stream.iter()).try_for_each(|stream| stream.set_read_timeout(None))?;
@@ -180,7 +183,7 @@ fn send(dir: &Path, request: u8) -> io::Result<Option<net::UnixStream>> {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => return Ok(None),
         stream => stream?,
     };
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&[request])?;
     Ok(Some(stream))
 }

@@ -10,6 +10,7 @@ use crate::{
     BackupError, Embedded, StoreConfig, SyncMode,
     directory::{self, RESTORE, TABLES},
     error::at,
+    files,
 };
 
 /// In the data directory, so that files can be linked into it.
@@ -38,8 +39,8 @@ impl ReadingCopy {
         }
         let scratch = Scratch(dir.join(SCRATCH));
         let copy = || {
-            directory::remove_tree(&scratch.0)?;
-            directory::create(&scratch.0)?;
+            files::remove_tree(&scratch.0)?;
+            files::create_folder(&scratch.0)?;
             copy_tree(&dir.join(TABLES), &scratch.0.join(TABLES))
         };
         copy().map_err(at(&scratch.0))?;
@@ -59,7 +60,7 @@ impl ReadingCopy {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // What stays is removed by the next copy.
-        directory::remove_tree(&self.0).ok();
+        files::remove_tree(&self.0).ok();
     }
 }
 

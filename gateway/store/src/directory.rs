@@ -3,26 +3,28 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
-use crate::{BackupError, OpenError, damage::files, embedded::tables::Tables, error::at};
-
-/// Format 1 measured ages and deadlines on the wall clock, and 2 on the steady clock.
-pub const FORMAT: u32 = 2;
+use crate::{
+    BackupError, OpenError,
+    embedded::{layout::FORMAT, tables::Tables},
+    error::at,
+    files,
+};
 
 pub const TABLES: &str = "store";
-/// A whole, synced restore. Its appearing by a rename is the moment the restore is decided.
+/// A whole, synced restore. The rename that makes this folder appear commits the restore.
 pub const RESTORE: &str = "restore";
 pub const SOCKET: &str = "control.sock";
 pub const FORMAT_FILE: &str = "format";
 const LOCK_FILE: &str = "lock";
 
 /// A process that was just killed may take a moment to let go.
-const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A data directory that this process alone holds.
 pub struct Directory {
@@ -33,7 +35,7 @@ pub struct Directory {
 impl Directory {
     /// Makes what is missing, and finishes a restore if one waits.
     pub fn acquire(path: &Path) -> Result<Self, OpenError> {
-        create(path).map_err(at(path))?;
+        files::create_folder(path).map_err(at(path))?;
         let directory = Self {
             _lock: lock(path)?,
             path: path.to_owned(),
@@ -65,16 +67,16 @@ impl Directory {
         let mut file = File::create(&draft)?;
         writeln!(file, "{FORMAT}")?;
         file.sync_all()?;
-        rename(&draft, &self.path.join(FORMAT_FILE))
+        files::rename(&draft, &self.path.join(FORMAT_FILE))
     }
 
     /// fjall cannot open a database whose creation was cut short, so it is made aside.
     fn create_tables(&self) -> io::Result<()> {
         let (draft, tables) = (self.path.join("store.new"), self.path.join(TABLES));
         if !tables.try_exists()? {
-            remove_tree(&draft)?;
+            files::remove_tree(&draft)?;
             drop(Tables::open(&draft)?);
-            rename(&draft, &tables)?;
+            files::rename(&draft, &tables)?;
         }
         Ok(())
     }
@@ -92,12 +94,12 @@ impl Directory {
             let entry = entry?;
             let target = self.path.join(entry.file_name());
             if entry.path().is_dir() {
-                remove_tree(&target)?;
+                files::remove_tree(&target)?;
             }
-            rename(&entry.path(), &target)?;
+            files::rename(&entry.path(), &target)?;
         }
         fs::remove_dir(&staged)?;
-        sync_folder(&self.path)?;
+        files::sync_folder(&self.path)?;
         tracing::info!(data = %self.path.display(), "restored from a backup");
         Ok(())
     }
@@ -111,7 +113,7 @@ pub fn lock(dir: &Path) -> Result<File, OpenError> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
-            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
                 return Err(OpenError::Locked(dir.to_owned()));
             }
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
@@ -149,36 +151,5 @@ pub fn check_owner(dir: &Path) -> Result<(), BackupError> {
             Err(BackupError::OtherOwner(dir.to_owned()))
         }
         _ => Ok(()),
-    }
-}
-
-pub fn create(dir: &Path) -> io::Result<()> {
-    if !dir.is_dir() {
-        (fs::DirBuilder::new().recursive(true).mode(0o700)).create(dir)?;
-        sync_folder(&dir.join(".."))?;
-    }
-    Ok(())
-}
-
-/// A rename that survives a power cut.
-pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    sync_folder(&folder_of(to)?)
-}
-
-pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
-    let mut folder = std::path::absolute(path)?;
-    folder.pop();
-    Ok(folder)
-}
-
-pub fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
-}
-
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
     }
 }

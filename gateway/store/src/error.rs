@@ -1,9 +1,14 @@
+//! Why a data directory cannot be opened, backed up or restored, in words for its operator.
+
 use std::{
     io,
     path::{Path, PathBuf},
 };
 
-use crate::directory::FORMAT;
+use crate::{StoreError, embedded::layout::FORMAT};
+
+/// Counts every failed read or write, and every finding of damage.
+pub(crate) const ERRORS: &str = "pith_store_errors_total";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -58,4 +63,8 @@ pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> OpenError + Copy {
         path: path.to_owned(),
         error,
     }
+}
+
+pub(crate) fn unavailable(error: impl ToString) -> StoreError {
+    StoreError::Unavailable(error.to_string())
 }

@@ -1,18 +1,18 @@
-//! What the gateway asks of a store, embedded or not.
-
-pub use pith_plugin::{Change, Key, MAX_NAME_BYTES, Space, StoreError};
-pub use pith_plugin::{Offset, Pending};
-use std::future::Future;
+//! What the broker asks of a store, whether that is embedded or a cluster.
+//!
+//! A message and the state that goes with it are one [`Write`], so that a crash cannot keep one and
+//! lose the other.
 
 use bytes::Bytes;
+pub use pith_plugin::{Change, Key, MAX_NAME_BYTES, Offset, Pending, Space, StoreError};
 use tokio::sync::oneshot;
 
 use crate::{Cluster, StoreConfig};
 
-/// A row of the subscription table.
+/// Names a route: an entry of the subscription table.
 pub type RowId = u64;
 
-/// Told the outcome of a write: the offset of its record, or else the end of the log.
+/// Is called with a write's outcome: its record's offset or, if it has none, the log's end.
 pub type Done = Box<dyn FnOnce(Result<Offset, StoreError>) + Send>;
 
 /// One log of messages, and keyed state that changes atomically with it.
@@ -26,8 +26,8 @@ pub trait Store: Send + Sync + 'static {
     /// When a write fails for want of a disk, so do all that were queued behind it.
     fn submit(&self, write: Write, done: Done);
 
-    /// The offset after the last finished record. It has moved by the time `done` is called,
-    /// but in a cluster it is only as far as this gateway has read.
+    /// The offset after the last finished record. It has moved by the time `done` is called. In a
+    /// cluster it moves only as this gateway reads the log.
     fn end(&self) -> Offset;
 
     /// The end, once it is past all that was submitted here, or finished at any gateway, before
@@ -62,14 +62,14 @@ pub trait Store: Send + Sync + 'static {
     /// False from a failed write until the store has recovered.
     fn is_writable(&self) -> bool;
 
-    /// Finished records in order, starting with the one that holds `from`: at least one if
-    /// there is any, and no more once they pass `max_bytes`. With `rows`, only the records
-    /// noted under one of them, at a cost that does not depend on the rest of the log.
-    /// A cluster notes no rows: it takes every record to be under all of them. So does a single
-    /// gateway where its index is damaged. Damaged records are counted, logged and passed over.
+    /// Finished records in order, starting with the one that holds `from`: at least one if there is
+    /// any, and no more once they pass `max_bytes`. With `rows`, it gives only the records that
+    /// matched one of those routes, at a cost that does not depend on the rest of the log. A
+    /// cluster has no such index, so it gives every record, as does a single gateway where its
+    /// index is damaged. Damaged records are counted, logged and skipped.
     fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page>;
 
-    /// The sum of what the records that reach `from` or beyond noted under these rows.
+    /// How many messages matched these routes, in the records that reach `from` or beyond.
     fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64>;
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>>;
@@ -108,7 +108,7 @@ pub struct Append {
     pub bytes: Bytes,
     /// The wall time of receipt. Retention by age goes by the store's own stamps instead.
     pub received_ms: u64,
-    /// The durable rows that the batch matched, each once, with its number of matches.
+    /// The durable routes that the batch matched, each once, with its number of matches.
     pub rows: Vec<(RowId, u32)>,
     /// For a cluster, which files by topic: `bytes` cut into runs, each a record of its own.
     pub runs: Vec<Run>,

@@ -1,7 +1,10 @@
-//! The message log and the state that outlives a restart.
+//! The message log, and the keyed state that outlives a restart.
 //!
-//! [`Store`] is what the gateway sees. [`Embedded`] keeps it in a data directory, and [`Memory`]
-//! stands in for that in tests. A store that gateways share is also a [`Cluster`].
+//! The broker writes and reads through [`Store`]. [`Embedded`] implements it in a data directory,
+//! and [`Memory`] in tests. [`Standalone`] wraps either to coordinate a single gateway. A store
+//! that several gateways share is also a [`Cluster`].
+//!
+//! A new kind of record is a `prost::Message`, so that fields can be added without a migration.
 
 mod backup;
 mod cluster;
@@ -12,6 +15,7 @@ mod damage;
 mod directory;
 mod embedded;
 mod error;
+mod files;
 mod interface;
 mod memory;
 mod standalone;

@@ -1,4 +1,6 @@
-//! A store for tests, whose disk can fail, stall or lose its power.
+//! A store for the adapters' tests, whose disk can fail, stall or lose its power on demand.
+//!
+//! The store's own tests also use it as the model that the embedded store must agree with.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,9 +13,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{
-    Change, Done, Key, Offset, Page, Pending, Record, RowId, Space, Store, StoreError, Write,
-};
+use crate::{Done, Key, Offset, Page, Pending, Record, RowId, Space, Store, StoreError, Write};
 
 pub struct Memory(Arc<Shared>);
 
@@ -26,9 +26,9 @@ struct Shared {
 struct State {
     live: Contents,
     synced: Contents,
-    unsynced: Vec<Write>,
+    is_unsynced: bool,
     queue: VecDeque<(Write, Done)>,
-    /// How many at the front of the queue stood behind a failed write.
+    /// How many writes at the front of the queue stood behind a failed one, and so fail too.
     doomed: usize,
     held: bool,
     failing: bool,
@@ -91,11 +91,10 @@ impl Memory {
     /// Removes the records that end at or before an offset, as retention does.
     pub fn trim(&self, before: Offset) {
         let state = &mut *self.0.state.lock();
-        state.sync();
-        for contents in [&mut state.live, &mut state.synced] {
-            contents.log.retain(|(record, _)| after(record) > before);
-            contents.head = (contents.log.first()).map_or(contents.end, |(first, _)| first.offset);
-        }
+        let live = &mut state.live;
+        live.log.retain(|(record, _)| after(record) > before);
+        live.head = live.log.first().map_or(live.end, |(first, _)| first.offset);
+        state.synced = live.clone();
     }
 }
 
@@ -124,7 +123,7 @@ impl Shared {
                 self.wake.wait(&mut state);
                 continue;
             };
-            let needs_disk = !write.is_barrier() || (write.sync && !state.unsynced.is_empty());
+            let needs_disk = !write.is_barrier() || (write.sync && state.is_unsynced);
             let fails_now = state.failing && needs_disk;
             let outcome = if fails_now || state.doomed > 0 {
                 state.doomed = state.doomed.saturating_sub(1);
@@ -132,7 +131,8 @@ impl Shared {
             } else {
                 state.apply(write)
             };
-            // Before `done`, or a retry that it prompts could be taken for one queued behind.
+            // This is counted before `done` is called, since a retry that `done` submits must not
+            // fail.
             if fails_now {
                 state.doomed = state.queue.len();
             }
@@ -145,21 +145,13 @@ impl State {
     fn apply(&mut self, write: Write) -> Result<Offset, StoreError> {
         let Ok(verdict) = write.check(|key| Ok::<_, Infallible>(self.live.keys.get(key).cloned()));
         verdict?;
-        let (offset, sync) = (self.live.end, write.sync);
-        if !write.is_barrier() {
-            self.live.apply(&write);
-            self.unsynced.push(write);
-        }
-        if sync {
-            self.sync();
+        let offset = self.live.end;
+        self.live.apply(&write);
+        self.is_unsynced |= !write.is_barrier();
+        if write.sync && std::mem::take(&mut self.is_unsynced) {
+            self.synced = self.live.clone();
         }
         Ok(offset)
-    }
-
-    fn sync(&mut self) {
-        for write in self.unsynced.drain(..) {
-            self.synced.apply(&write);
-        }
     }
 }
 
@@ -174,19 +166,17 @@ impl Contents {
             self.end = after(&record);
             self.log.push((record, append.rows.clone()));
         }
-        for change in &write.changes {
-            match change {
-                Change::Put(key, value) => self.keys.insert(key.clone(), value.clone()),
-                Change::Delete(key) => self.keys.remove(key),
-                Change::Expect(..) => None,
+        for (key, value) in write.updates() {
+            match value {
+                Some(value) => self.keys.insert(key.clone(), value.clone()),
+                None => self.keys.remove(key),
             };
         }
     }
 
     fn reaching(&self, from: Offset) -> &[(Record, Vec<(RowId, u32)>)] {
-        &self.log[self
-            .log
-            .partition_point(|(record, _)| after(record) <= from)..]
+        let first = self.log.partition_point(|(it, _)| after(it) <= from);
+        &self.log[first..]
     }
 }
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use pith_plugin::{Answerer, Coordinator, GatewayId, Lease, Mirror, OnHandoverRequest};
 use tokio::sync::watch;
 
-use crate::{Change, Done, Key, Offset, Page, Pending, RowId, Space, Store, StoreError, Write};
+use crate::{Done, Key, Offset, Page, Pending, RowId, Space, Store, StoreError, Write};
 
 const ID: GatewayId = 0;
 
@@ -45,19 +45,16 @@ impl Standalone {
 impl Store for Standalone {
     fn submit(&self, write: Write, done: Done) {
         let mirrored = self.mirrored.load(Ordering::Acquire);
-        let is_mirrored = |change: &&Change| mirrored >> change.key().space as u8 & 1 != 0;
-        let changes: Vec<_> = write.changes.iter().filter(is_mirrored).cloned().collect();
+        let changes: Vec<_> = (write.updates())
+            .filter(|(key, _)| mirrored >> key.space as u8 & 1 != 0)
+            .map(|(key, value)| (key.clone(), value.cloned()))
+            .collect();
         if changes.is_empty() {
             return self.store.submit(write, done);
         }
         let mirrors = self.mirrors.clone();
         let finish = move |outcome: Result<Offset, StoreError>| {
-            for change in changes.into_iter().filter(|_| outcome.is_ok()) {
-                let (key, value) = match change {
-                    Change::Put(key, value) => (key, Some(value)),
-                    Change::Delete(key) => (key, None),
-                    Change::Expect(..) => continue,
-                };
+            for (key, value) in changes.into_iter().filter(|_| outcome.is_ok()) {
                 if let Some(mirror) = mirrors.lock().get_mut(&key.space) {
                     mirror(key.name, value);
                 }

@@ -10,12 +10,21 @@ impl Write {
         self.append.as_ref().filter(|append| append.count > 0)
     }
 
-    /// It only holds a place in the order of writes.
+    /// Each key that the write sets, with its value, or deletes.
+    pub(crate) fn updates(&self) -> impl Iterator<Item = (&Key, Option<&Bytes>)> {
+        self.changes.iter().filter_map(|change| match change {
+            Change::Put(key, value) => Some((key, Some(value))),
+            Change::Delete(key) => Some((key, None)),
+            Change::Expect(..) => None,
+        })
+    }
+
+    /// Whether the write is empty, and so only waits for the writes before it.
     pub(crate) fn is_barrier(&self) -> bool {
         self.record().is_none() && self.changes.is_empty()
     }
 
-    /// Whether it may apply, given each key's value before it.
+    /// Whether the write may apply, given each key's value before it.
     pub(crate) fn check<E>(
         &self,
         mut current: impl FnMut(&Key) -> Result<Option<Bytes>, E>,

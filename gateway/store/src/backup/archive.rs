@@ -5,6 +5,7 @@
 //! name. Numbers are big-endian.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufReader, BufWriter, Read, Seek, Write},
     path::Path,
@@ -13,13 +14,11 @@ use std::{
 use crc::{CRC_64_XZ, Crc, Digest};
 use fjall::{Readable, Snapshot};
 
-use super::Files;
 use crate::{
     BackupError, OpenError,
-    directory::FORMAT,
     embedded::{
-        layout::{SEGMENTS, Segment},
-        tables::{Table, Tables, plain},
+        layout::{FORMAT, SEGMENTS, Segment},
+        tables::{Table, Tables, to_io_error},
     },
     error::at,
 };
@@ -31,6 +30,9 @@ const FILE: u8 = 4;
 const END_BYTES: u64 = 9;
 
 static CRC: Crc<u64, crc::Table<16>> = Crc::<u64, crc::Table<16>>::new(&CRC_64_XZ);
+
+/// Contents by path in the data directory: `NAME.toml`, at its top or in `site/` or `site/schemas/`.
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 pub enum Entry<'a> {
     Row(Table, &'a [u8], &'a [u8]),
@@ -60,7 +62,7 @@ pub fn write(dir: &Path, tables: &Tables, snapshot: &Snapshot, out: impl Write) 
     }
     let oldest = match snapshot.prefix(&tables.state, SEGMENTS).next() {
         Some(first) => {
-            let (key, value) = first.into_inner().map_err(plain)?;
+            let (key, value) = first.into_inner().map_err(to_io_error)?;
             Segment::parse(&key, &value)?
         }
         None => Segment::empty(0),
@@ -73,7 +75,7 @@ pub fn write(dir: &Path, tables: &Tables, snapshot: &Snapshot, out: impl Write) 
             Table::State => &SEGMENTS,
         };
         for row in snapshot.range(tables.table(table), from..) {
-            let (key, value) = row.into_inner().map_err(plain)?;
+            let (key, value) = row.into_inner().map_err(to_io_error)?;
             out.put_entry(table as u8, &key, &value)?;
         }
     }

@@ -3,7 +3,6 @@
 pub(crate) mod archive;
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
@@ -13,6 +12,7 @@ use std::{
 };
 
 use self::archive::Entry;
+pub use self::archive::Files;
 use crate::{
     BackupError, Key, OpenError, control,
     damage::{self, Losses, Report, Scope},
@@ -22,13 +22,11 @@ use crate::{
         tables::{Edit, Table, Tables},
     },
     error::at,
+    files,
 };
 
 const COMMIT_BYTES: usize = 1 << 20;
-const RESTART_PATIENCE: Duration = Duration::from_secs(30);
-
-/// Contents by path in the data directory: `NAME.toml`, at its top or in `site/` or `site/schemas/`.
-pub type Files = BTreeMap<String, Vec<u8>>;
+const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a restore is about to put in place.
 #[derive(Default)]
@@ -54,7 +52,7 @@ pub fn backup(dir: &Path, file: &Path, outside: &Files) -> Result<u64, BackupErr
     if !directory::has_format(dir)? {
         return Err(BackupError::NoData(dir.to_owned()));
     }
-    let folder = directory::folder_of(file).map_err(at(file))?;
+    let folder = files::folder_of(file).map_err(at(file))?;
     let mut draft = tempfile::NamedTempFile::new_in(&folder).map_err(at(&folder))?;
     if let Some(mut gateway) = control::request_backup(dir).map_err(at(dir))? {
         io::copy(&mut gateway, &mut draft).map_err(at(file))?;
@@ -78,7 +76,7 @@ pub fn backup(dir: &Path, file: &Path, outside: &Files) -> Result<u64, BackupErr
     let finish = || {
         draft.as_file().sync_all()?;
         let size = draft.persist(file)?.metadata()?.len();
-        directory::sync_folder(&folder).map(|()| size)
+        files::sync_folder(&folder).map(|()| size)
     };
     Ok(finish().map_err(at(file))?)
 }
@@ -114,7 +112,7 @@ pub fn restore(
         let started = Instant::now();
         // The old socket goes before the restore is taken, so one that is there after is new.
         while dir.join(RESTORE).exists() || !dir.join(SOCKET).exists() {
-            if started.elapsed() > RESTART_PATIENCE {
+            if started.elapsed() > RESTART_TIMEOUT {
                 return Ok(Restored::AtNextStart);
             }
             thread::sleep(Duration::from_millis(20));
@@ -130,24 +128,24 @@ pub fn restore(
 
 fn stage(dir: &Path, file: &Path, contents: &Contents) -> Result<(), BackupError> {
     let (draft, staged) = (dir.join("restore.new"), dir.join(RESTORE));
-    directory::create(dir).map_err(at(dir))?;
+    files::create_folder(dir).map_err(at(dir))?;
     let _editing = directory::lock_for_editing(dir).map_err(at(dir))?;
-    directory::remove_tree(&draft).map_err(at(&draft))?;
+    files::remove_tree(&draft).map_err(at(&draft))?;
     let result = unpack(file, &draft, contents).and_then(|()| {
         let replace = || {
             // An earlier restore that still waits must never be seen half removed.
             let discarded = dir.join("restore.old");
-            directory::remove_tree(&discarded)?;
+            files::remove_tree(&discarded)?;
             if staged.try_exists()? {
-                directory::rename(&staged, &discarded)?;
+                files::rename(&staged, &discarded)?;
             }
-            directory::rename(&draft, &staged)?;
-            directory::remove_tree(&discarded)
+            files::rename(&draft, &staged)?;
+            files::remove_tree(&discarded)
         };
         Ok(replace().map_err(at(dir))?)
     });
     if result.is_err() {
-        directory::remove_tree(&draft).ok();
+        files::remove_tree(&draft).ok();
     }
     result
 }
@@ -180,14 +178,14 @@ fn unpack(file: &Path, into: &Path, contents: &Contents) -> Result<(), BackupErr
     })?;
     tables.commit(&edits, true).map_err(failed)?;
     tables.segments().map_err(failed)?;
-    Ok(directory::sync_folder(into).map_err(failed)?)
+    Ok(files::sync_folder(into).map_err(failed)?)
 }
 
 fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = directory::folder_of(path)?;
-    directory::create(&folder)?;
+    let folder = files::folder_of(path)?;
+    files::create_folder(&folder)?;
     let mut file = (File::options().write(true).create_new(true).mode(0o600)).open(path)?;
     file.write_all(contents)?;
     file.sync_all()?;
-    directory::sync_folder(&folder)
+    files::sync_folder(&folder)
 }

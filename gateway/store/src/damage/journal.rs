@@ -257,8 +257,11 @@ impl Commit {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::files, *};
-    use crate::embedded::tables::{Edit, Tables};
+    use super::*;
+    use crate::{
+        embedded::tables::{Edit, Tables},
+        files,
+    };
 
     /// The journal that fjall writes for a commit of each value.
     fn written(values: &[&[u8]]) -> Vec<u8> {

@@ -16,11 +16,11 @@ use fjall::{AbstractTree, AnyTree, SeqNo, Slice};
 use lsm_tree::Checksum;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{
+use super::table_file::{self, Salvage};
+use crate::{
+    embedded::tables::{FILE_BYTES, to_io_error},
     files,
-    table_file::{self, Salvage},
 };
-use crate::embedded::tables::{FILE_BYTES, plain};
 
 /// fjall's own keyspace, which holds the names and settings of the others.
 pub const META: u8 = 0;
@@ -56,14 +56,17 @@ impl Keyspace {
             let table = table_file::open(&path);
             let highest = table.as_ref().map(|table| table.get_highest_seqno());
             keyspace.highest_seqno = keyspace.highest_seqno.max(highest);
-            if let Some(checksum) = checksum.filter(|_| reads_all || table.is_none()) {
-                let bytes = files::read_if_present(&path)?;
-                if !bytes.is_some_and(|bytes| table_file::is_whole(&bytes, checksum)) {
-                    keyspace.damaged.push(path);
-                }
+            if let Some(checksum) = checksum.filter(|_| reads_all || table.is_none())
+                && !table_file::is_whole(&table_file::read(&path)?, checksum)
+            {
+                keyspace.damaged.push(path);
             }
         }
         Ok(keyspace)
+    }
+
+    pub fn has_manifest(&self) -> bool {
+        self.listed.is_some()
     }
 
     fn read_manifest(&mut self) -> io::Result<Option<BTreeMap<u64, Checksum>>> {
@@ -110,7 +113,7 @@ impl Keyspace {
             gaps.push((None, None));
         }
         for (path, _) in self.table_files()? {
-            let salvage = Salvage::of(&files::read_if_present(&path)?.unwrap_or_default());
+            let salvage = Salvage::of(&table_file::read(&path)?);
             gaps.extend(gaps_of(&path, &salvage));
             for entry in salvage.entries {
                 let value = (!entry.key.is_tombstone()).then_some(entry.value);
@@ -118,23 +121,20 @@ impl Keyspace {
             }
             flush(tree)?;
         }
-        // A read takes the newest file's word for a key, so files that overlap must be merged.
+        // A read stops at the newest file that has a key, so files that overlap must be merged.
         if tree.l0_run_count() > 1 {
             let merged = tree.major_compact(FILE_BYTES, SeqNo::MAX);
-            merged.map_err(|error| plain(error.into()))?;
+            merged.map_err(|error| to_io_error(error.into()))?;
         }
         Ok(gaps)
     }
 
     /// Frees the room that whole table files take in `kept`, where the folder has been moved.
     pub fn remove_whole_tables(&self, kept: &Path) -> io::Result<()> {
-        for id in self.listed.iter().flat_map(BTreeMap::keys) {
-            let name = Path::new("tables").join(id.to_string());
-            let checksum = self.listed.as_ref().and_then(|listed| listed.get(id));
-            let bytes = files::read_if_present(&kept.join(&name))?;
-            if (bytes.zip(checksum)).is_some_and(|(bytes, &sum)| table_file::is_whole(&bytes, sum))
-            {
-                fs::remove_file(kept.join(name))?;
+        for (id, &checksum) in self.listed.iter().flatten() {
+            let path = kept.join("tables").join(id.to_string());
+            if table_file::is_whole(&table_file::read(&path)?, checksum) {
+                fs::remove_file(path)?;
             }
         }
         Ok(())
@@ -150,7 +150,7 @@ pub fn put(tree: &AnyTree, key: Slice, value: Option<Slice>, seqno: SeqNo) {
 
 pub fn flush(tree: &AnyTree) -> io::Result<()> {
     let flushed = tree.flush_active_memtable(SeqNo::MAX);
-    flushed.map_err(|error| plain(error.into()))
+    flushed.map_err(|error| to_io_error(error.into()))
 }
 
 fn gaps_of(path: &Path, salvage: &Salvage) -> Vec<Gap> {
@@ -167,7 +167,11 @@ fn gaps_of(path: &Path, salvage: &Salvage) -> Vec<Gap> {
             key(at).or_else(|| Some(metadata?.key_range.max().clone())),
         )
     };
-    salvage.gaps.iter().map(gap).collect()
+    match &salvage.gaps[..] {
+        // Entries are missing although every block is sound, so they could be anywhere.
+        [] if metadata.is_some() => vec![(gap(&0).0, gap(&salvage.entries.len()).1)],
+        gaps => gaps.iter().map(gap).collect(),
+    }
 }
 
 /// The manifest's section `tables` holds levels, each of runs, each of tables.

@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use crate::{
     Offset,
     embedded::{
-        ERRORS,
         layout::LOST,
         tables::{Edit, Table, Tables},
     },
+    error::ERRORS,
 };
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Losses {
     }
 
     /// Notes a damaged file that reads go on using.
-    pub fn blame(&self, file: &Path) {
+    pub fn note_damaged_file(&self, file: &Path) {
         if self.0.lock().files.insert(file.to_owned()) {
             tracing::error!(
                 file = %file.display(),

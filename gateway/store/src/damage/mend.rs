@@ -12,20 +12,21 @@ use std::{
 use fjall::{AbstractTree, AnyTree, SeqNo};
 
 use super::{
-    Report, files,
+    Report,
     journal::{self, Commit, Journal},
     keyspace::{self, Gap, Keyspace},
     naming,
-    reconcile::Doubts,
+    reconcile::Suspects,
     watermark::Watermark,
 };
 use crate::{
     Offset,
-    directory::{self, TABLES},
+    directory::TABLES,
     embedded::{
         layout::Span,
-        tables::{FILE_BYTES, Table, Tables, plain},
+        tables::{FILE_BYTES, Table, Tables, to_io_error},
     },
+    files,
 };
 
 /// Where keyspaces are built anew.
@@ -37,7 +38,7 @@ pub struct Mender<'a> {
     dir: &'a Path,
     tables: PathBuf,
     report: &'a mut Report,
-    doubts: &'a mut Doubts,
+    suspects: &'a mut Suspects,
     /// Whether the journals still hold every commit since the store was made.
     has_all_commits: bool,
 }
@@ -47,37 +48,33 @@ pub fn finish_interrupted(dir: &Path, ids: &[u8]) -> io::Result<()> {
     for &id in ids {
         let [rebuilt, place] = [DRAFT, TABLES].map(|it| keyspace::folder(&dir.join(it), id));
         if rebuilt.is_dir() && !place.try_exists()? {
-            directory::rename(&rebuilt, &place)?;
+            files::rename(&rebuilt, &place)?;
         }
     }
-    directory::remove_tree(&dir.join(DRAFT))
+    files::remove_tree(&dir.join(DRAFT))
 }
 
 impl<'a> Mender<'a> {
-    pub fn new(dir: &'a Path, report: &'a mut Report, doubts: &'a mut Doubts) -> Self {
+    pub fn new(dir: &'a Path, report: &'a mut Report, suspects: &'a mut Suspects) -> Self {
         Self {
             dir,
             tables: dir.join(TABLES),
             report,
-            doubts,
+            suspects,
             has_all_commits: false,
         }
     }
 
     /// fjall's `version` and `lock` hold nothing that cannot be written again.
     pub fn mend_fixed_files(&mut self) -> io::Result<()> {
-        directory::create(&self.tables.join("keyspaces"))?;
+        files::create_folder(&self.tables.join("keyspaces"))?;
         File::options()
             .append(true)
             .create(true)
             .open(self.tables.join("lock"))?;
         let version = self.tables.join("version");
         if files::read_if_present(&version)?.is_none_or(|it| it != journal::MAGIC) {
-            self.report.replace(&version, journal::MAGIC)?;
-            let file = version.display();
-            self.report.note(format!(
-                "{file} was damaged, and is written anew. Nothing is lost."
-            ));
+            self.report.rewrite(&version, journal::MAGIC)?;
         }
         Ok(())
     }
@@ -88,7 +85,7 @@ impl<'a> Mender<'a> {
         self.has_all_commits = ids.first() == Some(&0);
         if ids.is_empty() {
             // Without a journal, fjall would number its commits from 0 again.
-            self.doubt(0..Offset::MAX)?;
+            self.suspect(0..Offset::MAX)?;
             File::create(self.journal_path(1))?;
             ids.push(1);
             let folder = self.tables.display();
@@ -114,7 +111,7 @@ impl<'a> Mender<'a> {
                 self.cut_torn_write(&path, &bytes, journal.tail)?;
             }
             if next.is_some_and(|&next| next != id + 1) {
-                self.doubt(0..Offset::MAX)?;
+                self.suspect(0..Offset::MAX)?;
                 let missing = self.journal_path(id + 1);
                 self.report
                     .note(format!("{} is missing.", missing.display()));
@@ -125,7 +122,7 @@ impl<'a> Mender<'a> {
     }
 
     fn cut_torn_write(&self, path: &Path, bytes: &[u8], tail: Range<usize>) -> io::Result<()> {
-        // A full disk must not stop the start over bytes that nobody was promised.
+        // These bytes were never acknowledged, so failing to keep a copy must not stop the start.
         fs::write(self.tables.join(TORN), &bytes[tail.clone()]).ok();
         let file = File::options().write(true).open(path)?;
         file.set_len(tail.start as u64)?;
@@ -142,7 +139,7 @@ impl<'a> Mender<'a> {
         let lost_end = has_lost_end.then(|| journal.tail.clone());
         let stretches = Vec::from_iter(journal.holes.iter().cloned().chain(lost_end));
         for stretch in &stretches {
-            self.doubt(offsets_around(journal, stretch))?;
+            self.suspect(offsets_around(journal, stretch))?;
         }
         self.report.keep(path)?;
         if stretches.is_empty() {
@@ -176,18 +173,18 @@ impl<'a> Mender<'a> {
         }
         let draft = self.dir.join(DRAFT);
         if let Err(error) = self.fill_draft(&draft, &damaged) {
-            directory::remove_tree(&draft).ok();
+            files::remove_tree(&draft).ok();
             return Err(error);
         }
         for keyspace in damaged {
             let kept = self.report.place_for(&keyspace.folder)?;
             if keyspace.folder.try_exists()? {
-                directory::rename(&keyspace.folder, &kept)?;
+                files::rename(&keyspace.folder, &kept)?;
             }
-            directory::rename(&keyspace::folder(&draft, keyspace.id), &keyspace.folder)?;
+            files::rename(&keyspace::folder(&draft, keyspace.id), &keyspace.folder)?;
             keyspace.remove_whole_tables(&kept)?;
         }
-        directory::remove_tree(&draft)
+        files::remove_tree(&draft)
     }
 
     fn fill_draft(&mut self, draft: &Path, damaged: &[&Keyspace]) -> io::Result<()> {
@@ -199,7 +196,14 @@ impl<'a> Mender<'a> {
             if let Some(table) = table {
                 let tree = &fresh.table(table).tree;
                 gaps = keyspace.copy_into(tree)?;
-                self.replay_into(table, tree)?;
+                // Without a manifest, a whole file may be missing and leave no known gap.
+                let unknown = [(None, None)];
+                let searched = if keyspace.has_manifest() {
+                    &gaps[..]
+                } else {
+                    &unknown
+                };
+                self.replay_into(table, tree, searched)?;
                 gaps.retain(|_| !self.has_all_commits);
             }
             let files = keyspace.damaged.iter().map(|it| it.display().to_string());
@@ -218,22 +222,34 @@ impl<'a> Mender<'a> {
         Ok(())
     }
 
-    /// The journals still hold the latest entries of the blocks that are damaged.
-    fn replay_into(&self, table: Table, tree: &AnyTree) -> io::Result<()> {
+    /// Adds the journals' entries that the tree lacks: those that were never flushed, and those in
+    /// `gaps`. Only the latter are looked up, because the journals hold up to millions of entries
+    /// of the index, and a look-up there reads a block.
+    fn replay_into(&self, table: Table, tree: &AnyTree, gaps: &[Gap]) -> io::Result<()> {
+        let flushed = tree.get_highest_seqno();
+        let is_lacking = |key: &[u8], seqno| -> io::Result<bool> {
+            if Some(seqno) > flushed {
+                return Ok(true);
+            }
+            let holds_key = |(first, last): &Gap| {
+                first.as_deref().is_none_or(|it| it <= key)
+                    && last.as_deref().is_none_or(|it| key <= it)
+            };
+            if !gaps.iter().any(holds_key) {
+                return Ok(false);
+            }
+            let held = tree.get_internal_entry(key, SeqNo::MAX);
+            let held = held.map_err(|error| to_io_error(error.into()))?;
+            Ok(held.is_none_or(|held| held.key.seqno < seqno))
+        };
         for id in self.journal_ids()? {
             let bytes = files::read_unpadded(&self.journal_path(id))?;
             let journal = Journal::scan(&bytes, None);
             for commit in &journal.commits {
                 for item in journal.items(commit).filter(|item| item.table == table) {
-                    let held = tree.get_internal_entry(item.key, SeqNo::MAX);
-                    let held = held.map_err(|error| plain(error.into()))?;
-                    if held.is_none_or(|held| held.key.seqno < commit.seqno) {
-                        keyspace::put(
-                            tree,
-                            item.key.into(),
-                            item.value.map(Into::into),
-                            commit.seqno,
-                        );
+                    if is_lacking(item.key, commit.seqno)? {
+                        let value = item.value.map(Into::into);
+                        keyspace::put(tree, item.key.into(), value, commit.seqno);
                     }
                 }
                 if tree.active_memtable().size() > 4 * FILE_BYTES {
@@ -253,24 +269,24 @@ impl<'a> Mender<'a> {
             offset(&gap.1).unwrap_or(Offset::MAX),
         );
         match table {
-            Table::Log => self.doubts.doubt_log(&self.tables, first),
+            Table::Log => self.suspects.suspect_log(&self.tables, first),
             Table::Index => self
-                .doubts
-                .doubt_index(&self.tables, first..last.saturating_add(1)),
+                .suspects
+                .suspect_index(&self.tables, first..last.saturating_add(1)),
             Table::State => {
                 if let Some(names) = naming::of_gap(gap) {
                     let line = "Some of this state is lost, or back at an earlier value";
                     self.report.note(format!("{line}: {names}."));
                 }
-                self.doubts.doubt_segments(&self.tables)
+                self.suspects.suspect_segments(&self.tables)
             }
         }
     }
 
     /// Notes that commits with these offsets may be missing from the journals.
-    fn doubt(&mut self, offsets: Range<Offset>) -> io::Result<()> {
+    fn suspect(&mut self, offsets: Range<Offset>) -> io::Result<()> {
         self.has_all_commits = false;
-        self.doubts.doubt_index(&self.tables, offsets)
+        self.suspects.suspect_index(&self.tables, offsets)
     }
 
     fn journal_path(&self, id: u64) -> PathBuf {

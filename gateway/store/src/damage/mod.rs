@@ -6,7 +6,6 @@
 //! loss. `pith repair` is the same with every file read. Damage that a running gateway meets in
 //! the log is passed over by `embedded::walk`.
 
-pub mod files;
 mod journal;
 mod keyspace;
 mod losses;
@@ -22,14 +21,17 @@ use std::path::Path;
 use self::{
     keyspace::{Keyspace, META},
     mend::Mender,
-    reconcile::Doubts,
+    reconcile::Suspects,
     watermark::Watermark,
 };
 pub use self::{losses::Losses, report::Report};
 use crate::{
     BackupError, OpenError,
-    directory::{self, Directory, FORMAT, FORMAT_FILE, TABLES},
-    embedded::tables::{Table, Tables},
+    directory::{self, Directory, FORMAT_FILE, TABLES},
+    embedded::{
+        layout::FORMAT,
+        tables::{Table, Tables},
+    },
     error::at,
 };
 
@@ -45,6 +47,9 @@ pub enum Scope {
     /// Reads all but the bulk of the log and its index. It refuses to rebuild the log, which
     /// takes time and room, or the state, whose loss somebody must weigh.
     Start,
+    /// Like `Start`, but reads the whole index. fjall does not say why a database has failed, and
+    /// a merge that met a bad block would only fail again.
+    Reopen,
     /// Reads every file, and rebuilds whatever is damaged.
     Everything,
 }
@@ -62,10 +67,13 @@ pub fn open(
     let mut keyspaces = Vec::new();
     for id in KEYSPACES {
         let table = Table::numbered(id);
-        let is_bulk = matches!(table, Some(Table::Log | Table::Index));
-        let keyspace = Keyspace::inspect(&folder, id, scope == Scope::Everything || !is_bulk);
-        let keyspace = keyspace.map_err(failed)?;
-        if scope == Scope::Start
+        let reads_all = match table {
+            Some(Table::Log) => scope == Scope::Everything,
+            Some(Table::Index) => scope != Scope::Start,
+            _ => true,
+        };
+        let keyspace = Keyspace::inspect(&folder, id, reads_all).map_err(failed)?;
+        if scope != Scope::Everything
             && matches!(table, Some(Table::Log | Table::State))
             && !keyspace.damaged.is_empty()
         {
@@ -76,14 +84,14 @@ pub fn open(
     let ours = keyspaces.iter().filter(|keyspace| keyspace.id != META);
     let flushed = ours.filter_map(|keyspace| keyspace.highest_seqno).max();
     let mut mend = || {
-        let mut doubts = Doubts::left_in(&folder)?;
-        let mut mender = Mender::new(dir, report, &mut doubts);
+        let mut suspects = Suspects::left_in(&folder)?;
+        let mut mender = Mender::new(dir, report, &mut suspects);
         mender.mend_fixed_files()?;
         mender.mend_journals(flushed)?;
         mender.rebuild(&keyspaces)?;
         let tables = Tables::open(&folder)?;
         losses.load(&tables)?;
-        doubts.settle(&folder, &tables, losses, report)?;
+        suspects.settle(&folder, &tables, losses, report)?;
         Ok(tables)
     };
     mend().map_err(failed)
@@ -114,11 +122,7 @@ fn mend_format(dir: &Path, report: &mut Report) -> Result<(), OpenError> {
         other => return other.map(drop),
     }
     let path = dir.join(FORMAT_FILE);
-    let replaced = report.replace(&path, format!("{FORMAT}\n").as_bytes());
-    replaced.map_err(at(&path))?;
-    let file = path.display();
-    report.note(format!(
-        "{file} was damaged, and is written anew. Nothing is lost."
-    ));
-    Ok(())
+    report
+        .rewrite(&path, format!("{FORMAT}\n").as_bytes())
+        .map_err(at(&path))
 }

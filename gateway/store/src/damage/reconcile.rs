@@ -9,21 +9,22 @@ use std::{
 
 use super::{Losses, Report, watermark::Watermark};
 use crate::{
-    Offset, directory,
+    Offset,
     embedded::{
         clock,
         layout::{ENTRY_BYTES, Segment},
-        tables::{Edit, Table, Tables},
+        tables::{Edit, Tables},
         walk::Walk,
     },
+    files,
 };
 
 /// Exists from before the first file is mended until the segments are right again.
 const PENDING: &str = "unreconciled";
 
-/// What the mending may have taken.
+/// The parts of the store that may have lost entries while files were mended.
 #[derive(Default)]
-pub struct Doubts {
+pub struct Suspects {
     /// The log may lack records from here on.
     log_from: Option<Offset>,
     /// The index may lack the entries of these records, or of the segments that start here.
@@ -32,32 +33,32 @@ pub struct Doubts {
     segments: bool,
 }
 
-impl Doubts {
-    /// After a crash in the middle of a repair, everything is in doubt.
+impl Suspects {
+    /// Everything is suspect if an earlier repair was interrupted.
     pub fn left_in(tables: &Path) -> io::Result<Self> {
-        let mut doubts = Self::default();
+        let mut suspects = Self::default();
         if tables.join(PENDING).try_exists()? {
-            doubts.doubt_segments(tables)?;
-            doubts.doubt_index(tables, 0..Offset::MAX)?;
+            suspects.suspect_segments(tables)?;
+            suspects.suspect_index(tables, 0..Offset::MAX)?;
         }
-        Ok(doubts)
+        Ok(suspects)
     }
 
-    pub fn doubt_log(&mut self, tables: &Path, from: Offset) -> io::Result<()> {
+    pub fn suspect_log(&mut self, tables: &Path, from: Offset) -> io::Result<()> {
         self.log_from = Some(self.log_from.map_or(from, |known| known.min(from)));
         File::create(tables.join(PENDING))?;
-        directory::sync_folder(tables)
+        files::sync_folder(tables)
     }
 
-    pub fn doubt_index(&mut self, tables: &Path, offsets: Range<Offset>) -> io::Result<()> {
-        self.doubt_log(tables, offsets.start)?;
+    pub fn suspect_index(&mut self, tables: &Path, offsets: Range<Offset>) -> io::Result<()> {
+        self.suspect_log(tables, offsets.start)?;
         self.index.push(offsets);
         Ok(())
     }
 
-    pub fn doubt_segments(&mut self, tables: &Path) -> io::Result<()> {
+    pub fn suspect_segments(&mut self, tables: &Path) -> io::Result<()> {
         self.segments = true;
-        self.doubt_log(tables, 0)
+        self.suspect_log(tables, 0)
     }
 
     pub fn settle(
@@ -76,8 +77,8 @@ impl Doubts {
         let mut head = stored.head();
         if self.segments {
             // What lies before the first record was trimmed, and is no loss.
-            let unheeded = Losses::default();
-            if let Some(first) = Walk::new(tables, &snapshot, &unheeded).first_offset()?
+            let ignored = Losses::default();
+            if let Some(first) = Walk::new(tables, &snapshot, &ignored).first_offset()?
                 && (first < head || segments == [Segment::empty(0)])
             {
                 segments.retain(|it| *it != Segment::empty(0));
@@ -89,10 +90,10 @@ impl Doubts {
         let reached = walk.visit(from.max(head)..Offset::MAX, |span, bytes| {
             let place = segments.partition_point(|it| it.start <= span.last);
             let segment = &mut segments[place.saturating_sub(1)];
-            let is_in_doubt = |doubted: &Range<Offset>| {
-                doubted.contains(&span.last) || doubted.contains(&segment.filed_under)
+            let is_suspect = |suspect: &Range<Offset>| {
+                suspect.contains(&span.last) || suspect.contains(&segment.filed_under)
             };
-            segment.is_unindexed |= span.last >= segment.end || self.index.iter().any(is_in_doubt);
+            segment.is_unindexed |= span.last >= segment.end || self.index.iter().any(is_suspect);
             if span.last >= segment.end {
                 segment.bytes += bytes.len() as u64 + ENTRY_BYTES;
                 segment.end = span.last + 1;
@@ -132,7 +133,7 @@ fn close_gaps(segments: &mut [Segment], mut end: Offset, stamp_ms: u64) -> Vec<E
         if !segment.is_empty() && segment.oldest_ms > segment.newest_ms {
             (segment.oldest_ms, segment.newest_ms) = (stamp_ms, stamp_ms);
         }
-        edits.push(Edit::put(Table::State, segment.key(), segment.value()));
+        edits.push(Edit::segment(segment));
     }
     edits
 }

@@ -6,8 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::files;
-use crate::directory;
+use crate::{error::ERRORS, files};
 
 const DAMAGED: &str = "damaged";
 const REPORT: &str = "report.txt";
@@ -60,14 +59,19 @@ impl Report {
         }
         let kept_in = self.folder().map(|folder| folder.display().to_string());
         tracing::error!(kept_in, "{line}");
-        metrics::counter!(crate::embedded::ERRORS).increment(1);
+        metrics::counter!(ERRORS).increment(1);
         self.lines.push(line);
     }
 
-    /// Gives a file new contents, once the original is kept.
-    pub fn replace(&mut self, file: &Path, contents: &[u8]) -> io::Result<()> {
+    /// Keeps a damaged file whose right contents are known, and writes it anew.
+    pub(crate) fn rewrite(&mut self, file: &Path, contents: &[u8]) -> io::Result<()> {
         self.keep(file)?;
-        files::replace(file, |out| out.write_all(contents))
+        files::replace(file, |out| out.write_all(contents))?;
+        let file = file.display();
+        self.note(format!(
+            "{file} was damaged, and is written anew. Nothing is lost."
+        ));
+        Ok(())
     }
 
     /// Keeps a file, if it exists, which may then be removed or replaced but not written to.
@@ -79,7 +83,7 @@ impl Report {
         if fs::hard_link(file, &kept).is_err() {
             files::replace(&kept, |out| out.write_all(&files::read(file)?))?;
         }
-        directory::sync_folder(&directory::folder_of(&kept)?)
+        files::sync_parent(&kept)
     }
 
     /// Where the original of a file or a folder goes.
@@ -88,7 +92,7 @@ impl Report {
         let place = self
             .make_folder()?
             .join(path.strip_prefix(&self.dir).unwrap_or(name));
-        directory::create(&directory::folder_of(&place)?)?;
+        files::create_folder(&files::folder_of(&place)?)?;
         Ok(place)
     }
 
@@ -100,7 +104,7 @@ impl Report {
         let last = Self::earlier(&self.dir).iter().filter_map(number).max();
         let next = u64::from(last.unwrap_or(0)) + 1;
         let folder = self.dir.join(DAMAGED).join(next.to_string());
-        directory::create(&folder)?;
+        files::create_folder(&folder)?;
         Ok(self.folder.insert(folder).clone())
     }
 }

@@ -1,6 +1,6 @@
 //! One of fjall's table files: whether it is whole, and what can be read from it if it is not.
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path, sync::Arc};
+use std::{fs::File, io, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use lsm_tree::{
     Cache, Checksum, CompressionType, InternalValue, Table,
@@ -13,9 +13,16 @@ use lsm_tree::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::files;
+
 /// The file ends in its table of contents, and then that table's checksum, place and length.
 const TRAILER_BYTES: usize = 38;
 const MOST_CONTENTS_BYTES: u64 = 4096;
+
+/// A missing file reads as empty, and so as damaged.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    Ok(files::read_if_present(path)?.unwrap_or_default())
+}
 
 /// `checksum` is the one that the keyspace's manifest gives for the file.
 pub fn is_whole(bytes: &[u8], checksum: Checksum) -> bool {
@@ -63,7 +70,7 @@ fn entries(block: Block) -> Vec<InternalValue> {
 }
 
 impl Salvage {
-    /// It goes from block to block, and so needs neither the file's index nor its end.
+    /// Goes from block to block, and so needs neither the file's index nor its trailer.
     pub fn of(mut bytes: &[u8]) -> Self {
         let mut salvage = Self::default();
         loop {

@@ -9,8 +9,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, path::Path};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::files;
-use crate::{Offset, directory::FORMAT};
+use crate::{Offset, embedded::layout::FORMAT, files};
 
 const FILE: &str = "watermark";
 

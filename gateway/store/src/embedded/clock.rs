@@ -8,7 +8,7 @@ use pith_clock::Checkpoint;
 
 use super::{
     layout::{Segments, state_key},
-    tables::{Edit, Table, Tables, plain},
+    tables::{Edit, Table, Tables, to_io_error},
 };
 use crate::Space;
 
@@ -46,14 +46,11 @@ pub fn resume(
     last_write_ms: Option<u64>,
     max_age_ms: u64,
 ) -> io::Result<Vec<Edit>> {
-    if tables.state.is_empty().map_err(plain)? {
+    if tables.state.is_empty().map_err(to_io_error)? {
         return Ok(Vec::new());
     }
-    let stamps = log.iter().filter(|segment| !segment.is_empty());
-    let newest_ms = stamps.map(|segment| segment.newest_ms).max();
-    let saved = tables.get(Table::State, &key())?;
-    let now = Checkpoint::now();
-    if let Some(saved) = saved.and_then(|bytes| Checkpoint::from_bytes(&bytes)) {
+    let (newest_ms, now) = (newest_stamp(log), Checkpoint::now());
+    if let Some(saved) = saved(tables)? {
         pith_clock::set_steady_ms(after_checkpoint(&saved, &now).max(newest_ms.unwrap_or(0)));
         return Ok(Vec::new());
     }
@@ -65,14 +62,18 @@ pub fn resume(
 
 /// The latest steady time that the store knows of, before the clock has been resumed.
 pub fn latest_stamp(tables: &Tables, log: &Segments) -> io::Result<u64> {
-    let saved = tables.get(Table::State, &key())?;
-    let saved = saved.and_then(|bytes| Checkpoint::from_bytes(&bytes));
-    let stamps = log
-        .iter()
-        .filter(|it| !it.is_empty())
-        .map(|it| it.newest_ms);
-    let latest = stamps.chain(saved.map(|saved| saved.steady_ms)).max();
+    let latest = newest_stamp(log).max(saved(tables)?.map(|saved| saved.steady_ms));
     Ok(latest.unwrap_or_else(pith_clock::steady_ms))
+}
+
+fn saved(tables: &Tables) -> io::Result<Option<Checkpoint>> {
+    let bytes = tables.get(Table::State, &key())?;
+    Ok(bytes.and_then(|bytes| Checkpoint::from_bytes(&bytes)))
+}
+
+fn newest_stamp(log: &Segments) -> Option<u64> {
+    let filled = log.iter().filter(|segment| !segment.is_empty());
+    filled.map(|segment| segment.newest_ms).max()
 }
 
 fn after_checkpoint(saved: &Checkpoint, now: &Checkpoint) -> u64 {
@@ -83,9 +84,10 @@ fn after_checkpoint(saved: &Checkpoint, now: &Checkpoint) -> u64 {
     resumed_ms.max((saved.steady_ms).saturating_add(WHILE_WRITING.as_millis() as u64))
 }
 
-/// When a store with no checkpoint, such as one of format 1, was last in use. Its state may be
-/// newer than its log, so the journal's time counts too. A gateway that ran at that time would
-/// have trimmed a log older than its age, so a later time is that of a copy.
+/// When a store without a checkpoint, such as one of format 1, was last in use. Its state may be
+/// newer than its log, so the journal's modification time counts too. That time is ignored if it is
+/// over `max_age_ms` after the newest record: a running gateway would have trimmed the record by
+/// then, so the file must have been copied.
 fn stopped_ms(newest_ms: Option<u64>, last_write_ms: Option<u64>, max_age_ms: u64) -> Option<u64> {
     let Some(newest_ms) = newest_ms else {
         return last_write_ms;
@@ -107,7 +109,7 @@ fn restamp(log: &mut Segments, newest_ms: u64) -> Vec<Edit> {
         }
         if !segment.is_empty() && segment.newest_ms < floor_ms {
             segment.newest_ms = floor_ms;
-            edits.push(Edit::put(Table::State, segment.key(), segment.value()));
+            edits.push(Edit::segment(segment));
         }
         floor_ms = floor_ms.max(segment.newest_ms);
     }

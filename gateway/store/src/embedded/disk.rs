@@ -1,4 +1,7 @@
-//! The writer's side of the tables: commits, trimming, failure and recovery.
+//! The writer thread's use of the tables: commits, trimming, failure and recovery.
+//!
+//! fjall refuses all writes after one has failed, so recovering means reopening the database.
+//! Upkeep does that between commits, and the gateway keeps running meanwhile.
 
 use std::{
     fs::{self, File},
@@ -8,10 +11,11 @@ use std::{
 };
 
 use super::{
-    ERRORS, Shared, clock,
+    clock,
     layout::{Segment, Segments},
     retention::{self, Retention},
     room::Room,
+    shared::Shared,
     split::split,
     tables::{Edit, Table},
 };
@@ -19,9 +23,10 @@ use crate::{
     Offset, SEARCH_INDEX, StoreConfig, SyncMode,
     damage::{self, Report, Scope, watermark::Watermark},
     directory::{Directory, TABLES},
+    error::ERRORS,
 };
 
-/// Larger commits would hold up their first members for little gain.
+/// A larger commit would delay the first writes in it, for little gain.
 const COMMIT_BYTES: u64 = 4 << 20;
 const UPKEEP: Duration = Duration::from_secs(1);
 /// While there is a failure to recover from, or there are files to free.
@@ -48,20 +53,20 @@ pub struct Disk {
     unsynced: bool,
     /// Why writes are refused.
     failure: Option<String>,
-    /// Set from a failed commit until the tables are reopened. The journal may hold that commit
-    /// all the same, and these edits take it back.
+    /// Is set from a failed commit until the tables are reopened. That commit may have reached the
+    /// journal although it failed, so these edits restore the values from before it.
     undo: Option<Vec<Edit>>,
     /// The log's files are freed up to here.
     freed: Offset,
     /// The oldest segment, once the markers are being flushed. The files before it can then be freed.
     freeing: Option<Segment>,
-    /// Written since files and buffers were last freed.
+    /// The bytes written since files and buffers were last freed.
     written: u64,
     last_write: Instant,
     last_upkeep: Instant,
     last_reopen: Option<Instant>,
     last_search: Option<Instant>,
-    /// `None` if the file cannot be made, which only leaves a damaged end of the journal in doubt.
+    /// `None` if the file cannot be made. A repair then cannot tell a torn write from damage.
     watermark_file: Option<File>,
     /// The lowest sequence number that the last commit can have.
     last_seqno: u64,
@@ -208,7 +213,7 @@ impl Disk {
         if self.last_checkpoint.is_none()
             || self.is_checkpoint_older(clock::WHILE_IDLE) && self.check_room(0, 1).is_ok()
         {
-            self.claim_room()?;
+            self.make_upkeep_room()?;
             self.save_clock()?;
         }
         if self.owes_sync() {
@@ -217,7 +222,8 @@ impl Disk {
         }
         self.trim(Some(pith_clock::steady_ms()))?;
         self.free_files()?;
-        // Coming back takes more room than going on, so that the state does not flap.
+        // Resuming writes needs more free space than continuing them, so that the store does not
+        // flap.
         self.check_room(0, if self.failure.is_some() { 3 } else { 1 })?;
         if self.check_room(0, 3).is_ok() {
             self.room.take_reserve();
@@ -257,7 +263,7 @@ impl Disk {
         if edits.is_empty() {
             return Ok(());
         }
-        self.claim_room()?;
+        self.make_upkeep_room()?;
         if now_ms.is_some() && log.open.is_empty() {
             // In a quiet log, this keeps the closed segment from sharing a file with later ones.
             self.flush_log()?;
@@ -275,7 +281,7 @@ impl Disk {
         if !is_due || self.shared.tables()?.is_flushing() {
             return Ok(());
         }
-        self.claim_room()?;
+        self.make_upkeep_room()?;
         let Some(oldest) = self.freeing.take() else {
             self.flush_log()?;
             self.freeing = Some(*self.log.oldest());
@@ -284,9 +290,8 @@ impl Disk {
         // The sync puts the trim on disk before its files go.
         self.commit(&[], true)?;
         self.shared.tables()?.drop_before(&oldest)?;
-        // fjall deletes them at the next flush of something newer, so give it one.
-        let open = self.log.open;
-        self.commit(&[Edit::put(Table::State, open.key(), open.value())], false)?;
+        // fjall deletes dropped files only at the next flush of something newer, so force a flush.
+        self.commit(&[Edit::segment(&self.log.open)], false)?;
         self.shared.tables()?.start_flush(Table::State)?;
         self.freed = oldest.start;
         self.written = 0;
@@ -325,20 +330,25 @@ impl Disk {
         result
     }
 
-    /// Until this can succeed the failed database stays open, since it still serves reads.
+    /// Reopens the tables after a failure. The failed database still serves reads, so it stays open
+    /// until there is room to reopen it.
     fn reopen(&mut self) -> io::Result<()> {
         let failed = || io::Error::other("a write to the disk failed");
         let is_within = |last: Option<Instant>, time| last.is_some_and(|at| at.elapsed() < time);
         if self.failure.is_none() || is_within(self.last_reopen, UPKEEP) {
             return Err(failed());
         }
-        self.claim_room()?;
+        self.make_upkeep_room()?;
         let has_relapsed = is_within(self.last_reopen, RELAPSE);
         self.last_reopen = Some(Instant::now());
         // A backup may be reading for a long time.
         let mut slot = (self.shared.tables.try_write_for(BUSY_UPKEEP)).ok_or_else(failed)?;
         *slot = None;
-        let mut scope = Scope::Start;
+        let mut scope = if has_relapsed {
+            Scope::Start
+        } else {
+            Scope::Reopen
+        };
         if has_relapsed && !is_within(self.last_search, BETWEEN_SEARCHES) {
             (scope, self.last_search) = (Scope::Everything, Some(Instant::now()));
         }
@@ -365,7 +375,7 @@ impl Disk {
     }
 
     /// Room for upkeep, which may use the margin and the reserve.
-    fn claim_room(&mut self) -> io::Result<()> {
+    fn make_upkeep_room(&mut self) -> io::Result<()> {
         self.check_room(UPKEEP_BYTES, 0).or_else(|_| {
             self.room.release_reserve();
             self.check_room(UPKEEP_BYTES, 0)
@@ -377,7 +387,7 @@ impl Disk {
         metrics::gauge!("pith_store_bytes").set(self.retention.bytes(&self.log) as f64);
     }
 
-    /// Gauges, because a counter that rises before the first scrape sets off no alert.
+    /// These are gauges, because a counter that rises before the first scrape sets off no alert.
     fn publish_damage(&self) {
         let (dir, losses) = (&self.shared.dir, &self.shared.losses);
         let is_damaged = losses.has_damaged_files() || !Report::earlier(dir).is_empty();
@@ -393,7 +403,7 @@ impl Disk {
             end: self.log.open.end,
         };
         if let Some(file) = &self.watermark_file {
-            // One that stays behind is still true.
+            // A failure is harmless, because a watermark that is behind claims less than is true.
             watermark.write(file).ok();
         }
     }

@@ -16,6 +16,9 @@ use std::io;
 
 use crate::{Append, Key, Offset, RowId};
 
+/// Format 1 measured ages and deadlines on the wall clock, and 2 on the steady clock.
+pub const FORMAT: u32 = 2;
+
 /// The prefix of the segments in the state table. No `Space` has this number.
 pub const SEGMENTS: [u8; 1] = [0];
 

@@ -1,8 +1,8 @@
-//! The store in a data directory, on fjall.
+//! The store of a single gateway: a data directory, on the fjall storage engine.
 //!
-//! One thread writes ([`writer`]), through [`disk`], which also trims and recovers. Reads
-//! ([`reader`]) run on tokio's blocking threads. Locks are taken in the order of [`Shared`]'s
-//! fields.
+//! One thread writes ([`writer`]), so that all the writes that wait share one commit and one sync.
+//! It goes through [`disk`], which also trims and recovers. Reads ([`reader`]) run on tokio's
+//! blocking threads.
 
 pub(crate) mod clock;
 mod disk;
@@ -10,6 +10,7 @@ pub(crate) mod layout;
 mod reader;
 mod retention;
 mod room;
+mod shared;
 mod split;
 pub(crate) mod tables;
 pub(crate) mod walk;
@@ -17,7 +18,7 @@ mod writer;
 
 use std::{
     io,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -27,13 +28,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use self::{
     disk::Disk,
-    layout::Segments,
     reader::View,
+    shared::Shared,
     tables::Tables,
     writer::{Job, Writer},
 };
@@ -42,10 +43,8 @@ use crate::{
     Write,
     damage::{self, Losses, Report, Scope},
     directory::{Directory, TABLES},
-    error::at,
+    error::{ERRORS, at, unavailable},
 };
-
-pub(crate) const ERRORS: &str = "pith_store_errors_total";
 
 /// More reads than this wait, so that a fleet that wakes at once does not get a thread each.
 const READERS: usize = 4;
@@ -56,31 +55,6 @@ pub struct Embedded {
     writer: ThreadId,
     readers: Semaphore,
     most_search_bytes: u64,
-}
-
-pub(crate) struct Shared {
-    pub dir: PathBuf,
-    /// `None` once closed, or while the tables cannot be reopened after a failure.
-    tables: RwLock<Option<Tables>>,
-    /// Held through a commit. A snapshot taken without it may hold part of one.
-    committing: Mutex<()>,
-    segments: Mutex<Segments>,
-    losses: Losses,
-    end: AtomicU64,
-    writable: AtomicBool,
-}
-
-impl Shared {
-    pub fn tables(&self) -> io::Result<MappedRwLockReadGuard<'_, Tables>> {
-        RwLockReadGuard::try_map(self.tables.read(), Option::as_ref)
-            .map_err(|_| io::Error::other("its files are closed"))
-    }
-
-    /// All three tables as they are between two commits.
-    pub fn snapshot(&self, tables: &Tables) -> fjall::Snapshot {
-        let _between = self.committing.lock();
-        tables.db.snapshot()
-    }
 }
 
 impl Embedded {
@@ -153,7 +127,7 @@ impl Embedded {
         read: impl FnOnce(&Shared, &Tables) -> io::Result<T> + Send + 'static,
     ) -> Pending<'_, T> {
         Box::pin(async move {
-            let _turn = self.readers.acquire().await.map_err(unavailable)?;
+            let _permit = self.readers.acquire().await.map_err(unavailable)?;
             let shared = self.shared.clone();
             let task = tokio::task::spawn_blocking(move || read(&shared, &*shared.tables()?));
             task.await.map_err(unavailable)?.map_err(|error| {
@@ -204,8 +178,4 @@ impl Store for Embedded {
     fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
         self.reading(move |shared, tables| reader::scan(shared, tables, space))
     }
-}
-
-fn unavailable(error: impl ToString) -> StoreError {
-    StoreError::Unavailable(error.to_string())
 }

@@ -1,4 +1,4 @@
-//! Reads of the log and of keyed state. They block.
+//! Reads of the log and of keyed state. They block, so `Embedded` runs them on blocking threads.
 
 use std::{cmp::Reverse, collections::BinaryHeap, io};
 
@@ -6,14 +6,14 @@ use bytes::Bytes;
 use fjall::{AbstractTree, Iter, Readable, Slice, Snapshot};
 
 use super::{
-    Shared,
     layout::{Segment, Segments, Span, state_key},
-    tables::{Table, Tables, plain},
+    shared::Shared,
+    tables::{Table, Tables, to_io_error},
     walk::Walk,
 };
 use crate::{
     Key, MAX_NAME_BYTES, Offset, Page, Record, RowId, Space,
-    damage::{Losses, files, table_file},
+    damage::{Losses, table_file},
 };
 
 /// The finished records at one moment.
@@ -28,7 +28,7 @@ pub struct View<'a> {
 struct Filling {
     records: Vec<Record>,
     room: usize,
-    /// All that was asked for before this offset is on the page.
+    /// Every wanted record before this offset is on the page.
     next: Offset,
 }
 
@@ -68,8 +68,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// Where the index is damaged it counts one more than it finds. Nobody may take that backlog
-    /// for empty, and too high a count would have messages dropped for a limit.
+    /// Adds one for each segment whose index is damaged. The backlog then never seems empty, and is
+    /// not so overstated that a limit would drop messages.
     pub fn backlog(&self, from: Offset, rows: Vec<RowId>) -> u64 {
         let rows = distinct(rows);
         let mut sum = 0;
@@ -80,7 +80,7 @@ impl<'a> View<'a> {
                 Some(())
             });
             if counted.is_none() {
-                self.blame_index(segment);
+                self.note_damaged_index(segment);
             }
             sum += u64::from(counted.is_none() || self.is_unindexed(segment));
         }
@@ -103,7 +103,7 @@ impl<'a> View<'a> {
                 match self.read_noted(walk, segment, rows, page) {
                     Ok(()) if page.is_full() => return Ok(()),
                     Ok(()) => page.next = segment.end,
-                    Err(Failed::Index) => self.blame_index(segment),
+                    Err(Failed::Index) => self.note_damaged_index(segment),
                     Err(Failed::Log(error)) => return Err(error),
                 }
             }
@@ -151,7 +151,7 @@ impl<'a> View<'a> {
     }
 
     /// Looks for the damaged files behind a failure to read a segment's index.
-    fn blame_index(&self, segment: &Segment) {
+    fn note_damaged_index(&self, segment: &Segment) {
         if self.is_unindexed(segment) {
             return;
         }
@@ -160,10 +160,10 @@ impl<'a> View<'a> {
             let keys = &table.metadata.key_range;
             if keys.min()[..] < end[..]
                 && keys.max()[..] >= start[..]
-                && let Ok(bytes) = files::read_if_present(&table.path)
-                && !table_file::is_whole(&bytes.unwrap_or_default(), table.checksum())
+                && let Ok(bytes) = table_file::read(&table.path)
+                && !table_file::is_whole(&bytes, table.checksum())
             {
-                self.losses.blame(&table.path);
+                self.losses.note_damaged_file(&table.path);
                 self.losses.lose_index(segment.filed_under);
             }
         }
@@ -225,7 +225,7 @@ pub fn scan(shared: &Shared, tables: &Tables, space: Space) -> io::Result<Vec<(B
     let entries = shared.snapshot(tables).prefix(&tables.state, [space as u8]);
     entries
         .map(|entry| {
-            let (key, value) = entry.into_inner().map_err(plain)?;
+            let (key, value) = entry.into_inner().map_err(to_io_error)?;
             let name = Bytes::copy_from_slice(&key[1..]);
             Ok((name, Bytes::copy_from_slice(&value)))
         })

@@ -1,4 +1,6 @@
-//! Which segments close and which go. No I/O, and it is handed the time.
+//! Decides which segments of the log are closed and which are removed, for the writer's upkeep.
+//!
+//! It does no I/O and is handed the time.
 
 use std::io;
 
@@ -107,8 +109,8 @@ pub fn edits(old: &Segments, new: &Segments) -> Vec<Edit> {
         key: segment.key().into(),
         value: None,
     });
-    let put = |segment: &Segment| Edit::put(Table::State, segment.key(), segment.value());
-    let mut edits = Vec::from_iter(removals.chain(new.iter().filter(is_changed).map(put)));
+    let puts = new.iter().filter(is_changed).map(Edit::segment);
+    let mut edits = Vec::from_iter(removals.chain(puts));
     if new.open.start != old.open.start {
         edits.extend([Table::Log, Table::Index].map(|it| Edit::put(it, new.open.marker(), [])));
     }

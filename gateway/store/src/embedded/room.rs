@@ -1,5 +1,7 @@
-//! Free space. The store stops writing before the disk is full, since a write that really
-//! fails costs it the database until that is reopened.
+//! Watches the disk's free space for the writer.
+//!
+//! The store stops writing before the disk is full, because after a failed write fjall refuses
+//! every other until the database is reopened.
 
 use std::{
     fs::{self, File},

@@ -15,8 +15,8 @@ pub const FILE_BYTES: u64 = 8 << 20;
 const OPEN_FILES: usize = 128;
 /// The least that fjall accepts.
 const JOURNAL_BYTES: u64 = 64 << 20;
-/// Memory that waits for a flush, in buffers for each table. At four, fjall would block a
-/// commit until a flush finishes, which after a disk failure is never.
+/// How many full buffers of a table may wait for a flush. At four, fjall would block a commit until
+/// a flush finishes, and after a disk failure no flush does.
 const SEALED_BUFFERS: usize = 2;
 
 /// The numbers are part of the backup format, and are also fjall's for the keyspaces.
@@ -58,6 +58,10 @@ impl Edit {
             value: Some(value.into()),
         }
     }
+
+    pub fn segment(segment: &Segment) -> Self {
+        Self::put(Table::State, segment.key(), segment.value())
+    }
 }
 
 pub struct Tables {
@@ -76,7 +80,7 @@ impl Tables {
             .max_journaling_size(JOURNAL_BYTES)
             .worker_threads(1)
             .open()
-            .map_err(plain)?;
+            .map_err(to_io_error)?;
         let common = || {
             KeyspaceCreateOptions::default()
                 // `make_room` flushes instead.
@@ -87,13 +91,14 @@ impl Tables {
                     Leveled::default().with_table_target_size(FILE_BYTES),
                 ))
         };
-        // Nothing is looked up in these two that is not there, so filters would not pay.
+        // Every key that is looked up in the log or the index exists, so Bloom filters would not
+        // pay.
         let index = || common().filter_policy(FilterPolicy::disabled());
         let log = || index().data_block_size_policy(BlockSizePolicy::all(16 << 10));
         Ok(Self {
-            log: db.keyspace("log", log).map_err(plain)?,
-            index: db.keyspace("index", index).map_err(plain)?,
-            state: db.keyspace("state", common).map_err(plain)?,
+            log: db.keyspace("log", log).map_err(to_io_error)?,
+            index: db.keyspace("index", index).map_err(to_io_error)?,
+            state: db.keyspace("state", common).map_err(to_io_error)?,
             db,
         })
     }
@@ -107,13 +112,13 @@ impl Tables {
     }
 
     pub fn get(&self, table: Table, key: &[u8]) -> io::Result<Option<Slice>> {
-        self.table(table).get(key).map_err(plain)
+        self.table(table).get(key).map_err(to_io_error)
     }
 
     pub fn segments(&self) -> io::Result<Segments> {
         let mut closed = Vec::new();
         for entry in self.state.prefix(SEGMENTS) {
-            let (key, value) = entry.into_inner().map_err(plain)?;
+            let (key, value) = entry.into_inner().map_err(to_io_error)?;
             closed.push(Segment::parse(&key, &value)?);
         }
         let open = closed.pop().unwrap_or(Segment::empty(0));
@@ -127,7 +132,7 @@ impl Tables {
             false => PersistMode::Buffer,
         };
         if edits.is_empty() {
-            return self.db.persist(mode).map_err(plain);
+            return self.db.persist(mode).map_err(to_io_error);
         }
         self.make_room()?;
         let mut batch = self.db.batch().durability(Some(mode));
@@ -137,7 +142,7 @@ impl Tables {
                 None => batch.remove(self.table(*table), key.clone()),
             }
         }
-        batch.commit().map_err(plain)
+        batch.commit().map_err(to_io_error)
     }
 
     /// Fails once any write has, a background flush included. Only reopening mends that.
@@ -154,13 +159,16 @@ impl Tables {
         Ok(())
     }
 
-    /// This is also when fjall deletes the files and frees the buffers that nobody reads.
+    /// Starts a flush, which is also when fjall deletes dropped files and frees unused buffers.
     pub fn start_flush(&self, table: Table) -> io::Result<()> {
         while self.table(table).sealed_memtable_count() >= SEALED_BUFFERS {
             self.check()?;
             thread::sleep(Duration::from_micros(200));
         }
-        self.table(table).rotate_memtable().map(drop).map_err(plain)
+        self.table(table)
+            .rotate_memtable()
+            .map(drop)
+            .map_err(to_io_error)
     }
 
     pub fn is_flushing(&self) -> bool {
@@ -176,14 +184,14 @@ impl Tables {
     pub fn drop_before(&self, oldest: &Segment) -> io::Result<()> {
         for (table, head) in [(&self.log, oldest.start), (&self.index, oldest.filed_under)] {
             let dropped = table.tree.drop_range(..head.to_be_bytes());
-            dropped.map_err(|error| plain(error.into()))?;
+            dropped.map_err(|error| to_io_error(error.into()))?;
         }
         Ok(())
     }
 }
 
 /// fjall's errors print as Rust values; most wrap one that an operator can act on.
-pub fn plain(error: fjall::Error) -> io::Error {
+pub fn to_io_error(error: fjall::Error) -> io::Error {
     match error {
         fjall::Error::Io(error) | fjall::Error::Storage(LsmError::Io(error)) => error,
         fjall::Error::Poisoned => io::Error::other("a write to the disk failed"),

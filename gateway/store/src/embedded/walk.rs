@@ -9,12 +9,12 @@ use fjall::{AbstractTree, Readable, Slice, Snapshot};
 
 use super::{
     layout::Span,
-    tables::{Tables, plain},
+    tables::{Tables, to_io_error},
 };
 use crate::{
     Offset,
     damage::{
-        Losses, files,
+        Losses,
         table_file::{self, Salvage},
     },
 };
@@ -29,7 +29,7 @@ pub struct Walk<'a> {
 /// What can be read of one table file.
 #[derive(Default)]
 struct Salvaged {
-    /// The offsets for which the file answers.
+    /// The offsets that the file covers.
     offsets: Range<Offset>,
     records: BTreeMap<Span, Slice>,
 }
@@ -44,8 +44,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Shows `take` each record that ends within `offsets`, until it says no more. Notes the gaps
-    /// before them as lost, and gives the offset after the last.
+    /// Calls `take` with each record that ends within `offsets`, until it returns false. Counts any
+    /// gap before a record as lost, and returns the offset after the last record.
     pub fn visit(
         &self,
         offsets: Range<Offset>,
@@ -65,7 +65,7 @@ impl<'a> Walk<'a> {
                         Some(span) if !step(span, &bytes, &mut reached) => break 'resuming,
                         _ => continue,
                     },
-                    Err(error) => plain(error),
+                    Err(error) => to_io_error(error),
                 };
                 from = from.max(reached);
                 self.salvage(from, error)?;
@@ -89,7 +89,7 @@ impl<'a> Walk<'a> {
         let found = match self.snapshot.get(&self.tables.log, span.log_key()) {
             Ok(found) => found,
             Err(error) => {
-                self.salvage(span.last, plain(error))?;
+                self.salvage(span.last, to_io_error(error))?;
                 self.last_salvaged.borrow().records.get(&span).cloned()
             }
         };
@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
         let mut entries = self.snapshot.iter(&self.tables.log);
         let first = entries.find_map(|entry| match entry.key() {
             Ok(key) => Span::from_key(&key).map(|span| Ok(span.first())),
-            Err(error) => Some(Err(plain(error))),
+            Err(error) => Some(Err(to_io_error(error))),
         });
         first.transpose()
     }
@@ -126,9 +126,9 @@ impl<'a> Walk<'a> {
             .filter(|it| it.metadata.key_range.min()[..] < last_key[..]);
         let mut entries = Vec::new();
         for table in overlapping {
-            let bytes = files::read_if_present(&table.path)?.unwrap_or_default();
+            let bytes = table_file::read(&table.path)?;
             if !table_file::is_whole(&bytes, table.checksum()) {
-                self.losses.blame(&table.path);
+                self.losses.note_damaged_file(&table.path);
             }
             entries.extend(Salvage::of(&bytes).entries);
         }

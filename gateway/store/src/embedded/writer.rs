@@ -13,14 +13,15 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    ERRORS,
     disk::Disk,
     layout::{Segment, state_key, stored_bytes},
     reader,
     tables::{Edit, Table, Tables},
-    unavailable,
 };
-use crate::{Change, Done, Key, Offset, StoreError, Write};
+use crate::{
+    Done, Key, Offset, StoreError, Write,
+    error::{ERRORS, unavailable},
+};
 
 /// A completion may submit again, so failing the queue has to give way to recovery at times.
 const FAILING_ROUNDS: usize = 64;
@@ -65,8 +66,8 @@ impl Writer {
                 self.disk.upkeep();
             }
             if self.queue.is_empty() {
-                let patience = self.disk.next_upkeep().saturating_duration_since(now);
-                match self.incoming.recv_timeout(patience) {
+                let wait = self.disk.next_upkeep().saturating_duration_since(now);
+                match self.incoming.recv_timeout(wait) {
                     Ok(job) => self.queue.push_back(job),
                     Err(RecvTimeoutError::Timeout) => continue,
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -130,7 +131,7 @@ impl Writer {
         }
     }
 
-    /// Fails all that was submitted before its sender could know of a failed write.
+    /// Fails every write that was submitted before its submitter could know of the failure.
     fn fail_queued(&mut self, error: &StoreError) {
         for _ in 0..FAILING_ROUNDS {
             self.queue.extend(self.incoming.try_iter());
@@ -162,7 +163,7 @@ impl Group {
         }
     }
 
-    /// The write becomes a member even when this fails, so that it is told.
+    /// The write joins the group even when this fails, so that its `done` is called.
     fn add(&mut self, tables: Option<&Tables>, write: Write, done: Done) -> io::Result<()> {
         let offset = self.segment.end;
         let verdict = write.check(|key| match self.keys.get(key) {
@@ -190,22 +191,16 @@ impl Group {
                 Edit::put(Table::Index, key, matches.to_be_bytes())
             }));
         }
-        for change in write.changes {
-            let (key, value) = match change {
-                Change::Put(key, value) => (key, Some(value)),
-                Change::Delete(key) => (key, None),
-                Change::Expect(..) => continue,
-            };
-            self.bytes += (key.name.len() + value.as_ref().map_or(0, Bytes::len)) as u64;
-            self.keys.insert(key, value);
+        for (key, value) in write.updates() {
+            self.bytes += (key.name.len() + value.map_or(0, Bytes::len)) as u64;
+            self.keys.insert(key.clone(), value.cloned());
         }
     }
 
     fn take_edits(&mut self) -> Vec<Edit> {
         let mut edits = std::mem::take(&mut self.edits);
         if !edits.is_empty() {
-            let (key, value) = (self.segment.key(), self.segment.value());
-            edits.push(Edit::put(Table::State, key, value));
+            edits.push(Edit::segment(&self.segment));
         }
         edits.extend(self.keys.iter().map(|(key, value)| Edit {
             table: Table::State,

@@ -10,7 +10,7 @@ async fn add(store: &Embedded, text: &'static str) {
         changes: vec![put("k", text)],
         ..append(1, text, &[(1, 1)])
     };
-    submit(store, write).await.unwrap();
+    store.write(write).await.unwrap();
 }
 
 fn serve(dir: &Path, store: &Arc<Embedded>) -> mpsc::Receiver<Request> {
@@ -32,12 +32,12 @@ async fn a_backup_beside_a_busy_writer_is_of_one_moment() {
         ..append(1, vec![0; 2000], &[(1, 1)])
     };
     for _ in 0..300 {
-        submit(&*store, write()).await.unwrap();
+        store.write(write()).await.unwrap();
     }
     let target = file.clone();
     let running = spawn_blocking(move || backup(&dir, &target, &Files::new()));
     while !running.is_finished() {
-        submit(&*store, write()).await.unwrap();
+        store.write(write()).await.unwrap();
     }
     let size = running.await.unwrap().unwrap();
     assert_eq!(size, fs::metadata(&file).unwrap().len());

@@ -1,4 +1,4 @@
-//! Damage to table files whose entries no journal holds any longer.
+//! Damage to table files.
 
 use std::{
     fs,
@@ -29,16 +29,21 @@ fn record(offset: u64) -> Write {
 }
 
 /// Even records are under row 0, and odd ones under row 1.
-async fn flushed() -> TempDir {
+async fn journaled() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
-    for write in Vec::from_iter((0..RECORDS).map(|offset| submit(&store, record(offset)))) {
+    for write in Vec::from_iter((0..RECORDS).map(|offset| store.write(record(offset)))) {
         write.await.unwrap();
     }
     // The state is the last to be flushed when the store falls idle.
     let current = dir.path().join(STATE).join("current");
     until("a flush", || fs::read(&current).unwrap()[0] > 0).await;
-    drop(store);
+    dir
+}
+
+/// Like [`journaled`], but only the table files hold the records.
+async fn flushed() -> TempDir {
+    let dir = journaled().await;
     // As after 64 MB more, when fjall has gone on to its next journal.
     for file in ["store/0.jnl", "store/watermark"] {
         fs::remove_file(dir.path().join(file)).unwrap();
@@ -131,6 +136,23 @@ async fn a_damaged_index_hides_no_record_before_or_after_a_repair() {
 }
 
 #[tokio::test]
+async fn a_repair_takes_a_damaged_block_and_what_was_never_flushed_from_the_journal() {
+    let dir = journaled().await;
+    let store = open(dir.path());
+    store.write(record(RECORDS)).await.unwrap();
+    drop(store);
+    for keyspace in [LOG, INDEX, STATE] {
+        flip(&table_files(dir.path(), keyspace)[0], |length| length / 2);
+    }
+    assert_eq!(repaired(dir.path()).matches("Nothing is lost.").count(), 3);
+    let store = open(dir.path());
+    let even = offsets(&store, Some(vec![0])).await;
+    assert!(even.into_iter().eq((0..=RECORDS).step_by(2)));
+    assert_eq!(store.backlog(0, vec![0, 1]).await, Ok(RECORDS + 1));
+    assert_eq!(store.scan(Space::Retained).await.unwrap().len(), 1501);
+}
+
+#[tokio::test]
 async fn damaged_state_is_refused_and_a_repair_finds_the_log_and_names_the_keys() {
     let dir = flushed().await;
     // The first block has the segments too.
@@ -170,13 +192,33 @@ async fn a_store_whose_merges_meet_damage_mends_itself_and_goes_on_writing() {
     // Each of these fills the state's buffer, and its file overlaps the damaged one.
     let large = || changes([put("a", vec![0; 2 << 20]), put("z", "")]);
     let mut attempts = 0..30;
-    while submit(&store, large()).await.is_ok() {
+    while store.write(large()).await.is_ok() {
         assert!(attempts.next().is_some(), "no merge has failed");
     }
     until("a repair", || !Report::earlier(dir.path()).is_empty()).await;
     until("it writes again", || store.is_writable()).await;
-    submit(&store, record(RECORDS)).await.unwrap();
+    store.write(record(RECORDS)).await.unwrap();
     assert!(store.scan(Space::Retained).await.unwrap().len() > 1400);
     let found = offsets(&store, Some(vec![0, 1])).await;
     assert!(found.into_iter().eq(0..=RECORDS));
+}
+
+#[tokio::test]
+async fn a_store_whose_merges_meet_a_damaged_index_mends_itself_and_goes_on_writing() {
+    let dir = flushed().await;
+    let store = open(dir.path());
+    flip(&table_files(dir.path(), INDEX)[0], |length| length / 2);
+    // A few of these fill the index's buffer, and its file overlaps the damaged one.
+    let routes = Vec::from_iter((0..10_000).map(|route| (route, 1)));
+    let wide = || append(1, format!("{:<1000}", store.end()), &routes);
+    while store.write(wide()).await.is_ok() {
+        assert!(store.end() < RECORDS + 100, "no merge has failed");
+    }
+    let is_repaired = || !Report::earlier(dir.path()).is_empty();
+    until("a reopening", || is_repaired() || store.is_writable()).await;
+    assert!(is_repaired(), "it took writes with the index still damaged");
+    until("it writes again", || store.is_writable()).await;
+    let end = store.write(wide()).await.unwrap() + 1;
+    let found = offsets(&store, Some(vec![0, 1])).await;
+    assert!(found.into_iter().eq(0..end));
 }

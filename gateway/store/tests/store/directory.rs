@@ -15,10 +15,10 @@ async fn a_second_store_is_refused_until_the_first_closes() {
     let second = Embedded::open(dir.path(), &StoreConfig::default());
     assert!(matches!(second, Err(OpenError::Locked(_))));
 
-    let queued = submit(&first, append(2, "queued", &[]));
+    let queued = first.write(append(2, "queued", &[]));
     first.close().unwrap();
     assert_eq!(queued.await, Ok(0));
-    assert!(submit(&first, append(1, "late", &[])).await.is_err());
+    assert!(first.write(append(1, "late", &[])).await.is_err());
     assert!(first.read(0, None, 1).await.is_err());
     assert_eq!(open(dir.path()).end(), 2);
 }
@@ -40,7 +40,7 @@ async fn a_first_start_that_was_cut_short_starts_again() {
     let dir = tempfile::tempdir().unwrap();
     fs::create_dir(dir.path().join("store.new")).unwrap();
     fs::write(dir.path().join("store.new/0.jnl"), "").unwrap();
-    assert_eq!(submit(&open(dir.path()), append(1, "", &[])).await, Ok(0));
+    assert_eq!(open(dir.path()).write(append(1, "", &[])).await, Ok(0));
     assert_eq!(fs::read(dir.path().join("format")).unwrap(), b"2\n");
 }
 
@@ -58,7 +58,7 @@ async fn a_killed_process_loses_nothing_finished_even_without_syncs() {
                 changes: vec![put("last", offset.to_string())],
                 ..append(1, vec![offset as u8; 30_000], &[(1, 1)])
             };
-            println!("\nfinished {}", submit(&store, write).await.unwrap());
+            println!("\nfinished {}", store.write(write).await.unwrap());
         }
     }
     let dir = tempfile::tempdir().unwrap();

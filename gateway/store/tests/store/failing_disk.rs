@@ -47,12 +47,12 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     let dir = disk.path().join("data");
     let store = open(&dir);
     let kept = synced(append(1, "kept", &[]));
-    submit(&store, kept).await.unwrap();
+    store.write(kept).await.unwrap();
     disk.fill();
 
     let stalled = stall(&store).await;
-    let refused = submit(&store, synced(append(1, "refused", &[])));
-    let behind = submit(&store, Write::default());
+    let refused = store.write(synced(append(1, "refused", &[])));
+    let behind = store.write(Write::default());
     drop(stalled);
     let error = refused.await.unwrap_err().to_string();
     assert!(error.contains("the disk is full"), "{error}");
@@ -62,10 +62,10 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     drop(store);
     let store = open(&dir);
     assert!(!store.is_writable());
-    assert_eq!(submit(&store, Write::default()).await, Ok(1));
+    assert_eq!(store.write(Write::default()).await, Ok(1));
     fs::remove_file(disk.path().join("ballast")).unwrap();
     until("recovery", || store.is_writable()).await;
-    assert_eq!(submit(&store, synced(append(1, "next", &[]))).await, Ok(1));
+    assert_eq!(store.write(synced(append(1, "next", &[]))).await, Ok(1));
 }
 
 #[tokio::test]
@@ -80,14 +80,14 @@ async fn retention_makes_room_on_a_disk_that_another_program_filled() {
     let store = Embedded::open(disk.path(), &config).unwrap();
     for bytes in [12 << 20, 1] {
         let write = append(1, vec![1; bytes], &[]);
-        submit(&store, write).await.unwrap();
+        store.write(write).await.unwrap();
     }
     let tables = disk.path().join("store/keyspaces");
     until("a flush", || disk_bytes(&tables) > 12 << 20).await;
     disk.fill();
-    assert!(submit(&store, append(1, "refused", &[])).await.is_err());
+    assert!(store.write(append(1, "refused", &[])).await.is_err());
     until("recovery", || store.is_writable()).await;
-    assert_eq!(submit(&store, append(1, "next", &[])).await, Ok(2));
+    assert_eq!(store.write(append(1, "next", &[])).await, Ok(2));
 }
 
 /// A limit on file size makes writes fail that free space gave no warning of.
@@ -108,12 +108,12 @@ async fn a_failed_write_leaves_no_trace_and_the_store_reopens_itself() {
         changes: vec![put("k", text)],
         ..synced(append(1, text, &[(1, 1)]))
     };
-    submit(&store, write("kept")).await.unwrap();
+    store.write(write("kept")).await.unwrap();
 
     let usual = getrlimit(Resource::Fsize);
     let current = Some(1);
     setrlimit(Resource::Fsize, Rlimit { current, ..usual }).unwrap();
-    assert!(submit(&store, write("failed")).await.is_err());
+    assert!(store.write(write("failed")).await.is_err());
     assert!(!store.is_writable());
     assert_eq!(read_all(&store, None).await.len(), 1);
     // fjall now writes out the failed commit from its buffer, as it closes.
@@ -121,5 +121,5 @@ async fn a_failed_write_leaves_no_trace_and_the_store_reopens_itself() {
 
     until("recovery", || store.is_writable()).await;
     assert_eq!(store.get(key("k")).await, Ok(Some("kept".into())));
-    assert_eq!(submit(&store, append(2, "next", &[(1, 1)])).await, Ok(1));
+    assert_eq!(store.write(append(2, "next", &[(1, 1)])).await, Ok(1));
 }

@@ -43,7 +43,7 @@ fn offsets(page: &Page) -> Vec<Offset> {
 async fn a_read_starts_with_the_record_that_holds_the_offset(store: Arc<dyn Store>) {
     for (count, offset) in [(3, 0), (1, 3), (5, 4)] {
         let write = append(count, "0123456789", &[]);
-        assert_eq!(submit(&*store, write).await, Ok(offset));
+        assert_eq!(store.write(write).await, Ok(offset));
     }
     for (from, max_bytes, found, next) in [
         (0, 100, &[0, 3, 4][..], 9),
@@ -63,7 +63,7 @@ async fn a_read_starts_with_the_record_that_holds_the_offset(store: Arc<dyn Stor
 
 async fn rows_select_and_count(store: Arc<dyn Store>) {
     for rows in [&[(1, 2)][..], &[(2, 1)], &[(1, 1), (u64::MAX, 2)], &[]] {
-        submit(&*store, append(2, "ab", rows)).await.unwrap();
+        store.write(append(2, "ab", rows)).await.unwrap();
     }
     for (from, rows, found, backlog) in [
         (0, vec![1], &[0, 4][..], 3),
@@ -96,7 +96,7 @@ async fn completions_come_in_order_with_the_end_moved(store: Arc<dyn Store>) {
         let done = move |outcome| seen.lock().unwrap().push((turn, outcome, reader.end()));
         store.submit(write, Box::new(done));
     }
-    submit(&*store, Write::default()).await.unwrap();
+    store.write(Write::default()).await.unwrap();
     assert_eq!(*seen.lock().unwrap(), expected);
 }
 
@@ -110,19 +110,19 @@ async fn a_completion_may_submit(store: Arc<dyn Store>) {
 async fn compare_and_set_sees_the_writes_just_before_it(store: Arc<dyn Store>) {
     let expect = |value: Option<&'static str>| Change::Expect(key("k"), value.map(Bytes::from));
     let stalled = stall(&*store).await;
-    let winner = submit(&*store, changes([put("k", "1"), expect(None)]));
+    let winner = store.write(changes([put("k", "1"), expect(None)]));
     let loser = Write {
         changes: vec![put("other", "x"), expect(None)],
         ..append(1, "lost", &[(1, 1)])
     };
-    let loser = submit(&*store, loser);
+    let loser = store.write(loser);
     let swap = [expect(Some("1")), Change::Delete(key("k")), put("k", "2")];
-    let swap = submit(&*store, changes(swap));
+    let swap = store.write(changes(swap));
     drop(stalled);
     assert_eq!(winner.await, Ok(0));
     assert_eq!(loser.await, Err(StoreError::Conflict));
     assert_eq!(swap.await, Ok(0));
-    let stale = submit(&*store, changes([expect(Some("1"))])).await;
+    let stale = store.write(changes([expect(Some("1"))])).await;
     assert_eq!(stale, Err(StoreError::Conflict));
     let state = store.scan(Space::Retained).await.unwrap();
     assert_eq!(state, [("k".into(), "2".into())]);
@@ -132,9 +132,9 @@ async fn compare_and_set_sees_the_writes_just_before_it(store: Arc<dyn Store>) {
 async fn spaces_are_apart_and_sorted(store: Arc<dyn Store>) {
     let session = Change::Put(Space::Sessions.key("a"), "s".into());
     let first = [put("b", "2"), put("", ""), put("a", "1"), session];
-    submit(&*store, changes(first)).await.unwrap();
+    store.write(changes(first)).await.unwrap();
     let second = changes([Change::Delete(key("a"))]);
-    submit(&*store, second).await.unwrap();
+    store.write(second).await.unwrap();
     let expected = [("".into(), "".into()), ("b".into(), "2".into())];
     assert_eq!(store.scan(Space::Retained).await.unwrap(), expected);
     assert_eq!(store.scan(Space::Schemas).await.unwrap(), []);
@@ -146,14 +146,14 @@ async fn spaces_are_apart_and_sorted(store: Arc<dyn Store>) {
 async fn names_and_records_at_their_limits(store: Arc<dyn Store>) {
     let named = |length| Space::Retained.key(vec![b'n'; length]);
     let set = |length| changes([Change::Put(named(length), "v".into())]);
-    assert!(submit(&*store, set(70_000)).await.is_err());
+    assert!(store.write(set(70_000)).await.is_err());
     assert_eq!(store.get(named(70_000)).await, Ok(None));
-    submit(&*store, set(MAX_NAME_BYTES)).await.unwrap();
+    store.write(set(MAX_NAME_BYTES)).await.unwrap();
     assert_eq!(store.get(named(MAX_NAME_BYTES)).await, Ok(Some("v".into())));
 
     let large = Bytes::from(b"0123456789abcdef".repeat(1 << 20));
     for bytes in [large.clone(), Bytes::new()] {
-        submit(&*store, append(1, bytes, &[(1, 1)])).await.unwrap();
+        store.write(append(1, bytes, &[(1, 1)])).await.unwrap();
     }
     let records = read_all(&*store, Some(vec![1])).await;
     assert!(records.iter().map(|r| &r.bytes[..]).eq([&large[..], b""]));
@@ -176,8 +176,8 @@ async fn the_stores_agree_on_random_work() {
             let (count, bytes) = (random.u32(1..4), vec![random.u8(..); random.usize(..200)]);
             let rows: Vec<_> = (0..4).filter(|_| random.bool()).map(|r| (r, 1)).collect();
             let write = || append(count, bytes.clone(), &rows);
-            assert_eq!(submit(&store, write()).await, submit(&model, write()).await);
-            submit(&store, Write::default()).await.unwrap();
+            assert_eq!(store.write(write()).await, model.write(write()).await);
+            store.write(Write::default()).await.unwrap();
             head = store.read(0, None, 0).await.unwrap().records[0].offset;
             model.trim(head);
 

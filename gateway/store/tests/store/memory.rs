@@ -11,7 +11,7 @@ async fn a_power_cut_keeps_what_came_before_the_last_sync() {
         append(1, "lost", &[]),
         changes([put("lost", "")]),
     ] {
-        submit(&store, write).await.unwrap();
+        store.write(write).await.unwrap();
     }
     let after = store.power_cut();
     assert_eq!((store.end(), after.end()), (2, 1));
@@ -23,14 +23,14 @@ async fn a_failed_write_takes_the_queue_behind_it() {
     let store = Memory::new();
     store.hold();
     store.fail_writes(true);
-    let ahead = submit(&store, Write::default());
-    let failing = submit(&store, append(1, "x", &[]));
-    let behind = submit(&store, Write::default());
+    let ahead = store.write(Write::default());
+    let failing = store.write(append(1, "x", &[]));
+    let behind = store.write(Write::default());
     assert_eq!((store.waiting(), store.is_writable()), (3, false));
     store.release();
     assert_eq!(ahead.await, Ok(0));
     assert!(failing.await.is_err() && behind.await.is_err());
-    assert_eq!(submit(&store, Write::default()).await, Ok(0));
+    assert_eq!(store.write(Write::default()).await, Ok(0));
     store.fail_writes(false);
-    assert_eq!(submit(&store, append(1, "x", &[])).await, Ok(0));
+    assert_eq!(store.write(append(1, "x", &[])).await, Ok(0));
 }

@@ -17,15 +17,15 @@ async fn the_size_limit_frees_files_and_journals() {
         ..StoreConfig::default()
     };
     let store = Embedded::open(dir.path(), &config).unwrap();
-    submit(&store, changes([put("k", "stays")])).await.unwrap();
+    store.write(changes([put("k", "stays")])).await.unwrap();
     let block = bytes::Bytes::from(vec![7; 64 << 10]);
     for turn in 0..2560 {
         // An index that falls silent must not hold the journals.
         let rows = if turn < 10 { &[(1, 1)][..] } else { &[] };
         let write = append(1, block.clone(), rows);
-        submit(&store, write).await.unwrap();
+        store.write(write).await.unwrap();
     }
-    submit(&store, Write::default()).await.unwrap();
+    store.write(Write::default()).await.unwrap();
     let page = store.read(0, None, usize::MAX).await.unwrap();
     assert!(page.trimmed && page.next == 2560);
     assert!((56..=64).contains(&page.records.len()));
@@ -42,7 +42,7 @@ async fn age_empties_the_log_and_its_index_but_offsets_go_on() {
     let store = open(dir.path());
     for _ in 0..60 {
         let write = append(2, vec![1; 200_000], &rows);
-        submit(&store, write).await.unwrap();
+        store.write(write).await.unwrap();
     }
     until("a flush", || table_bytes(dir.path()) > 8 << 20).await;
     drop(store);
@@ -58,7 +58,7 @@ async fn age_empties_the_log_and_its_index_but_offsets_go_on() {
     let store = open(dir.path());
     let page = store.read(5, Some(vec![3]), 1).await.unwrap();
     assert_eq!((page.records, page.next, page.trimmed), (vec![], 120, true));
-    assert_eq!(submit(&store, append(1, "new", &[(3, 1)])).await, Ok(120));
+    assert_eq!(store.write(append(1, "new", &[(3, 1)])).await, Ok(120));
     let page = store.read(120, Some(vec![3]), 1).await.unwrap();
     assert_eq!((page.records.len(), page.trimmed), (1, false));
 }
@@ -69,7 +69,7 @@ async fn a_record_s_age_does_not_depend_on_its_time_of_receipt() {
     for (days_old, left) in [(8000, 1), (8, 2), (0, 3)] {
         let mut write = append(1, "x", &[]);
         write.append.as_mut().unwrap().received_ms -= days_old * 86_400_000;
-        submit(&open(dir.path()), write).await.unwrap();
+        open(dir.path()).write(write).await.unwrap();
         assert_eq!(read_all(&open(dir.path()), None).await.len(), left);
     }
 }
@@ -90,7 +90,7 @@ async fn a_limit_that_is_lowered_again_and_again_keeps_the_newest_and_their_inde
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
     // With the two entries, each counts as 1,000 bytes.
-    let write = |offset: u64| submit(&store, append(1, vec![0; 936], &[(offset % 2, 1)]));
+    let write = |offset: u64| store.write(append(1, vec![0; 936], &[(offset % 2, 1)]));
     for write in Vec::from_iter((0..4000).map(write)) {
         write.await.unwrap();
     }

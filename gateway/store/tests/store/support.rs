@@ -54,16 +54,6 @@ pub fn synced(write: Write) -> Write {
     }
 }
 
-/// Submits at once; the future is the outcome.
-pub fn submit(
-    store: &dyn Store,
-    write: Write,
-) -> impl Future<Output = Result<Offset, StoreError>> + use<> {
-    let (done, outcome) = oneshot::channel();
-    store.submit(write, Box::new(|result| drop(done.send(result))));
-    async { outcome.await.unwrap() }
-}
-
 /// Keeps the writer busy until the result is dropped, so that what comes meanwhile queues up.
 pub async fn stall(store: &dyn Store) -> std::sync::mpsc::Sender<()> {
     let (release, released) = std::sync::mpsc::channel();

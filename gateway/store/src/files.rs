@@ -1,18 +1,17 @@
-//! Reading files that may have bad sectors, and replacing files so that a crash leaves one whole.
+//! File operations for the whole store: reading past bad sectors, and creating, renaming and
+//! replacing so that a power cut leaves either the old or the new.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter},
-    os::unix::fs::FileExt,
-    path::Path,
+    os::unix::fs::{DirBuilderExt, FileExt},
+    path::{Path, PathBuf},
 };
 
 use rustix::{
     fs::{SeekFrom, seek},
     io::Errno,
 };
-
-use crate::directory;
 
 const PAGE_BYTES: usize = 4096;
 
@@ -73,12 +72,49 @@ pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = tempfile::NamedTempFile::new_in(directory::folder_of(path)?)?;
+    let draft = tempfile::NamedTempFile::new_in(folder_of(path)?)?;
     let mut out = BufWriter::new(draft.as_file());
     write(&mut out)?;
     out.into_inner()
         .map_err(io::IntoInnerError::into_error)?
         .sync_all()?;
     draft.persist(path)?;
-    directory::sync_folder(&directory::folder_of(path)?)
+    sync_parent(path)
+}
+
+/// Makes a folder that only its owner can read, unless it exists.
+pub fn create_folder(dir: &Path) -> io::Result<()> {
+    if !dir.is_dir() {
+        (fs::DirBuilder::new().recursive(true).mode(0o700)).create(dir)?;
+        sync_folder(&dir.join(".."))?;
+    }
+    Ok(())
+}
+
+/// A rename that survives a power cut.
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    sync_parent(to)
+}
+
+pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
+    let mut folder = std::path::absolute(path)?;
+    folder.pop();
+    Ok(folder)
+}
+
+/// Makes a new name survive a power cut.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    sync_folder(&folder_of(path)?)
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }
