@@ -1,4 +1,6 @@
-//! Reaching NATS, and making the two streams.
+//! Connects to NATS, and makes or updates the cluster's two streams, for a gateway or a command.
+//!
+//! Failures that waiting can cure are waited out, so that gateways and NATS may start in any order.
 
 use std::{error::Error, future::ready, io, time::Duration};
 
@@ -82,7 +84,7 @@ impl Connection {
         let name = &config.name;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if !(1..=MOST_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_plain) {
-            let why = format!("write up to {MOST_NAME_BYTES} letters, digits, `-` and `_`");
+            let why = format!("write up to {MOST_NAME_BYTES} messages, digits, `-` and `_`");
             return Err(wrong("name", why));
         }
         if config.replicas.is_some_and(|n| !(1..=5).contains(&n)) {
@@ -234,13 +236,15 @@ async fn options(
     }
 }
 
-/// The one tried longest ago. A server that is cut off from the others still takes connections,
-/// so a choice by chance could go back to it again and again.
+/// Picks the server that was tried longest ago. A server that is cut off from the others still
+/// takes connections, so a random choice could go back to it again and again.
 fn next_server(mut pool: Vec<Server>, tried: &mut Vec<ServerAddr>) -> Option<ReconnectToServer> {
     fastrand::shuffle(&mut pool);
     tried.retain(|addr| pool.iter().any(|server| server.addr == *addr));
-    let turn = |server: &Server| tried.iter().position(|addr| *addr == server.addr);
-    let next = pool.into_iter().min_by_key(|it| (turn(it), it.did_connect));
+    let place = |server: &Server| tried.iter().position(|addr| *addr == server.addr);
+    let next = pool
+        .into_iter()
+        .min_by_key(|it| (place(it), it.did_connect));
     let addr = next?.addr;
     tried.retain(|other| *other != addr);
     tried.push(addr.clone());

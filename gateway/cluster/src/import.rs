@@ -1,4 +1,7 @@
-//! Fills a new cluster from a single gateway's store.
+//! Fills a new cluster from a single gateway's store, for `pith migrate`.
+//!
+//! The cluster is marked as migrating until the last write, so that no gateway joins a half-made
+//! copy.
 
 use bytes::Bytes;
 use pith_clock::Checkpoint;
@@ -11,7 +14,7 @@ use crate::{
     log,
     numbering::{Numbering, Start},
     retention::settle_max_age,
-    state::{Cell, State},
+    state::{Entry, State},
     stream::{Once, Result, Stream, unavailable},
     subject,
 };
@@ -59,18 +62,18 @@ impl JetStream {
         }
         let mut keys = 0;
         for space in SPACES {
-            let cells = source.scan(space).await?.into_iter();
-            let cells = cells.map(|(name, value)| (space.key(name), value));
-            keys += copy_cells(&state, cells.collect()).await?;
+            let entries = source.scan(space).await?.into_iter();
+            let entries = entries.map(|(name, value)| (space.key(name), value));
+            keys += copy_entries(&state, entries.collect()).await?;
         }
-        keys += copy_cells(&state, extra).await?;
+        keys += copy_entries(&state, extra).await?;
         // The stored deadlines are on the source's steady clock, so the cluster goes on from it.
         let checkpoint = source.get(clock::key()).await?;
         let checkpoint = checkpoint.unwrap_or_else(|| Checkpoint::now().to_bytes().into());
-        copy_cells(&state, vec![(clock::key(), checkpoint)]).await?;
+        copy_entries(&state, vec![(clock::key(), checkpoint)]).await?;
         settle_max_age(&state, &log, None, retention.max_age_s).await;
         let finished = (Numbering::key(), numbering.encode_to_vec().into());
-        copy_cells(&state, vec![finished]).await?;
+        copy_entries(&state, vec![finished]).await?;
         let messages = numbering.own.sequence - 1;
         Ok(Imported { messages, keys })
     }
@@ -86,14 +89,14 @@ async fn begin(
         is_migrating: true,
         ..Numbering::new()
     };
-    let mark = Cell::new(&key, Some(mark.encode_to_vec().into()));
+    let mark = Entry::new(&key, Some(mark.encode_to_vec().into()));
     loop {
         let Connection { log, state, .. } =
             Connection::open(config, retention.into(), Role::Command).await?;
         let state = State { stream: state };
         let (sequence, found) = state.get(&key).await;
         if found.value == mark.value {
-            // The log first, so that the mark outlasts it.
+            // The log is removed first, so that a crash in between leaves the state's mark.
             log.remove().await?;
             state.stream.remove().await?;
         } else if sequence == 0 && state.swap(&key, 0, mark.clone()).await {
@@ -109,19 +112,19 @@ async fn copy_log(source: &dyn Store, log: &Stream, cut: Cut) -> Result<Numberin
     let mut sequence = 1;
     while from < source.end() {
         let page = source.read(from, None, PAGE_BYTES).await?;
-        let mut letters = Vec::new();
+        let mut messages = Vec::new();
         for record in page.records {
             for (run, offset) in cut(&record.bytes, 1).into_iter().zip(record.offset..) {
                 if follows.replace(offset + 1) != Some(offset) {
                     numbering.migrated.push(Start { sequence, offset });
                 }
                 let subject = subject::of_topic(&log.prefix, &run.topic);
-                letters.push((subject, log::payload(1, &run.bytes)));
+                messages.push((subject, log::payload(1, &run.bytes)));
                 sequence += 1;
             }
         }
-        // With none refused and none repeated, the last sequence vouches for all the others.
-        if send_all(log, letters)
+        // No message was refused or repeated, so if the last sequence is right, all of them are.
+        if send_all(log, messages)
             .await?
             .is_some_and(|last| last + 1 != sequence)
         {
@@ -134,19 +137,24 @@ async fn copy_log(source: &dyn Store, log: &Stream, cut: Cut) -> Result<Numberin
     Ok(numbering)
 }
 
-async fn copy_cells(state: &State, cells: Vec<(Key, Bytes)>) -> Result<u64> {
-    let count = cells.len() as u64;
-    let letter = |(key, value)| (state.subject(&key), Cell::new(&key, Some(value)).to_bytes());
-    send_all(&state.stream, cells.into_iter().map(letter).collect()).await?;
+async fn copy_entries(state: &State, entries: Vec<(Key, Bytes)>) -> Result<u64> {
+    let count = entries.len() as u64;
+    let message = |(key, value)| {
+        (
+            state.subject(&key),
+            Entry::new(&key, Some(value)).to_bytes(),
+        )
+    };
+    send_all(&state.stream, entries.into_iter().map(message).collect()).await?;
     Ok(count)
 }
 
-/// In order, and with no retry. Gives the last sequence.
-async fn send_all(stream: &Stream, letters: Vec<(String, Bytes)>) -> Result<Option<u64>> {
+/// Sends in order and without retries. Returns the last sequence.
+async fn send_all(stream: &Stream, messages: Vec<(String, Bytes)>) -> Result<Option<u64>> {
     let mut last = None;
-    for letters in letters.chunks(AT_ONCE) {
+    for messages in messages.chunks(AT_ONCE) {
         let mut acks = Vec::new();
-        for (subject, payload) in letters {
+        for (subject, payload) in messages {
             acks.push(
                 stream
                     .send(subject, Once::NeverRepeated, payload.clone())

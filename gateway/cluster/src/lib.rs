@@ -1,25 +1,31 @@
-//! The log and the state on NATS JetStream, shared by several gateways.
+//! The log and the state on NATS JetStream, shared by several gateways. Only this crate knows NATS.
 //!
-//! JetStream replicates and orders single messages. On that, `log` files messages by `subject`
-//! and `state` keeps the last value of each key. The `writer` sends messages through `lanes`,
-//! which keep each publisher's order, and changes through the `journal`, which makes a write
-//! whole. A `lease` says that a gateway is alive, and `claims` give it names for that long.
-//! The gateways share one steady `clock`, by which `retention` trims the log.
+//! JetStream replicates and orders single messages. Each layer here uses only those before it:
+//!
+//! 1. `stream` and `reader` retry requests, and read without gaps.
+//! 2. `log` files messages by `subject`, `state` keeps each key's last value, and a `heartbeat`
+//!    says that a gateway is alive. `member` holds all three.
+//! 3. The `writer` sends messages through `queues`, which keep each publisher's order, and changes
+//!    through the `journal`, which makes a write atomic.
+//! 4. `leases`, `mirrors`, the `clock`, `failover`, `retention` and the `janitor` coordinate the
+//!    gateways, which ask each other through `peers`.
+//! 5. `store` puts them together as [`JetStream`].
 
-mod claims;
 mod clock;
 mod config;
 mod connect;
+mod failover;
+mod heartbeat;
 mod import;
 mod janitor;
 mod journal;
-mod lanes;
-mod lease;
+mod leases;
 mod log;
 mod member;
 mod mirrors;
 mod numbering;
 mod peers;
+mod queues;
 mod reader;
 mod retention;
 mod state;

@@ -1,4 +1,6 @@
-//! Reading the log: by pages, and live for the subjects that this gateway wants.
+//! Reads the cluster's log: by pages for backlogs and history, and live for the subjects that this
+//! gateway's subscribers want. Following only those keeps a gateway's traffic from growing with the
+//! cluster's.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -10,12 +12,13 @@ use pith_store::{Offset, Page, Record, Step};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    member::RECEIVED,
     numbering::Numbering,
     reader::Reader,
     stream::{Stored, Stream},
     subject::Subjects,
 };
+
+pub const RECEIVED: &str = "pith_cluster_received_total";
 
 /// A page ends early after this long, so that a slow read still brings something.
 const PAGE_TIME: Duration = Duration::from_millis(500);
@@ -24,7 +27,7 @@ pub struct Log {
     pub stream: Stream,
     pub numbering: Numbering,
     most_subjects: usize,
-    /// Its lock also orders a change of subjects with a move of the end.
+    /// This channel's lock also keeps the end from moving while the subjects change.
     wanted: watch::Sender<Wanted>,
     end: watch::Sender<Offset>,
     /// The sequence that someone waits for the end to reach.
@@ -117,15 +120,12 @@ impl Log {
                     let records: Vec<_> = batch.filter_map(|it| self.record(it, from)).collect();
                     received.increment(records.iter().map(|it| u64::from(it.count)).sum());
                     let next = self.numbering.offset(reader.next);
-                    if steps
-                        .send(Step {
-                            epoch,
-                            records,
-                            next,
-                        })
-                        .await
-                        .is_err()
-                    {
+                    let step = Step {
+                        epoch,
+                        records,
+                        next,
+                    };
+                    if steps.send(step).await.is_err() {
                         break;
                     }
                 }
@@ -180,7 +180,7 @@ impl Log {
         false
     }
 
-    /// `None` if it has no message at or after `from`.
+    /// `None` if the record has no message at or after `from`.
     fn record(&self, stored: Stored, from: Offset) -> Option<Record> {
         let (offset, mut bytes) = (self.numbering.offset(stored.sequence), stored.payload);
         let count = bytes.try_get_u16_le().ok()?;

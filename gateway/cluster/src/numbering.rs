@@ -55,7 +55,7 @@ impl Numbering {
         start.map_or(0, |start| start.offset + sequence - start.sequence)
     }
 
-    /// Of the record that holds `offset`, or of one just before or after it.
+    /// The sequence of the record that holds `offset`, or of a record just before or after it.
     pub fn sequence(&self, offset: Offset) -> u64 {
         if let Some(past) = offset.checked_sub(self.own.offset) {
             return self.own.sequence + past / STRIDE;

@@ -1,7 +1,8 @@
-//! Reads some subjects of a stream in order, with no gap and no repeat.
+//! Reads some subjects of a stream in order, with no gap and no repeat, for the log and the
+//! mirrors.
 //!
-//! Only the leader can say that there is nothing more. A consumer is the fast way to what there
-//! is, and is dropped whenever it stalls or skips.
+//! A NATS consumer is fast, but may read from a replica that is behind. So the reader drops a
+//! consumer that stalls or skips, and believes only the stream's leader that there is nothing more.
 
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// A consumer may be placed on a server that is cut off, and never come. After this long, the
 /// reader goes on asking message by message while it waits.
 const OPENING: Duration = Duration::from_millis(100);
-/// So few messages are cheaper to ask for one by one.
+/// Asking for this many messages one by one is cheaper than making a consumer.
 const ASKED_BEFORE_CONSUMER: usize = 4;
 const ASKED_AT_A_TIME: usize = 32;
 const BATCH: usize = 1024;
@@ -33,7 +34,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Reader<'a> {
     stream: &'a Stream,
     subjects: Vec<String>,
-    /// All before this sequence has been given.
+    /// Every message before this sequence has been returned.
     pub next: u64,
     consumer: Option<Consumer>,
     opening: Option<BoxFuture<'a, Option<Consumer>>>,
@@ -44,7 +45,7 @@ pub struct Reader<'a> {
 struct Consumer {
     messages: pull::Stream,
     delivered: u64,
-    /// What it last said that it still has.
+    /// How many more messages the consumer last said that it has.
     pending: u64,
     place: (Context, String, String),
 }
@@ -68,7 +69,7 @@ impl<'a> Reader<'a> {
             return None;
         }
         let mut found = None;
-        // One that came late starts with what has been given meanwhile.
+        // A consumer that was slow to open starts with messages that have been returned meanwhile.
         while let Some(consumer) = self.consumer.as_mut().filter(|it| it.pending > 0) {
             match timeout(STALL, consumer.next()).await.ok().flatten() {
                 Some(stored) if stored.sequence < self.next => {}
@@ -104,7 +105,7 @@ impl<'a> Reader<'a> {
                 self.consume(BATCH).await;
             }
             let until = Some(*awaited.borrow_and_update()).filter(|&until| until > self.next);
-            let patience = match (until, &self.consumer) {
+            let wait = match (until, &self.consumer) {
                 (Some(_), _) => Duration::ZERO,
                 (None, None) if !self.subjects.is_empty() => POLL,
                 (None, _) => QUIET,
@@ -113,7 +114,7 @@ impl<'a> Reader<'a> {
                 biased;
                 batch = self.batch() => if !batch.is_empty() { return batch },
                 Ok(()) = awaited.changed(), if until.is_none() => {}
-                () = sleep(patience) => {
+                () = sleep(wait) => {
                     let until = match until {
                         Some(until) => until,
                         None => self.stream.sequences().await.end,
@@ -150,7 +151,8 @@ impl<'a> Reader<'a> {
         batch
     }
 
-    /// What the consumer has, once it has any; nothing if it fails. Cancel-safe.
+    /// Waits for the consumer's next messages. Returns none if the consumer fails. It is
+    /// cancel-safe.
     async fn batch(&mut self) -> Vec<Stored> {
         let Some(consumer) = &mut self.consumer else {
             return std::future::pending().await;
@@ -174,20 +176,20 @@ impl<'a> Reader<'a> {
     }
 
     async fn consume(&mut self, batch: usize) {
-        let (started, mut patience) = (Instant::now(), Duration::ZERO);
+        let (started, mut wait) = (Instant::now(), Duration::ZERO);
         if self.opening.is_none() && started >= self.consumer_due {
             let (stream, subjects, from) = (self.stream, self.subjects.clone(), self.next);
             let open = async move { Consumer::open(stream, &subjects, from, batch).await };
-            (self.opening, patience) = (Some(open.boxed()), OPENING);
+            (self.opening, wait) = (Some(open.boxed()), OPENING);
         }
         let Some(opening) = &mut self.opening else {
             return;
         };
-        let Ok(opened) = timeout(patience, opening).await else {
+        let Ok(opened) = timeout(wait, opening).await else {
             return;
         };
         (self.opening, self.consumer) = (None, opened);
-        // One that fails at once must not be made again and again.
+        // A consumer that fails at once must not be made again in a tight loop.
         self.consumer_due = match self.consumer {
             Some(_) => started + POLL,
             None => Instant::now() + QUIET,

@@ -1,8 +1,8 @@
 //! How long the log keeps a message, and the task that removes older ones.
 //!
 //! JetStream's `max_age` goes by a server's wall clock, so one step of that clock would empty the
-//! log. The stream therefore has no `max_age`. The gateways note how far the log has come by the
-//! steady clock, and purge up to the notes that have grown too old.
+//! log. The stream therefore has no `max_age`. The gateways sample the log's end by the steady
+//! clock, and purge up to the samples that have grown too old.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::{
     member::Member,
-    state::{Cell, State},
+    state::State,
     stream::{DUPLICATE_WINDOW, Stream},
 };
 
@@ -38,17 +38,17 @@ impl From<&StoreConfig> for Retention {
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Ages {
-    /// It is 0 until the cluster has one.
+    /// This is 0 until a gateway has given the cluster an age.
     #[prost(uint64, tag = "1")]
     max_age_s: u64,
     /// The oldest is first.
     #[prost(message, repeated, tag = "2")]
-    notes: Vec<Note>,
+    samples: Vec<Sample>,
 }
 
 /// Every record before the sequence `end` was stored by this time.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-struct Note {
+struct Sample {
     #[prost(uint64, tag = "1")]
     steady_ms: u64,
     #[prost(uint64, tag = "2")]
@@ -61,27 +61,32 @@ fn key() -> Key {
 
 impl Ages {
     async fn read(state: &State) -> (u64, Self) {
-        let (sequence, cell) = state.get(&key()).await;
-        let ages = Self::decode(cell.value.unwrap_or_default());
+        let (sequence, ages) = state.load(&key()).await;
         (sequence, ages.unwrap_or_default())
     }
 
     async fn replace(&self, state: &State, sequence: u64) -> bool {
-        let cell = Cell::new(&key(), Some(self.encode_to_vec().into()));
-        state.swap(&key(), sequence, cell).await
+        state
+            .put(&key(), sequence, Some(self.encode_to_vec()))
+            .await
     }
 
-    /// Notes the log's end if that is due. Gives the sequence before which all is too old.
-    fn advance(&mut self, now: Note) -> Option<u64> {
+    /// Samples the log's end if that is due. Returns the sequence before which every record is too
+    /// old.
+    fn advance(&mut self, now: Sample) -> Option<u64> {
         // A record must outlast the retries that may look for it.
         let max_age_ms = (self.max_age_s.max(DUPLICATE_WINDOW.as_secs())).saturating_mul(1000);
-        let age = |note: &Note| now.steady_ms.saturating_sub(note.steady_ms);
-        let old = self.notes.iter().take_while(|it| age(it) > max_age_ms);
+        let age = |sample: &Sample| now.steady_ms.saturating_sub(sample.steady_ms);
+        let old = self.samples.iter().take_while(|it| age(it) > max_age_ms);
         let old = old.count();
-        let until = self.notes.drain(..old).next_back().map(|note| note.end);
-        let is_due = |last: &Note| last.end < now.end && age(last) >= max_age_ms / SHARES;
-        if self.notes.last().is_none_or(is_due) {
-            self.notes.push(now);
+        let until = self
+            .samples
+            .drain(..old)
+            .next_back()
+            .map(|sample| sample.end);
+        let is_due = |last: &Sample| last.end < now.end && age(last) >= max_age_ms / SHARES;
+        if self.samples.last().is_none_or(is_due) {
+            self.samples.push(now);
         }
         until
     }
@@ -103,27 +108,25 @@ pub async fn settle_max_age(state: &State, log: &Stream, stated: Option<u64>, fo
     }
 }
 
-impl Member {
-    /// Every gateway runs this. Purges can be repeated, and only one gateway's note is stored.
-    pub async fn trim(self: Arc<Self>) {
-        loop {
-            let (sequence, before) = Ages::read(&self.state).await;
-            let kept = self.log.stream.sequences().await;
-            let mut ages = before.clone();
-            let until = ages.advance(Note {
-                steady_ms: pith_clock::steady_ms(),
-                end: kept.end,
-            });
-            // A purge up to the sequence 1 means "everything" to some servers.
-            let until = until.filter(|&until| until > kept.start.max(1) && until <= kept.end);
-            if before.max_age_s > 0 && ages != before {
-                if let Some(until) = until {
-                    self.log.stream.purge_before(until).await;
-                }
-                ages.replace(&self.state, sequence).await;
+/// Every gateway runs this. A purge can be repeated, and only one gateway's sample is stored.
+pub async fn trim(member: Arc<Member>) {
+    loop {
+        let (sequence, before) = Ages::read(&member.state).await;
+        let kept = member.log.stream.sequences().await;
+        let mut ages = before.clone();
+        let until = ages.advance(Sample {
+            steady_ms: pith_clock::steady_ms(),
+            end: kept.end,
+        });
+        // A purge up to the sequence 1 means "everything" to some servers.
+        let until = until.filter(|&until| until > kept.start.max(1) && until <= kept.end);
+        if before.max_age_s > 0 && ages != before {
+            if let Some(until) = until {
+                member.log.stream.purge_before(until).await;
             }
-            sleep(ROUND).await;
+            ages.replace(&member.state, sequence).await;
         }
+        sleep(ROUND).await;
     }
 }
 
@@ -135,19 +138,19 @@ mod tests {
     fn a_record_stays_for_the_whole_age_and_goes_within_a_share_more() {
         let mut ages = Ages {
             max_age_s: 1600,
-            notes: Vec::new(),
+            samples: Vec::new(),
         };
         // The record with the sequence N is stored in second N.
         let mut first = 0;
         for second in (10..10_000).step_by(10) {
-            let now = Note {
+            let now = Sample {
                 steady_ms: second * 1000,
                 end: second + 1,
             };
             first = ages.advance(now).unwrap_or(first);
             assert!(first == 0 || second - (first - 1) > 1600, "at {second}");
             assert!(second - first <= 1600 + 100 + 10, "at {second}");
-            assert!(ages.notes.len() <= SHARES as usize + 1);
+            assert!(ages.samples.len() <= SHARES as usize + 1);
         }
     }
 }

@@ -1,10 +1,13 @@
-//! Keyed state: one subject for each key, of which the stream keeps the last message.
+//! Keyed state on a stream that has one subject for each key, and keeps its last message.
+//!
+//! A write can name the sequence that the key must still have, and all coordination is built on
+//! that compare-and-set.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use pith_store::{GatewayId, Key};
-use prost::Message as _;
+use prost::Message;
 
 use crate::{
     reader::Reader,
@@ -20,10 +23,10 @@ pub struct State {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Cell {
+pub struct Entry {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: Bytes,
-    /// `None` marks a deletion, for mirrors to see. The janitor removes it later.
+    /// `None` is a tombstone, which tells mirrors of the deletion. The janitor removes it later.
     #[prost(bytes = "bytes", optional, tag = "2")]
     pub value: Option<Bytes>,
     /// This gateway has compared the value, and is about to write.
@@ -31,10 +34,10 @@ pub struct Cell {
     pub locked_by: Option<GatewayId>,
     /// Random, so that a gateway knows its own swap when the answer was lost.
     #[prost(fixed64, tag = "4")]
-    stamp: u64,
+    nonce: u64,
 }
 
-impl Cell {
+impl Entry {
     pub fn new(key: &Key, value: Option<Bytes>) -> Self {
         Self {
             name: key.name.clone(),
@@ -62,7 +65,8 @@ impl State {
         subject + &fingerprint(&key.name)
     }
 
-    /// Takes every name that starts with that of `prefix`, and perhaps others.
+    /// A subject filter that matches every name that starts with that of `prefix`, and perhaps
+    /// others.
     pub fn filter(&self, prefix: &Key) -> String {
         let mut filter = format!("{}{}.", self.stream.prefix, prefix.space as u8);
         for pair in prefix.name.chunks_exact(2).take(INDEXED_PAIRS) {
@@ -71,19 +75,31 @@ impl State {
         filter + ">"
     }
 
-    /// With its sequence, which is 0 for a key that is not in the stream.
-    pub async fn get(&self, key: &Key) -> (u64, Cell) {
+    /// Returns the key's sequence and entry. The sequence is 0 for a key that is not in the stream.
+    pub async fn get(&self, key: &Key) -> (u64, Entry) {
         match self.stream.last(&self.subject(key)).await {
-            Some(stored) => (stored.sequence, Cell::read(&stored)),
-            None => (0, Cell::new(key, None)),
+            Some(stored) => (stored.sequence, Entry::read(&stored)),
+            None => (0, Entry::new(key, None)),
         }
     }
 
-    /// Writes the key if it still has this sequence. False may also mean that it was written, and
-    /// at once written over.
-    pub async fn swap(&self, key: &Key, sequence: u64, cell: Cell) -> bool {
-        let (subject, stamp) = (self.subject(key), fastrand::u64(1..));
-        let payload = Cell { stamp, ..cell }.to_bytes();
+    /// Like [`Self::get`], for a value in Protobuf.
+    pub async fn load<M: Message + Default>(&self, key: &Key) -> (u64, Option<M>) {
+        let (sequence, entry) = self.get(key).await;
+        (sequence, entry.value.and_then(|it| M::decode(it).ok()))
+    }
+
+    /// Like [`Self::swap`], for a plain value. `None` deletes the key.
+    pub async fn put(&self, key: &Key, sequence: u64, value: Option<Vec<u8>>) -> bool {
+        self.swap(key, sequence, Entry::new(key, value.map(Bytes::from)))
+            .await
+    }
+
+    /// Writes the key if it still has this sequence. False may also mean that the write succeeded,
+    /// and another replaced it before its answer came.
+    pub async fn swap(&self, key: &Key, sequence: u64, entry: Entry) -> bool {
+        let (subject, nonce) = (self.subject(key), fastrand::u64(1..));
+        let payload = Entry { nonce, ..entry }.to_bytes();
         let attempt = || async {
             let sent = self
                 .stream
@@ -95,10 +111,10 @@ impl State {
             };
             match self.get(key).await {
                 (found, _) if found == sequence => Err(unavailable(error)),
-                (_, found) => Ok(found.stamp == stamp),
+                (_, found) => Ok(found.nonce == nonce),
             }
         };
-        self.stream.persist(attempt).await
+        self.stream.retry(attempt).await
     }
 
     /// Each name that has a value, with the value's sequence.
@@ -106,7 +122,7 @@ impl State {
         let mut reader = Reader::new(&self.stream, vec![self.filter(prefix)], 1);
         let mut found = BTreeMap::new();
         while let Some(stored) = reader.before(u64::MAX).await {
-            let Cell { name, value, .. } = Cell::read(&stored);
+            let Entry { name, value, .. } = Entry::read(&stored);
             match value.filter(|_| name.starts_with(&prefix.name)) {
                 Some(value) => found.insert(name, (stored.sequence, value)),
                 None => found.remove(&name),

@@ -1,12 +1,18 @@
-//! The cluster as a [`Store`]: joining it, leaving it, and the calls in between.
+//! The cluster as a [`Store`] and a [`Coordinator`].
+//!
+//! The server joins and leaves through [`JetStream`], which starts the parts of this crate in order
+//! and passes each call to the part that serves it.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pith_store::{
-    Answerer, Cluster, Coordinator, Done, GatewayId, Key, Mirror, Offset, OnHandoverRequest, Page,
-    Pending, RowId, Space, Step, Store, StoreConfig, StoreError, Write,
+    Answerer, Cluster, Coordinator, Done, GatewayId, Key, Lease, Mirror, Offset, OnHandoverRequest,
+    Page, Pending, RowId, Space, Step, Store, StoreConfig, StoreError, Write,
 };
 use prost::Message as _;
 use tokio::{
@@ -17,24 +23,41 @@ use tokio::{
 
 use crate::{
     ClusterConfig, JoinError, Retention,
+    clock::{CLOCK, Clock},
     connect::{Connection, Role},
-    lease::{Lease, OUTAGE},
-    log::Log,
-    member::{Member, patiently, register_meters},
+    failover::{Failover, OUTAGE},
+    heartbeat::{self, Heartbeat},
+    janitor::tidy,
+    leases::{HANDOVER, Leases},
+    log::{Log, RECEIVED},
+    member::{Member, with_timeout},
+    mirrors::{Mirrors, REFRESH},
     numbering::{FORMAT, Numbering},
-    peers::Peers,
-    retention::settle_max_age,
-    state::{Cell, State},
-    stream::unavailable,
-    writer::Job,
+    peers::{self, Answerers},
+    queues::SENT,
+    retention::{settle_max_age, trim},
+    state::State,
+    stream::{RETRIES, unavailable},
+    writer::{Writer, write_all},
 };
 
-/// For one consumer. A server before 2.10 takes one.
+/// The most subjects that one consumer reads. A server before 2.10 takes only one.
 const MOST_SUBJECTS: usize = 32;
 const STEPS_AHEAD: usize = 2;
+const NOT_WRITABLE_AFTER: Duration = Duration::from_secs(10);
 
-/// Dropping it is as if the gateway had died; [`Self::leave`] spares the others the wait.
-pub struct JetStream(Arc<Member>);
+/// A gateway in a cluster. Dropping it looks like a crash to the other gateways; [`Self::leave`]
+/// spares them the wait.
+pub struct JetStream {
+    member: Arc<Member>,
+    writer: Writer,
+    leases: Arc<Leases>,
+    mirrors: Arc<Mirrors>,
+    clock: Arc<Clock>,
+    answerers: Arc<Answerers>,
+    max_age_s: u64,
+    most_search_bytes: u64,
+}
 
 impl JetStream {
     /// Waits for as long as NATS is away, or has no quorum.
@@ -42,11 +65,11 @@ impl JetStream {
         let connection = Connection::open(config, retention, Role::Gateway).await?;
         let for_new = StoreConfig::default().max_age_s;
         let store = Self::enter(connection, config, retention, for_new).await?;
-        let member = &store.0;
+        let member = &store.member;
         member.log.stream.clear_max_age().await;
-        member.join_clock().await;
-        member.spawn(Member::keep_time);
-        member.spawn(Member::trim);
+        store.clock.join(&store.mirrors).await;
+        member.spawn(|_| store.clock.clone().keep_time());
+        member.spawn(trim);
         Ok(store)
     }
 
@@ -59,7 +82,7 @@ impl JetStream {
 
     /// How long the cluster's log kept a message when this gateway joined.
     pub fn max_age_s(&self) -> u64 {
-        self.0.max_age_s
+        self.max_age_s
     }
 
     async fn enter(
@@ -68,7 +91,9 @@ impl JetStream {
         stated: Retention,
         age_for_new_s: u64,
     ) -> Result<Self, JoinError> {
-        register_meters();
+        for name in [SENT, RECEIVED, RETRIES] {
+            metrics::counter!(name).increment(0);
+        }
         let max_record_bytes = connection.max_record_bytes();
         let Connection { client, log, state } = connection;
         let state = State { stream: state };
@@ -78,57 +103,77 @@ impl JetStream {
         limits.max_bytes = stated.max_bytes.unwrap_or(limits.max_bytes);
         let takes_several = client.is_server_compatible(2, 10, 0);
         let most_subjects = if takes_several { MOST_SUBJECTS } else { 1 };
-        let (id, peers) = (fastrand::u64(1..), Peers::new(&config.name));
-        let questions = client.subscribe(peers.subject(id, "*")).await;
-        let questions = questions.map_err(unavailable)?;
-        let (jobs, queued) = mpsc::unbounded_channel();
-        let store = Self(Arc::new(Member {
+        let id = fastrand::u64(1..);
+        let member = Arc::new(Member {
             id,
+            cluster: config.name.clone(),
             client,
             max_record_bytes,
-            max_age_s,
-            most_search_bytes: limits.most_search_bytes(),
             log: Log::new(log, numbering, most_subjects),
+            heartbeat: Heartbeat::start(&state, id).await,
             state,
-            lease: Lease::new(),
-            clock: Default::default(),
-            mirrors: Default::default(),
-            peers,
-            claims: Default::default(),
-            jobs,
-            ousted: watch::Sender::default(),
+            gateways: watch::Sender::default(),
+            lease_lost: watch::Sender::default(),
             runtime: Handle::current(),
             tasks: Mutex::new(Some(JoinSet::new())),
-        }));
-        let member = &store.0;
-        member.spawn(|member| member.answer_peers(questions));
-        member.take_lease().await;
-        member.spread(Space::Gateways).await;
+        });
+        let (writer, jobs) = Writer::new();
+        let store = Self {
+            leases: Arc::new(Leases::new(member.clone(), writer.clone())),
+            mirrors: Arc::new(Mirrors::new(member.clone())),
+            clock: Arc::new(Clock::new(member.clone())),
+            answerers: Arc::default(),
+            member: member.clone(),
+            writer,
+            max_age_s,
+            most_search_bytes: limits.most_search_bytes(),
+        };
+        store.answer_own_subjects();
+        peers::serve(&member, store.answerers.clone()).await?;
+        let failover = Failover::start(&member, &store.mirrors).await;
+        store.mirrors.spread(Space::Gateways).await;
         member.log.settle().await;
-        member.spawn(|member| member.write_all(queued));
-        member.spawn(Member::tidy);
+        member.spawn(|member| write_all(member, jobs));
+        member.spawn(|member| tidy(member, failover));
         tracing::info!(gateway = format!("{id:x}"), max_age_s, "joined the cluster");
         Ok(store)
+    }
+
+    fn answer_own_subjects(&self) {
+        let (leases, clock, mirrors) = (
+            self.leases.clone(),
+            self.clock.clone(),
+            self.mirrors.clone(),
+        );
+        self.answer(
+            HANDOVER,
+            Box::new(move |it| Box::pin(leases.clone().answer_request(it))),
+        );
+        self.answer(CLOCK, Box::new(move |_| Box::pin(clock.clone().answer())));
+        self.answer(
+            REFRESH,
+            Box::new(move |it| Box::pin(mirrors.clone().answer(it))),
+        );
     }
 
     /// Resolves, with the cause, once this gateway may no longer act for the cluster. Its
     /// process must then end at once, and with it all that waits to be sent.
     pub async fn ousted(&self) -> &'static str {
-        let mut ousted = self.0.ousted.subscribe();
-        let why = ousted.wait_for(Option::is_some).await.map(|why| *why);
+        let mut lost = self.member.lease_lost.subscribe();
+        let why = lost.wait_for(Option::is_some).await.map(|why| *why);
         why.ok().flatten().unwrap_or_default()
     }
 
-    /// Finishes the writes, and frees every claim.
+    /// Finishes the writes, and frees every lease.
     pub async fn leave(&self) -> Result<(), StoreError> {
-        patiently(async {
-            self.0.written().await;
-            let tasks = self.0.tasks.lock().take();
+        with_timeout(async {
+            self.writer.flushed().await;
+            let tasks = self.member.tasks.lock().take();
             if let Some(mut tasks) = tasks {
                 tasks.shutdown().await;
             }
-            self.0.save_clock().await;
-            self.0.end_lease(self.0.id).await;
+            self.clock.save().await;
+            heartbeat::remove(&self.member.state, self.member.id).await;
         })
         .await
     }
@@ -137,10 +182,10 @@ impl JetStream {
 async fn numbering(state: &State) -> Result<Numbering, JoinError> {
     let key = Numbering::key();
     loop {
-        let (sequence, cell) = state.get(&key).await;
-        let Some(stored) = cell.value else {
-            let new = Cell::new(&key, Some(Numbering::new().encode_to_vec().into()));
-            state.swap(&key, sequence, new).await;
+        let (sequence, entry) = state.get(&key).await;
+        let Some(stored) = entry.value else {
+            let new = Numbering::new().encode_to_vec();
+            state.put(&key, sequence, Some(new)).await;
             continue;
         };
         return match Numbering::decode(stored).map_err(unavailable)? {
@@ -153,42 +198,41 @@ async fn numbering(state: &State) -> Result<Numbering, JoinError> {
 
 impl Drop for JetStream {
     fn drop(&mut self) {
-        let tasks = self.0.tasks.lock().take();
+        let tasks = self.member.tasks.lock().take();
         drop(tasks);
     }
 }
 
 impl Store for JetStream {
     fn max_record_bytes(&self) -> usize {
-        self.0.max_record_bytes
+        self.member.max_record_bytes
     }
 
     /// A large space takes long, so this waits for as long as the gateway is a member.
     fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
         Box::pin(async move {
-            let found = self.0.state.scan(&prefix).await.into_iter();
+            let found = self.member.state.scan(&prefix).await.into_iter();
             Ok(found.map(|(name, (_, value))| (name, value)).collect())
         })
     }
 
     fn submit(&self, write: Write, done: Done) {
-        // Once the gateway has left, dropping `done` tells the submitter.
-        drop(self.0.jobs.send(Job(write, done)));
+        self.writer.submit(write, done);
     }
 
     fn most_search_bytes(&self) -> u64 {
-        self.0.most_search_bytes
+        self.most_search_bytes
     }
 
     fn end(&self) -> Offset {
-        self.0.log.end()
+        self.member.log.end()
     }
 
     fn settle(&self) -> Pending<'_, Offset> {
-        let written = self.0.written();
-        Box::pin(patiently(async {
+        let written = self.writer.flushed();
+        Box::pin(with_timeout(async {
             written.await;
-            self.0.log.settle().await
+            self.member.log.settle().await
         }))
     }
 
@@ -197,7 +241,7 @@ impl Store for JetStream {
     }
 
     fn is_writable(&self) -> bool {
-        self.0.is_writable()
+        self.member.stalled_for() < NOT_WRITABLE_AFTER
     }
 
     fn read(&self, from: Offset, _: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page> {
@@ -209,11 +253,8 @@ impl Store for JetStream {
             let (end, mut messages) = (self.end(), 0);
             while from < end {
                 let page = self.read(from, None, 1 << 20).await?;
-                messages += page
-                    .records
-                    .iter()
-                    .map(|it| u64::from(it.count))
-                    .sum::<u64>();
+                let counts = page.records.iter().map(|it| u64::from(it.count));
+                messages += counts.sum::<u64>();
                 from = page.next;
             }
             Ok(messages)
@@ -221,9 +262,9 @@ impl Store for JetStream {
     }
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {
-        Box::pin(patiently(
-            async move { self.0.state.get(&key).await.1.value },
-        ))
+        Box::pin(with_timeout(async move {
+            self.member.state.get(&key).await.1.value
+        }))
     }
 
     fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
@@ -233,30 +274,30 @@ impl Store for JetStream {
 
 impl Coordinator for JetStream {
     fn id(&self) -> GatewayId {
-        self.0.id
+        self.member.id
     }
 
     fn gateways(&self) -> watch::Receiver<Vec<GatewayId>> {
-        self.0.lease.gateways.subscribe()
+        self.member.gateways.subscribe()
     }
 
     fn is_ready(&self) -> bool {
-        self.0.trouble() < OUTAGE
+        self.member.stalled_for() < OUTAGE
     }
 
     fn mirror(&self, space: Space, mirror: Mirror) -> Pending<'_, ()> {
         Box::pin(async move {
-            self.0.mirror(space, mirror).await;
+            self.mirrors.mirror(space, mirror).await;
             Ok(())
         })
     }
 
     fn refresh(&self, space: Space) -> Pending<'_, ()> {
-        Box::pin(patiently(self.0.refresh(space as u8)))
+        Box::pin(with_timeout(self.mirrors.refresh(space as u8)))
     }
 
     fn spread(&self, space: Space) -> Pending<'_, ()> {
-        Box::pin(patiently(self.0.spread(space)))
+        Box::pin(with_timeout(self.mirrors.spread(space)))
     }
 
     fn acquire_range(&self, _: &[u8]) -> Option<pith_plugin::Lease> {
@@ -266,22 +307,27 @@ impl Coordinator for JetStream {
     fn acquire(
         &self,
         name: Bytes,
-        plea: Option<Bytes>,
-        on_plea: OnHandoverRequest,
-    ) -> Pending<'_, Option<pith_plugin::Lease>> {
-        Box::pin(patiently(async move {
-            let turn = self.0.claim(name, plea, on_plea).await?;
-            Some(Box::new(turn) as pith_plugin::Lease)
+        request: Option<Bytes>,
+        on_request: OnHandoverRequest,
+    ) -> Pending<'_, Option<Lease>> {
+        Box::pin(with_timeout(async move {
+            let guard = self.leases.acquire(name, request, on_request).await?;
+            Some(Box::new(guard) as Lease)
         }))
     }
 
-    fn answer(&self, matter: &'static str, answerer: Answerer) {
-        self.0.peers.answerers.write().insert(matter, answerer);
+    fn answer(&self, subject: &'static str, answerer: Answerer) {
+        self.answerers.write().insert(subject, answerer);
     }
 
-    fn ask(&self, gateway: GatewayId, matter: &'static str, question: Bytes) -> Pending<'_, Bytes> {
-        let answer = self.0.ask(gateway, matter, question);
-        Box::pin(async { patiently(answer).await.flatten() })
+    fn ask(
+        &self,
+        gateway: GatewayId,
+        subject: &'static str,
+        question: Bytes,
+    ) -> Pending<'_, Bytes> {
+        let answer = peers::ask(&self.member, gateway, subject, question);
+        Box::pin(async { with_timeout(answer).await.flatten() })
     }
 }
 
@@ -292,27 +338,28 @@ impl Cluster for JetStream {
         filters: Vec<String>,
         max_bytes: usize,
     ) -> Pending<'_, Page> {
-        Box::pin(patiently(async move {
-            self.0.log.read(from, &filters, max_bytes).await
+        Box::pin(with_timeout(async move {
+            self.member.log.read(from, &filters, max_bytes).await
         }))
     }
 
     fn follow(&self) -> mpsc::Receiver<Step> {
         let (steps, taken) = mpsc::channel(STEPS_AHEAD);
-        self.0.log.is_followed.store(true, Ordering::Release);
-        self.0.spawn(async |member| member.log.follow(steps).await);
+        self.member.log.is_followed.store(true, Ordering::Release);
+        self.member
+            .spawn(async |member| member.log.follow(steps).await);
         taken
     }
 
     fn advance(&self, epoch: u64, end: Offset) -> bool {
-        self.0.log.advance(epoch, end)
+        self.member.log.advance(epoch, end)
     }
 
     fn want(&self, filter: &str) {
-        self.0.log.want(filter);
+        self.member.log.want(filter);
     }
 
     fn want_only(&self, filters: &mut dyn Iterator<Item = &str>) {
-        self.0.log.want_only(filters);
+        self.member.log.want_only(filters);
     }
 }

@@ -1,4 +1,7 @@
-//! One JetStream stream: the requests that we make of it, and their retries.
+//! One JetStream stream: the requests that the log and the state make of it, and their retries.
+//!
+//! Requests are repeated until they succeed, because an election makes them fail for some seconds.
+//! Callers set the deadlines.
 
 use std::{
     ops::Range,
@@ -23,13 +26,16 @@ use parking_lot::Mutex;
 use pith_store::StoreError;
 use tokio::time::{Instant, sleep};
 
+pub const RETRIES: &str = "pith_cluster_retries_total";
+
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// For this long the stream stores a message id once. It holds them all in memory.
+/// For this long the stream refuses a second message with the same id. It holds the ids in memory.
 pub const DUPLICATE_WINDOW: Duration = Duration::from_secs(60);
 /// After this, a retry or a write left in a buffer might outlast the window and be stored twice.
 pub const GIVE_UP: Duration = Duration::from_secs(DUPLICATE_WINDOW.as_secs() / 2);
 const RETRY: Duration = Duration::from_millis(200);
-/// With a request's timeout, this is still less than any election takes (4 s).
+/// For this long, the server that last answered is taken to be the leader still. With a request's
+/// timeout added, that is less than any election takes (4 s).
 const SAME_LEADER: Duration = Duration::from_millis(800);
 /// The server forgets a consumer that its gateway has left.
 const CONSUMER_IDLE: Duration = Duration::from_secs(10);
@@ -55,14 +61,14 @@ pub struct Stream {
     failing_since: Mutex<Option<Instant>>,
     step_down_due: Mutex<Instant>,
     statistics: Arc<Statistics>,
-    sighting: Mutex<Option<Sighting>>,
+    leader_end: Mutex<Option<LeaderEnd>>,
     /// Before 2.9.21, a replicated stream lets two swaps after the same sequence both succeed.
     names_swaps: bool,
 }
 
 /// How far the server that answers as the leader had come.
 #[derive(Clone, Copy)]
-struct Sighting {
+struct LeaderEnd {
     end: u64,
     asked: Instant,
     connection: u64,
@@ -104,7 +110,7 @@ impl Stream {
             failing_since: Mutex::default(),
             step_down_due: Instant::now().into(),
             statistics: client.statistics(),
-            sighting: Mutex::default(),
+            leader_end: Mutex::default(),
             names_swaps: !client.is_server_compatible(2, 9, 21),
         }
     }
@@ -133,7 +139,7 @@ impl Stream {
             (self.context.update_stream(config).await).map_err(unavailable)
         };
         if !self.found_max_age().is_zero() {
-            self.persist(clear).await;
+            self.retry(clear).await;
         }
     }
 
@@ -142,7 +148,8 @@ impl Stream {
         self.statistics.connects.load(Ordering::Relaxed)
     }
 
-    /// An answer that was on its way then is lost, so there is no use in waiting for it.
+    /// Resolves when the connection is replaced. A request that was waiting has then lost its
+    /// answer.
     async fn reconnected(&self) {
         let connection = self.connection();
         while self.connection() == connection {
@@ -157,7 +164,7 @@ impl Stream {
     }
 
     /// Repeats a request until it succeeds.
-    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, request: impl Fn() -> F) -> T {
+    pub async fn retry<T, F: Future<Output = Result<T>>>(&self, request: impl Fn() -> F) -> T {
         loop {
             let started = Instant::now();
             let answer = tokio::select! {
@@ -180,7 +187,7 @@ impl Stream {
     }
 
     fn note_failure(&self, started: Instant, error: &StoreError) {
-        metrics::counter!(crate::member::RETRIES).increment(1);
+        metrics::counter!(RETRIES).increment(1);
         self.failing_since.lock().get_or_insert_with(|| {
             tracing::warn!(%error, stream = self.name, "JetStream does not answer; trying again");
             started
@@ -199,7 +206,8 @@ impl Stream {
             Once::ById(id) => headers.insert(NATS_MESSAGE_ID, id),
             Once::After(last) => {
                 headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last.to_string());
-                // Even those servers check ids, and a swap after 0, in the order of their log.
+                // Those old servers do check message ids, and swaps after 0, in the order of their
+                // log.
                 if self.names_swaps && last > 0 {
                     headers.insert(NATS_MESSAGE_ID, format!("after.{last:x}"));
                 }
@@ -221,7 +229,7 @@ impl Stream {
     /// Stores a message once. The caller must give up within [`GIVE_UP`].
     pub async fn store(&self, subject: &str, id: &str, payload: &Bytes) -> PublishAck {
         let started = Instant::now();
-        self.persist(|| async {
+        self.retry(|| async {
             let sent = self.send(subject, Once::ById(id), payload.clone());
             let answer = sent.await.await;
             if matches!(&answer, Err(StoreError::Unavailable(why)) if why == BEING_STORED)
@@ -251,7 +259,7 @@ impl Stream {
 
     /// From the oldest sequence that is kept, to the one that comes next.
     pub async fn sequences(&self) -> Range<u64> {
-        self.persist(|| self.ask_sequences()).await
+        self.retry(|| self.ask_sequences()).await
     }
 
     async fn ask_sequences(&self) -> Result<Range<u64>> {
@@ -262,7 +270,7 @@ impl Stream {
             return Err(unavailable("the stream has no leader"));
         }
         let end = info.state.last_sequence + 1;
-        *self.sighting.lock() = Some(Sighting {
+        *self.leader_end.lock() = Some(LeaderEnd {
             end,
             asked,
             connection,
@@ -270,10 +278,11 @@ impl Stream {
         Ok(info.state.first_sequence..end)
     }
 
-    /// A leader that is cut off answers for some time yet, and a new one before it has applied
-    /// its log. Either would deny a message that is stored.
+    /// Checks that the server which answers has reached `until`. A leader that is cut off keeps
+    /// answering for a while, and a new leader answers before it has applied its log. Either would
+    /// deny a message that is stored.
     async fn check_leader_has(&self, until: u64, connection: u64) -> Result<()> {
-        let is_seen = self.sighting.lock().is_some_and(|it| {
+        let is_seen = self.leader_end.lock().is_some_and(|it| {
             it.end >= until && it.connection == connection && it.asked.elapsed() < SAME_LEADER
         });
         if is_seen || self.ask_sequences().await?.end >= until {
@@ -290,7 +299,7 @@ impl Stream {
             let request = self.handle.raw_message_builder().sequence(sequence);
             found(request.next_by_subject::<&String>(subject).send().await)
         };
-        let firsts = self.persist(|| async {
+        let firsts = self.retry(|| async {
             let connection = self.connection();
             if until < u64::MAX {
                 self.check_leader_has(until, connection).await?;
@@ -305,7 +314,7 @@ impl Stream {
     }
 
     pub async fn last(&self, subject: &str) -> Option<Stored> {
-        self.persist(|| async { found(self.handle.get_last_raw_message_by_subject(subject).await) })
+        self.retry(|| async { found(self.handle.get_last_raw_message_by_subject(subject).await) })
             .await
     }
 
@@ -339,10 +348,10 @@ impl Stream {
     pub async fn purge_before(&self, sequence: u64) {
         let purge =
             || async { (self.handle.purge().sequence(sequence).await).map_err(unavailable) };
-        self.persist(purge).await;
+        self.retry(purge).await;
     }
 
-    /// Only tidies up, so a failure does not matter.
+    /// Ignores a failure, because deleting only frees room.
     pub async fn delete(&self, sequence: u64) {
         let _ = self.handle.delete_message(sequence).await;
     }

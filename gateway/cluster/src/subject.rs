@@ -62,7 +62,7 @@ impl Pattern {
             .all(|(a, b)| a == b || a == REST || a == ONE && b != REST && b != END)
     }
 
-    /// As NATS sees it, which refuses a consumer whose subjects overlap: `*` might be [`END`].
+    /// NATS refuses a consumer whose subjects overlap. To NATS, `*` may also stand for [`END`].
     fn overlaps(&self, other: &Self) -> bool {
         let is_open = |a: &Self, b: &Self| {
             a.0.last().is_some_and(|last| last == REST) && a.0.len() <= b.0.len()
@@ -111,7 +111,7 @@ impl Subjects {
         subjects
     }
 
-    /// Says whether that widened them.
+    /// Returns whether the subjects had to change to cover the filter.
     pub fn add(&mut self, filter: &str) -> bool {
         let (mut new, patterns) = (Pattern::of(filter), &mut self.patterns);
         if patterns.iter().any(|pattern| pattern.covers(&new)) {

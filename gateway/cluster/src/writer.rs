@@ -1,7 +1,8 @@
-//! The task that takes every write, and tells its submitter how it went.
+//! The task that takes every write of this gateway, and reports its outcome.
 //!
-//! Messages alone go straight to their lanes. A write with changes waits for a round of the
-//! journal, one round at a time, and so do later messages of its publishers.
+//! A write with only messages goes straight to its publishers' queues. A write with changes waits
+//! for a round of the journal, and rounds run one at a time. Later messages of its publishers wait
+//! for a round too, so that they cannot overtake it.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,9 +15,9 @@ use pith_store::{Change, Done, MAX_NAME_BYTES, Offset, StoreError, Write};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    journal::{Committed, Entry, MOST_ROUNDS},
-    lanes::{Lanes, Parcel, Ticket},
+    journal::{self, Committed, MOST_ROUNDS, QueuedWrite},
     member::Member,
+    queues::{Batch, Queues, WriteId, send_burst},
     stream::{Result, unavailable},
     subject,
 };
@@ -27,82 +28,91 @@ const ROUND_BYTES: usize = 1 << 20;
 const ITEM_BYTES: usize = 256;
 const JOBS_AT_ONCE: usize = 1024;
 
-pub struct Job(pub Write, pub Done);
+/// A handle on the writer task.
+#[derive(Clone)]
+pub struct Writer(mpsc::UnboundedSender<Job>);
+
+pub struct Job(Write, Done);
 
 struct Unfinished {
     done: Done,
-    /// Its runs that are not stored yet, and its round. None for an empty write, which finishes
-    /// when it is the oldest.
+    /// How many of the write's runs are not stored yet, plus one until its round is committed. An
+    /// empty write has no parts, and finishes when it is the oldest.
     parts: usize,
     outcome: Result<Option<Offset>>,
-    /// Those whose later messages it holds back, until its round is committed.
+    /// The publishers whose later messages wait until this write's round is committed.
     publishers: Vec<u64>,
 }
 
 #[derive(Default)]
-struct Writer {
-    unfinished: BTreeMap<Ticket, Unfinished>,
-    tickets: Ticket,
-    entries: VecDeque<Entry>,
-    /// How many runs each publisher has in `entries`, or in the round under way.
+struct Progress {
+    unfinished: BTreeMap<WriteId, Unfinished>,
+    write_ids: WriteId,
+    queued: VecDeque<QueuedWrite>,
+    /// How many runs each publisher has in `queued`, or in the round under way.
     held: HashMap<u64, usize>,
-    lanes: Lanes,
+    queues: Queues,
     rounds: u64,
-    /// The rounds that are not finished, with how many of their parcels are not stored.
+    /// The rounds that are not finished, with how many of their batches are not stored.
     open_rounds: BTreeMap<u64, usize>,
 }
 
-impl Member {
+impl Writer {
+    /// Writes wait in the receiver until it is given to [`write_all`].
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Job>) {
+        let (jobs, queued) = mpsc::unbounded_channel();
+        (Self(jobs), queued)
+    }
+
+    pub fn submit(&self, write: Write, done: Done) {
+        // Once the gateway has left, dropping `done` tells the submitter.
+        drop(self.0.send(Job(write, done)));
+    }
+
     /// Resolves once all that was submitted before the call is finished.
-    pub fn written(&self) -> impl Future<Output = ()> + Send + use<> {
+    pub fn flushed(&self) -> impl Future<Output = ()> + Send + use<> {
         let (done, finished) = oneshot::channel();
-        let job = Job(
-            Write::default(),
-            Box::new(|outcome| drop(done.send(outcome))),
-        );
-        drop(self.jobs.send(job));
+        self.submit(Write::default(), Box::new(|it| drop(done.send(it))));
         async { drop(finished.await) }
     }
+}
 
-    pub async fn write_all(self: Arc<Self>, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        let (mut writer, mut taken) = (Writer::default(), Vec::new());
-        let (mut bursts, mut round) = (FuturesUnordered::new(), FuturesUnordered::new());
-        loop {
-            tokio::select! {
-                1.. = jobs.recv_many(&mut taken, JOBS_AT_ONCE) => {
-                    taken.drain(..).for_each(|job| writer.take(&self, job));
-                }
-                Some(sent) = bursts.next() => writer.note_sent(&self, sent),
-                Some(committed) = round.next() => writer.note_committed(&self, committed),
-                else => return,
+pub async fn write_all(member: Arc<Member>, mut jobs: mpsc::UnboundedReceiver<Job>) {
+    let (mut progress, mut taken) = (Progress::default(), Vec::new());
+    let (mut bursts, mut round) = (FuturesUnordered::new(), FuturesUnordered::new());
+    loop {
+        tokio::select! {
+            1.. = jobs.recv_many(&mut taken, JOBS_AT_ONCE) => {
+                taken.drain(..).for_each(|job| progress.take(&member, job));
             }
-            writer.finish_empty(&self);
-            if round.is_empty()
-                && let Some((number, entries)) = writer.next_round()
-            {
-                round.push(self.commit(number, entries));
-            }
-            while let Some(burst) = writer.lanes.next_burst() {
-                bursts.push(self.send_burst(burst));
-            }
+            Some(sent) = bursts.next() => progress.note_sent(&member, sent),
+            Some(committed) = round.next() => progress.note_committed(&member, committed),
+            else => return,
+        }
+        progress.finish_empty(&member);
+        if round.is_empty()
+            && let Some((number, queued)) = progress.next_round()
+        {
+            round.push(journal::commit(&member, number, queued));
+        }
+        while let Some(burst) = progress.queues.next_burst() {
+            bursts.push(send_burst(&member, burst));
         }
     }
+}
 
-    fn check_sizes(&self, write: &Write) -> Result<()> {
-        let runs = write.append.iter().flat_map(|append| &append.runs);
-        let sizes = runs
-            .map(|run| run.bytes.len())
-            .chain(write.changes.iter().map(size));
-        let mut names = write.changes.iter().map(|change| change.key().name.len());
-        match sizes.max() {
-            Some(bytes) if bytes > self.max_record_bytes => Err(unavailable(format!(
-                "{bytes} bytes are more than the NATS server's `max_payload` allows"
-            ))),
-            _ if names.any(|bytes| bytes > MAX_NAME_BYTES) => {
-                Err(unavailable("a name is too long"))
-            }
-            _ => Ok(()),
-        }
+fn check_sizes(member: &Member, write: &Write) -> Result<()> {
+    let runs = write.append.iter().flat_map(|append| &append.runs);
+    let sizes = runs
+        .map(|run| run.bytes.len())
+        .chain(write.changes.iter().map(size));
+    let mut names = write.changes.iter().map(|change| change.key().name.len());
+    match sizes.max() {
+        Some(bytes) if bytes > member.max_record_bytes => Err(unavailable(format!(
+            "{bytes} bytes are more than the NATS server's `max_payload` allows"
+        ))),
+        _ if names.any(|bytes| bytes > MAX_NAME_BYTES) => Err(unavailable("a name is too long")),
+        _ => Ok(()),
     }
 }
 
@@ -113,13 +123,13 @@ fn size(change: &Change) -> usize {
     }
 }
 
-impl Writer {
+impl Progress {
     fn take(&mut self, member: &Member, Job(write, done): Job) {
-        if let Err(error) = member.check_sizes(&write) {
+        if let Err(error) = check_sizes(member, &write) {
             return done(Err(error));
         }
-        self.tickets += 1;
-        let (ticket, changes) = (self.tickets, write.changes);
+        self.write_ids += 1;
+        let (write_id, changes) = (self.write_ids, write.changes);
         let runs = write.append.map(|append| append.runs).unwrap_or_default();
         let is_held = runs
             .iter()
@@ -131,51 +141,51 @@ impl Writer {
             outcome: Ok(None),
             publishers: Vec::new(),
         };
-        let parcels = runs.into_iter().map(|run| {
+        let batches = runs.into_iter().map(|run| {
             let subject = subject::of_topic(&member.log.stream.prefix, &run.topic);
-            Parcel::new(run, subject, ticket, write.sync || needs_round)
+            Batch::new(run, subject, write_id, write.sync || needs_round)
         });
         if needs_round {
-            let parcels: Vec<_> = parcels.collect();
-            for parcel in &parcels {
-                *self.held.entry(parcel.publisher).or_default() += 1;
-                unfinished.publishers.push(parcel.publisher);
+            let batches: Vec<_> = batches.collect();
+            for batch in &batches {
+                *self.held.entry(batch.publisher).or_default() += 1;
+                unfinished.publishers.push(batch.publisher);
             }
-            self.entries.push_back(Entry {
-                ticket,
+            self.queued.push_back(QueuedWrite {
+                write_id,
                 changes,
-                parcels,
+                batches,
             });
         } else {
-            parcels.for_each(|parcel| self.lanes.push(parcel));
+            batches.for_each(|batch| self.queues.push(batch));
         }
-        self.unfinished.insert(ticket, unfinished);
+        self.unfinished.insert(write_id, unfinished);
     }
 
-    /// Stops short of a write that must see, or be seen by, another's comparison.
-    fn next_round(&mut self) -> Option<(u64, Vec<Entry>)> {
-        if self.entries.is_empty() || self.rounds - self.finished_below() >= MOST_ROUNDS {
+    /// Takes the next round. It ends before a write that shares a compared key with an earlier one.
+    fn next_round(&mut self) -> Option<(u64, Vec<QueuedWrite>)> {
+        if self.queued.is_empty() || self.rounds - self.finished_below() >= MOST_ROUNDS {
             return None;
         }
         let (mut touched, mut compared) = (HashSet::default(), HashSet::default());
         let (mut count, mut bytes) = (0, 0);
-        for entry in &self.entries {
-            let keys = || entry.changes.iter().map(Change::key);
-            let depends = entry.expected().any(|(key, _)| touched.contains(key))
+        for write in &self.queued {
+            let keys = || write.changes.iter().map(Change::key);
+            let depends = write.expected().any(|(key, _)| touched.contains(key))
                 || keys().any(|key| compared.contains(key));
             if depends || bytes >= ROUND_BYTES {
                 break;
             }
             touched.extend(keys());
-            compared.extend(entry.expected().map(|(key, _)| key));
-            let sizes = entry.changes.iter().map(size);
-            let sizes = sizes.chain(entry.parcels.iter().map(Parcel::bytes));
+            compared.extend(write.expected().map(|(key, _)| key));
+            let sizes = write.changes.iter().map(size);
+            let sizes = sizes.chain(write.batches.iter().map(Batch::bytes));
             bytes += sizes.map(|size| size + ITEM_BYTES).sum::<usize>();
             count += 1;
         }
         self.open_rounds.insert(self.rounds, 0);
         self.rounds += 1;
-        Some((self.rounds - 1, self.entries.drain(..count).collect()))
+        Some((self.rounds - 1, self.queued.drain(..count).collect()))
     }
 
     fn finished_below(&self) -> u64 {
@@ -184,13 +194,13 @@ impl Writer {
     }
 
     fn note_committed(&mut self, member: &Member, committed: Committed) {
-        let journaled = committed.parcels.iter().filter(|it| it.journaled.is_some());
+        let journaled = committed.batches.iter().filter(|it| it.journaled.is_some());
         self.note_left(member, committed.round, journaled.count());
-        for parcel in committed.parcels {
-            self.lanes.push(parcel);
+        for batch in committed.batches {
+            self.queues.push(batch);
         }
-        for (ticket, verdict) in committed.verdicts {
-            let Some(unfinished) = self.unfinished.get_mut(&ticket) else {
+        for (write_id, verdict) in committed.verdicts {
+            let Some(unfinished) = self.unfinished.get_mut(&write_id) else {
                 continue;
             };
             for publisher in unfinished.publishers.drain(..) {
@@ -200,34 +210,34 @@ impl Writer {
             if verdict.is_err() {
                 unfinished.parts = 1;
             }
-            self.finish_part(member, ticket, verdict.map(|()| None));
+            self.finish_part(member, write_id, verdict.map(|()| None));
         }
     }
 
-    fn note_sent(&mut self, member: &Member, sent: Vec<(Parcel, Option<u64>)>) {
-        self.lanes.reopen(sent[0].0.publisher);
-        for (parcel, sequence) in sent {
-            if let Some((round, _)) = parcel.journaled {
+    fn note_sent(&mut self, member: &Member, sent: Vec<(Batch, Option<u64>)>) {
+        self.queues.reopen(sent[0].0.publisher);
+        for (batch, sequence) in sent {
+            if let Some((round, _)) = batch.journaled {
                 self.note_left(member, round, self.open_rounds[&round] - 1);
             }
-            for (ticket, place) in parcel.tickets {
+            for (write_id, place) in batch.write_ids {
                 let offset = sequence.map(|at| member.log.numbering.offset(at) + u64::from(place));
                 let lost = || unavailable("JetStream did not take it");
-                self.finish_part(member, ticket, offset.map(Some).ok_or_else(lost));
+                self.finish_part(member, write_id, offset.map(Some).ok_or_else(lost));
             }
         }
     }
 
-    fn note_left(&mut self, member: &Member, round: u64, parcels: usize) {
-        match parcels {
+    fn note_left(&mut self, member: &Member, round: u64, batches: usize) {
+        match batches {
             0 => self.open_rounds.remove(&round),
-            _ => self.open_rounds.insert(round, parcels),
+            _ => self.open_rounds.insert(round, batches),
         };
-        (member.lease.finished_below).store(self.finished_below(), Ordering::Relaxed);
+        (member.heartbeat.finished_below).store(self.finished_below(), Ordering::Relaxed);
     }
 
-    fn finish_part(&mut self, member: &Member, ticket: Ticket, part: Result<Option<Offset>>) {
-        let Some(unfinished) = self.unfinished.get_mut(&ticket) else {
+    fn finish_part(&mut self, member: &Member, write_id: WriteId, part: Result<Option<Offset>>) {
+        let Some(unfinished) = self.unfinished.get_mut(&write_id) else {
             return;
         };
         unfinished.parts -= 1;
@@ -235,7 +245,7 @@ impl Writer {
             |so_far: Option<Offset>| Ok::<_, StoreError>(so_far.into_iter().chain(part?).min());
         unfinished.outcome = unfinished.outcome.clone().and_then(lowest);
         if unfinished.parts == 0
-            && let Some(finished) = self.unfinished.remove(&ticket)
+            && let Some(finished) = self.unfinished.remove(&write_id)
         {
             finished.tell(member);
         }
