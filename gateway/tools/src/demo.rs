@@ -113,7 +113,7 @@ impl Room {
             }
             client.poll(ATTENTION)?;
             while let Some(notice) = client.next_notice() {
-                if let Notice::Message { id, payload, .. } = notice
+                if let Notice::Message { id, payload } = notice
                     && id == thermostat.id
                 {
                     thermostat

@@ -1,12 +1,13 @@
-//! A blocking device: `pith-link` with a socket and a clock.
+//! A blocking device: `pith-link` with a socket and a clock. `pith pub`, `pith sub` and the demo's
+//! rooms all use it, so they speak the protocol through the same code as firmware does.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use pith_clock::steady_ms;
 use pith_link::device::{self, Config, Device, Long, Platform, Storage, Terms, is_for_publishing};
-use pith_link::{Link, Millis, Record, SendError, Timing, buffer_len};
+use pith_link::{Millis, Record, SendError, Timing, buffer_len};
 use pith_model::Catalog;
 use pith_wire::long::MAX_BODY;
 use pith_wire::{Body, Code, Connect, MAX_FRAME, Publish, QoS};
@@ -35,8 +36,8 @@ const DATAGRAM_OVERHEAD: usize = 768;
 /// it is answered. Its answer shows that the gateway has read all that went before.
 const NEVER_HELD: &str = "-";
 
-/// Lone frames would spend more on those probes than their form saves, so they are paced
-/// instead: this many, and then a pause. That makes at most 2,000 a second.
+/// Frames that travel alone would spend more on those probes than their form saves. They are paced
+/// instead: this many, and then a pause, which makes at most 2,000 a second.
 const PACED_BURST: usize = 16;
 const PACED_PAUSE: Duration = Duration::from_millis(8);
 
@@ -70,12 +71,12 @@ pub struct Settings<'a> {
     pub sealing: Option<&'a Sealing>,
     /// Gives each frame a datagram of its own, where it needs no length prefix.
     pub frames_alone: bool,
-    /// Goes on with its session, and what waits in it, instead of starting a clean one. Without a
-    /// filter for commands that is a session for publishing, and the node's own is left alone.
+    /// Resumes the session, and what waits in it, instead of starting a clean one. Without a filter
+    /// for commands, this is a separate session for publishing, and the node's own is left alone.
     pub keeps_session: bool,
-    /// Is sent nothing from a [`Notice::MaySleep`] until [`Client::wake`].
+    /// Whether the gateway sends nothing between a [`Notice::MaySleep`] and [`Client::wake`].
     pub sleeps: bool,
-    /// Where its numbers start, if not at random.
+    /// The first sequence number, if it is not to be random.
     pub first_seq: Option<u16>,
     /// How long the gateway may owe an answer.
     pub timeout: Duration,
@@ -140,14 +141,11 @@ impl<'a> Client<'a> {
         Ok(client)
     }
 
-    /// The same, but it sends nothing until it is polled.
+    /// Like [`Self::connect`], but sends nothing until it is polled.
     pub fn start(settings: Settings<'a>) -> Result<Self, Error> {
         let mut link = settings.gateway.link();
         if settings.is_paced() {
-            link = Link {
-                pack_bytes: 0,
-                ..link
-            };
+            link.pack_bytes = 0;
         }
         let config = Config {
             timing: Timing {
@@ -175,27 +173,19 @@ impl<'a> Client<'a> {
         };
         let machine = Machine {
             sealing: settings.sealing,
-            bodies: HashMap::new(),
-            records: HashMap::new(),
             first_seq: settings.first_seq,
-            deliveries: None,
             room: u64::MAX,
-            catalog: None,
-            stored_before: HashSet::new(),
+            ..Machine::default()
         };
         let device = match settings.sealing {
             Some(&Sealing { keys, counter, .. }) => {
                 let scratch = vec![0; MAX_FRAME];
-                Device::sealed(
-                    config,
-                    storage,
-                    machine,
-                    device::Sealing {
-                        keys,
-                        counter,
-                        scratch,
-                    },
-                )
+                let sealing = device::Sealing {
+                    keys,
+                    counter,
+                    scratch,
+                };
+                Device::sealed(config, storage, machine, sealing)
             }
             None => Device::new(config, storage, machine),
         };
@@ -226,18 +216,6 @@ impl<'a> Client<'a> {
         self.send(publish, HeapDevice::publish)
     }
 
-    /// The same with a deadline, as an announcement or as its body.
-    pub fn publish_with(&mut self, publish: Publish, terms: Terms) -> Result<u16, Error> {
-        self.send(publish, |device, now, publish| {
-            device.publish_with(now, publish, terms)
-        })
-    }
-
-    /// Asks for the message behind a [`Notice::Offered`].
-    pub fn pull(&mut self, id: u64, qos: QoS) -> Result<u16, Error> {
-        self.queue(|device, now| device.pull(now, id, qos))
-    }
-
     /// The same as `publish` for a payload that is a batch.
     pub fn publish_batch(&mut self, batch: Publish) -> Result<u16, Error> {
         self.send(batch, HeapDevice::publish_batch)
@@ -264,8 +242,8 @@ impl<'a> Client<'a> {
         Ok(seq)
     }
 
-    /// From now on, keeps what arrives for `take_deliveries`, but for copies of these. A message
-    /// that the catalog cannot decode is refused.
+    /// From now on, keeps each message for `take_deliveries`, unless its hash is in
+    /// `stored_before`. A message that the catalog cannot decode is refused.
     pub(super) fn keep_deliveries(&mut self, stored_before: HashSet<u64>, catalog: &'a Catalog) {
         let machine = self.device.platform();
         machine.catalog = Some(catalog);
@@ -342,14 +320,10 @@ impl<'a> Client<'a> {
             return Err(Error::Refused(code));
         }
         let timeout = self.settings.timeout;
+        let is_late = |since: &mut Instant| since.elapsed() >= timeout;
         if !self.is_waiting() {
             self.inbox.waiting_since = None;
-        } else if (self
-            .inbox
-            .waiting_since
-            .take_if(|since| since.elapsed() >= timeout))
-        .is_some()
-        {
+        } else if self.inbox.waiting_since.take_if(is_late).is_some() {
             return Err(Error::Timeout {
                 gateway: self.settings.gateway.clone(),
                 timeout,
@@ -438,9 +412,7 @@ impl<'a> Client<'a> {
 
         let timer = (self.device.poll_timeout()).map(|at| at.saturating_sub(steady_ms()));
         let wait = timer.map_or(wait, |millis| wait.min(Duration::from_millis(millis)));
-        let Self {
-            device, inbox, air, ..
-        } = self;
+        let (device, inbox, air) = (&mut self.device, &mut self.inbox, &mut self.air);
         let now = steady_ms;
         let received_before = air.received;
         if let Some(transport) = &mut self.transport {

@@ -1,4 +1,5 @@
-//! What a [`Client`](super::Client) keeps for its device, where a store can fetch it.
+//! The platform that `pith-link` runs on in a [`Client`](super::Client). It keeps unanswered
+//! publishes and new deliveries in memory, from where `--store` writes them to its file.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,16 +10,17 @@ use pith_wire::{Publish, QoS};
 use super::Sealing;
 use super::output::decode;
 
+#[derive(Default)]
 pub(super) struct Machine<'a> {
     pub sealing: Option<&'a Sealing>,
-    /// Those of the long messages that are unanswered, by number.
+    /// The bodies of the unanswered long messages, by sequence number.
     pub bodies: HashMap<u16, Vec<u8>>,
-    /// Likewise, what each publish above QoS 0 can be resumed from.
+    /// What each unanswered publish above QoS 0 can be resumed from, by sequence number.
     pub records: HashMap<u16, Vec<u8>>,
     pub first_seq: Option<u16>,
     /// `None` unless they are asked for.
     pub deliveries: Option<Vec<Delivery>>,
-    /// How many more will be handed over. Any further one is left with the gateway, unacknowledged.
+    /// How many more messages are accepted. The rest stay with the gateway, unacknowledged.
     pub room: u64,
     /// What deliveries must fit.
     pub catalog: Option<&'a Catalog>,
@@ -28,7 +30,7 @@ pub(super) struct Machine<'a> {
 
 /// A message or a notice as it came, for a store.
 pub(super) struct Delivery {
-    /// At QoS 2, what a copy is known by.
+    /// At QoS 2, the hash by which a duplicate is recognised.
     pub hash: Option<u64>,
     pub id: u16,
     pub topic: String,
@@ -67,14 +69,9 @@ impl Platform for Machine<'_> {
     }
 
     fn store_message(&mut self, hash: u64, publish: Publish) -> Kept {
+        let mut reading = Reading::default();
         if let Some(catalog) = self.catalog.filter(|_| publish.message != 0)
-            && decode(
-                catalog,
-                publish.message,
-                publish.payload,
-                &mut Reading::default(),
-            )
-            .is_err()
+            && decode(catalog, publish.message, publish.payload, &mut reading).is_err()
         {
             return Kept::Refused;
         }
@@ -82,7 +79,8 @@ impl Platform for Machine<'_> {
         if hash.is_some_and(|hash| self.stored_before.contains(&hash)) {
             return Kept::Before;
         }
-        // Repeats come before anything new, and their numbers will come round again.
+        // Duplicates come before any new message. Later, an equal hash is a number that is used
+        // again.
         if hash.is_some() {
             self.stored_before.clear();
         }

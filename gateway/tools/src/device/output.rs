@@ -73,12 +73,8 @@ impl<'a> Output<'a> {
         }
     }
 
-    fn body(
-        &self,
-        &Received {
-            id, ref payload, ..
-        }: &Received,
-    ) -> Result<Vec<u8>, String> {
+    fn body(&self, message: &Received) -> Result<Vec<u8>, String> {
+        let (id, payload) = (message.id, &message.payload);
         if id == 0 {
             return Ok(payload.clone());
         }

@@ -1,32 +1,26 @@
-//! `pith pub`.
+//! `pith pub`: its options, and the sender for messages that are sent once and not stored.
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use miette::{bail, miette};
+use miette::bail;
 use pith_link::{Link, SendError};
 use pith_model::Catalog;
 use pith_wire::{Publish, QoS, batch};
 
 use super::batches::{Batch, Batches, Reading};
-use super::input::{self, Input, Item, Mapping};
+use super::input::{self, Input, Item, Mapping, ReadAhead};
 use super::options::{self, DeviceOptions};
 use super::rate::Rate;
+use super::report::{GIVEN_UP, INCOMPLETE};
 use super::tracked::{Origin, Source, Tracking};
 use super::{Client, Error, Notice, Settings};
 use crate::table::Spelling;
 
-/// The exit status when some rows were left out or refused.
-pub(super) const INCOMPLETE: u8 = 3;
-pub(super) const GIVEN_UP: &str = "the link does not carry its fragments";
-/// How far the input is read ahead of the socket.
-const READ_AHEAD: usize = 512;
 /// A pause in the input of this length sends what is queued, rather than wait to fill a datagram.
 const PAUSE: Duration = Duration::from_millis(2);
 /// The longest that the socket goes unserved, whatever the input does.
@@ -96,12 +90,8 @@ impl PubArgs {
                     catalog,
                 })
             });
-            return (self.tracking).run(
-                self.device.clone(),
-                source.transpose()?,
-                self.qos,
-                self.interval,
-            );
+            let (device, source) = (self.device.clone(), source.transpose()?);
+            return self.tracking.run(device, source, self.qos, self.interval);
         }
         self.device.prepare()?;
         let Some(path) = &self.tlog else {
@@ -163,12 +153,10 @@ impl PubArgs {
     /// `None` if there is no input.
     fn origin(&self) -> Option<Origin> {
         let Some(path) = self.csv.as_ref().or(self.file.as_ref()) else {
-            let is_pipe = self.json.as_ref()? == "-";
-            return Some(if is_pipe {
-                Origin::Pipe
-            } else {
-                Origin::Single
-            });
+            return match self.json.as_deref()? {
+                "-" => Some(Origin::Pipe),
+                _ => Some(Origin::Single),
+            };
         };
         Some(match path.canonicalize() {
             Ok(whole) if path.as_os_str() != "-" && whole.is_file() => match &self.message {
@@ -217,53 +205,33 @@ struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     fn send_all(&mut self, input: Input) -> miette::Result<()> {
-        // A read of a pipe can block for ever, and the session must be served meanwhile.
-        let (queue, items) = mpsc::sync_channel(READ_AHEAD);
-        let reader = thread::spawn(move || {
-            input
-                .items
-                .into_iter()
-                .try_for_each(|item| queue.send(item).ok())
-        });
-
+        let mut items = ReadAhead::start(input);
         let mut served = Instant::now();
-        let stopped = loop {
-            let wait = if self.client.is_idle() {
-                SERVICE
-            } else {
-                PAUSE
-            };
-            let item = items.recv_timeout(wait);
-            let paused = matches!(item, Err(RecvTimeoutError::Timeout));
+        loop {
+            let is_idle = self.client.is_idle();
+            let item = items.next(if is_idle { SERVICE } else { PAUSE });
+            let paused = item.is_none();
             match item {
-                Ok(Ok(Item::Payload { line, id, bytes })) => {
+                Some(Item::Payload {
+                    line,
+                    id,
+                    bytes: payload,
+                }) => {
                     self.keep_to_rate()?;
-                    self.payload_bytes += bytes.len();
-                    let full = self.batches.add(
-                        id,
-                        Reading {
-                            line,
-                            payload: bytes,
-                        },
-                    );
+                    self.payload_bytes += payload.len();
+                    let full = self.batches.add(id, Reading { line, payload });
                     self.send_batches(full)?;
                 }
-                Ok(Ok(Item::Bad(problem))) => self.fail(None, 1, problem),
-                Ok(Err(error)) => break Err(error),
-                Err(RecvTimeoutError::Disconnected) => {
-                    break reader
-                        .join()
-                        .map(drop)
-                        .map_err(|_| miette!("reading the input failed"));
-                }
-                Err(RecvTimeoutError::Timeout) => {}
+                Some(Item::Bad(problem)) => self.fail(None, 1, problem),
+                None if items.has_ended() => break,
+                None => {}
             }
             if paused || served.elapsed() >= SERVICE {
                 self.send_due()?;
                 self.poll(Duration::ZERO)?;
                 served = Instant::now();
             }
-        };
+        }
         let rest = self.batches.take_all();
         self.send_batches(rest)?;
         let mut settled = Ok(());
@@ -273,7 +241,7 @@ impl<'a> Sender<'a> {
         }
         let settled = settled.and_then(|()| self.client.settle());
         self.take_notices();
-        stopped.and(settled.map_err(Into::into))
+        items.error.map_or(settled.map_err(Into::into), Err)
     }
 
     fn send_due(&mut self) -> Result<(), Error> {
@@ -368,11 +336,8 @@ impl<'a> Sender<'a> {
                             1 => "it".into(),
                             _ => format!("the batch of {count} that starts here"),
                         };
-                        self.fail(
-                            line,
-                            count,
-                            format_args!("the gateway refused {it}: {code}"),
-                        );
+                        let problem = format!("the gateway refused {it}: {code}");
+                        self.fail(line, count, problem);
                     } else {
                         self.done += count;
                     }

@@ -1,4 +1,5 @@
-//! `pith sub`.
+//! `pith sub`. A message is printed or stored before the poll that acknowledges it, so that a crash
+//! loses none.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,7 +16,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use super::history::Query;
-use super::machine::Delivery;
 use super::options::{self, DeviceOptions, StoreOptions};
 use super::output::{NOTICE, Output, decode};
 use super::store::{Access, History, Received, wall_ms};
@@ -217,14 +217,9 @@ impl Receiver<'_> {
     }
 
     fn take_deliveries(&mut self) -> miette::Result<()> {
-        for Delivery {
-            hash,
-            id,
-            mut topic,
-            payload,
-        } in self.client.take_deliveries()
-        {
-            self.fill_topic(id, &mut topic);
+        for mut delivery in self.client.take_deliveries() {
+            self.fill_topic(delivery.id, &mut delivery.topic);
+            let topic = delivery.topic;
             let filters = &self.args.filters;
             let is_pulled = self.args.pull.is_some()
                 && !topic.starts_with(NOTICE)
@@ -234,11 +229,11 @@ impl Receiver<'_> {
             let message = Received {
                 at_ms: wall_ms(),
                 topic,
-                id,
-                payload,
+                id: delivery.id,
+                payload: delivery.payload,
             };
             match &mut self.history {
-                Some(history) => history.add(&message, hash)?,
+                Some(history) => history.add(&message, delivery.hash)?,
                 None => self.printed += u64::from(self.output.add(&message)?),
             }
             self.is_done |= is_pulled;
@@ -258,7 +253,7 @@ impl Receiver<'_> {
         if let Some(history) = &mut self.history {
             history.database.commit()?;
             while self.args.count != Some(self.printed)
-                && let Some(message) = history.next_unhanded()?
+                && let Some(message) = history.next_unprinted()?
             {
                 self.printed += u64::from(self.output.add(&message)?);
             }

@@ -8,7 +8,7 @@ use pith_access::commands::print;
 use pith_compiler::compare::compare;
 use pith_model::Catalog;
 
-use super::counted;
+use super::plural::counted;
 
 #[derive(Debug, Args)]
 pub struct CheckArgs {

@@ -7,6 +7,7 @@ pub mod explain;
 mod generate;
 mod import;
 pub(crate) mod infer;
+mod plural;
 mod size;
 
 use std::process::ExitCode;
@@ -40,9 +41,4 @@ impl SchemaCommand {
             Self::Size(args) => args.run(),
         }
     }
-}
-
-/// `1 message`, `2 messages`
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

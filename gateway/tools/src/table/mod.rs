@@ -4,6 +4,7 @@
 //! `number` and `time` give every reading that one cell allows. This file picks among those
 //! readings by what the rest of the table shows, and stops where nothing settles it.
 
+mod error;
 mod layout;
 mod number;
 mod rows;
@@ -11,19 +12,19 @@ mod rows;
 mod tests;
 mod time;
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use jiff::Timestamp;
 
+pub use error::Error;
+pub(crate) use error::MAX_NAME_BYTES;
 pub use number::Mark;
 use number::{Marks, Number};
+pub use rows::Supply;
 pub(crate) use rows::{MAX_ROW_BYTES, text};
 use rows::{Row, Rows};
 pub use time::Dates;
 use time::Time;
-
-/// The longest name of a column that nobody asked for.
-pub(crate) const MAX_NAME_BYTES: usize = 256;
 
 /// What programs write in a cell of numbers or dates that has no value.
 const NO_VALUE: [&str; 6] = ["na", "n/a", "#n/a", "nan", "null", "none"];
@@ -41,47 +42,6 @@ pub struct Spelling {
     /// How dates are written, where the file does not show it
     #[arg(long, value_name = "FORM")]
     pub dates: Option<Dates>,
-}
-
-/// Whether rows that have not been asked for yet can be had without waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Supply {
-    /// A file: later rows may settle the spelling of an earlier one.
-    Stored,
-    /// A pipe: each row is handed over as soon as it arrives.
-    Live,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The row is wrong as a whole. The rows after it can still be read.
-    #[error("line {line}: {problem}")]
-    Row { line: u64, problem: String },
-    /// One cell is wrong. The other cells and rows can still be read.
-    #[error("line {line}, column {column}: {problem}")]
-    Cell {
-        line: u64,
-        column: String,
-        problem: String,
-    },
-    /// A value has two readings, and so will others like it.
-    #[error("line {line}, column {column}: {value:?} {doubt}")]
-    Ambiguous {
-        line: u64,
-        column: String,
-        value: String,
-        doubt: &'static str,
-    },
-    #[error("line {line}: the row is longer than 1 MiB; look for a quote that is never closed")]
-    TooLong { line: u64 },
-    #[error("there is no header row with the names of the columns")]
-    NoHeader,
-    #[error("this is not a table in text; save it as CSV, in UTF-8")]
-    NotText,
-    #[error("line {line}: a column's name is longer than {MAX_NAME_BYTES} bytes; is this CSV?")]
-    LongName { line: u64 },
-    #[error(transparent)]
-    Io(#[from] io::Error),
 }
 
 /// A table, and a cursor on one of its rows. Columns are numbered as in [`Table::columns`].

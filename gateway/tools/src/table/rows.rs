@@ -6,13 +6,22 @@ use std::io::{self, BufRead, BufReader, Read, Take};
 use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{Error, Supply};
+use super::Error;
 
 /// 1 MiB, and the line feed.
 pub(crate) const MAX_ROW_BYTES: u64 = (1 << 20) + 1;
 /// How far a doubtful value is followed down a file: a month of readings, one every ten seconds.
 const MAX_AHEAD_ROWS: usize = 300_000;
 const MAX_AHEAD_BYTES: usize = 64 << 20;
+
+/// Whether rows that have not been asked for yet can be had without waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    /// A file: later rows may settle the spelling of an earlier one.
+    Stored,
+    /// A pipe: each row is handed over as soon as it arrives.
+    Live,
+}
 
 pub(crate) type Text = Box<dyn BufRead + Send>;
 

@@ -207,7 +207,7 @@ fn a_quote_that_is_never_closed_is_named() {
 
 #[test]
 fn a_live_row_is_handed_over_while_the_pipe_stays_open() {
-    let (reader, mut writer) = io::pipe().unwrap();
+    let (reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(b"a,x\r\n1,2.5\r\n").unwrap();
     let is_header = |names: &[String]| names.contains(&"x".into());
     let mut table = Table::open(reader, Supply::Live, Spelling::default(), is_header).unwrap();

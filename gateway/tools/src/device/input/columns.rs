@@ -6,7 +6,7 @@ use std::sync::Arc;
 use miette::bail;
 use pith_model::{Field, Kind, MessageType, Misfit, Reading};
 
-use super::some_of;
+use super::items::some_of;
 use crate::table::{Error, Table};
 
 /// One `--map`.

@@ -1,15 +1,13 @@
 //! `--tlog`: a MAVLink recording, as the messages of an imported set.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
-use indicatif::ProgressBar;
-use miette::{IntoDiagnostic, WrapErr, ensure};
+use miette::ensure;
 use pith_mavlink::Dialect;
 use pith_model::{Catalog, Reading};
 
-use super::{Input, Item, cannot_read, encode, open};
+use super::items::{Input, Item, encode, read_at_most};
 
 /// The whole recording is held in memory, to be sorted by node.
 const MAX_BYTES: u64 = 512 << 20;
@@ -26,9 +24,7 @@ pub fn tlog(
         help = "make one with `pith schema import ardupilotmega.xml --first-id 1000`",
         "--tlog needs a MAVLink message set in --schemas"
     );
-    let mut log = Vec::new();
-    let read = open(path)?.0.take(MAX_BYTES + 1).read_to_end(&mut log);
-    read.into_diagnostic().wrap_err_with(|| cannot_read(path))?;
+    let log = read_at_most(path, MAX_BYTES)?;
     ensure!(
         log.len() as u64 <= MAX_BYTES,
         "{} is larger than 512 MiB; split it",
@@ -39,11 +35,10 @@ pub fn tlog(
     let (mut faults, mut reading) = (Vec::new(), Reading::default());
     for record in dialect.records(&log) {
         match (record.packet).and_then(|packet| packet.read(&mut reading).map(|_| packet)) {
-            Ok(packet) => (by_node.entry(node.unwrap_or(packet.node())).or_default()).push(encode(
-                None,
-                packet.message(),
-                &reading,
-            )),
+            Ok(packet) => {
+                let items = by_node.entry(node.unwrap_or(packet.node())).or_default();
+                items.push(encode(None, packet.message(), &reading));
+            }
             Err(error) => faults.push(Item::Bad(format!("byte {}: {error}", record.offset))),
         }
     }
@@ -55,12 +50,8 @@ pub fn tlog(
         );
     };
     first.get_mut().append(&mut faults);
-    let input = |items: Vec<Item>| Input {
-        items: Box::new(items.into_iter().map(Ok)),
-        progress: ProgressBar::hidden(),
-    };
-    Ok((by_node
-        .into_iter()
-        .map(|(node, items)| (node, input(items))))
-    .collect())
+    let inputs = by_node.into_iter();
+    Ok(inputs
+        .map(|(node, items)| (node, Input::of(items)))
+        .collect())
 }

@@ -45,15 +45,10 @@ impl History {
 
     /// The hash is what a copy of the message is known by.
     pub fn add(&mut self, message: &Received, hash: Option<u64>) -> Result<()> {
-        let Received {
-            at_ms,
-            topic,
-            id,
-            payload,
-        } = message;
         let sql = "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?)";
-        self.database.change(sql, (at_ms, topic, id, payload))?;
-        self.bytes += cost(topic, payload);
+        let values = (message.at_ms, &message.topic, message.id, &message.payload);
+        self.database.change(sql, values)?;
+        self.bytes += cost(&message.topic, &message.payload);
         if let Some(hash) = hash {
             self.database
                 .change("INSERT INTO recent VALUES (NULL, ?)", [hash.cast_signed()])?;
@@ -65,21 +60,12 @@ impl History {
 
     /// The hashes of the latest messages, which the gateway may send again.
     pub fn recent(&self) -> miette::Result<HashSet<u64>> {
-        let mut hashes = HashSet::new();
-        self.database.each(
-            "SELECT hash FROM recent",
-            [],
-            |row| row.get(0),
-            |hash: i64| {
-                hashes.insert(hash.cast_unsigned());
-                Ok(true)
-            },
-        )?;
-        Ok(hashes)
+        let hash = |row: &Row| row.get(0).map(i64::cast_unsigned);
+        Ok(self.database.rows("SELECT hash FROM recent", hash)?)
     }
 
     /// The oldest message that has not been handed over, which then counts as such.
-    pub fn next_unhanded(&mut self) -> Result<Option<Received>> {
+    pub fn next_unprinted(&mut self) -> Result<Option<Received>> {
         let sql = "SELECT * FROM messages WHERE id > ? ORDER BY id LIMIT 1";
         let Some((row, message)) = self.database.row(sql, [self.handed], read)? else {
             return Ok(None);

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub(super) use history::{History, Received};
 use jiff::Timestamp;
 use miette::{IntoDiagnostic, WrapErr, bail, ensure};
-pub(super) use outbox::{Entry, Letter, Outbox, State, Wish};
+pub(super) use outbox::{Entry, Envelope, Outbox, SendOptions, State};
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, ToSql};
 
@@ -154,6 +154,16 @@ impl Database {
     ) -> Result<Option<T>> {
         let mut statement = self.connection.prepare_cached(sql)?;
         Ok(statement.query_row(values, read).optional()?)
+    }
+
+    fn rows<T, C: FromIterator<T>>(
+        &self,
+        sql: &str,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<C> {
+        let mut statement = self.connection.prepare(sql)?;
+        let rows = statement.query_map([], read)?;
+        Ok(rows.collect::<rusqlite::Result<C>>()?)
     }
 
     /// Shows rows one at a time, for as long as `visit` returns true.

@@ -9,7 +9,7 @@ use rusqlite::Row;
 
 use super::{Access, Database, Kind, ROW_BYTES, Result, cost, steady_ms, wall_ms};
 
-/// What is large or short-lived has its own table, since a change rewrites a whole row.
+/// Payloads and frames have their own tables, because SQLite rewrites a whole row for any change.
 const KIND: Kind = Kind {
     id: i32::from_be_bytes(*b"PthP"),
     command: "pub",
@@ -67,7 +67,7 @@ impl State {
 
 /// What a message asks for beyond being sent.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct SendOptions {
     pub qos: QoS,
     pub deadline_ms: Option<i64>,
     pub confirms: bool,
@@ -76,19 +76,19 @@ pub struct Wish {
 
 /// All about a message but its payload.
 #[derive(Clone)]
-pub struct Letter {
+pub struct Envelope {
     pub line: Option<i64>,
     pub topic: String,
     /// The schema gives the topic, so it need not travel.
     pub is_own_topic: bool,
     pub message: u16,
-    pub wish: Wish,
+    pub options: SendOptions,
 }
 
 #[derive(Clone)]
 pub struct Entry {
     pub id: i64,
-    pub letter: Letter,
+    pub envelope: Envelope,
     pub stored_ms: i64,
     pub state: State,
     pub ended_ms: Option<i64>,
@@ -134,14 +134,14 @@ impl Outbox {
     }
 
     /// Returns false, and stores nothing, if that would pass the limit.
-    pub fn add(&mut self, letter: &Letter, payload: &[u8], limit: i64) -> Result<bool> {
-        let Letter {
+    pub fn add(&mut self, envelope: &Envelope, payload: &[u8], limit: i64) -> Result<bool> {
+        let Envelope {
             line,
             topic,
             is_own_topic,
             message,
-            wish,
-        } = letter;
+            options,
+        } = envelope;
         let bytes = self.bytes + cost(topic, payload);
         if bytes > limit {
             return Ok(false);
@@ -154,10 +154,10 @@ impl Outbox {
                 topic,
                 is_own_topic,
                 message,
-                wish.qos as u8,
-                wish.confirms,
-                wish.announces,
-                wish.deadline_ms,
+                options.qos as u8,
+                options.confirms,
+                options.announces,
+                options.deadline_ms,
             ),
         )?;
         let sql = "INSERT INTO payloads VALUES (last_insert_rowid(), ?)";
@@ -182,24 +182,19 @@ impl Outbox {
         self.database.row(sql, [steady_ms()], read)
     }
 
-    /// Those that have left the state of waiting and have no outcome, oldest first.
+    /// The messages that have been sent and have no outcome yet, oldest first.
     pub fn under_way(&self) -> miette::Result<Vec<Entry>> {
         let sql =
             "SELECT * FROM messages WHERE ended_ms IS NULL AND state != 'waiting' ORDER BY id";
-        let mut entries = Vec::new();
-        self.database.each(sql, [], read, |entry| {
-            entries.push(entry);
-            Ok(true)
-        })?;
-        Ok(entries)
+        Ok(self.database.rows(sql, read)?)
     }
 
     /// Whether any unfinished message wants a confirmation, and whether any is an announcement.
-    pub fn wishes(&self) -> Result<(bool, bool)> {
+    pub fn wanted_notices(&self) -> Result<(bool, bool)> {
         let sql = "SELECT total(confirms) > 0, total(announces) > 0 FROM messages
             WHERE ended_ms IS NULL AND deadline_ms IS NOT NULL";
-        let wishes = self.database.row(sql, [], |row| row.try_into())?;
-        Ok(wishes.unwrap_or_default())
+        let wanted_notices = self.database.row(sql, [], |row| row.try_into())?;
+        Ok(wanted_notices.unwrap_or_default())
     }
 
     pub fn list(&self, show: impl FnMut(Entry) -> miette::Result<bool>) -> miette::Result<()> {
@@ -237,7 +232,7 @@ impl Outbox {
         database.change(sql, (wall_ms(), &entry.cause, id))?;
         let sql = "DELETE FROM payloads WHERE id = ? RETURNING length(payload)";
         let bytes: Option<i64> = database.row(sql, [id], |row| row.get(0))?;
-        self.bytes -= cost(&entry.letter.topic, &[]) + bytes.unwrap_or(0);
+        self.bytes -= cost(&entry.envelope.topic, &[]) + bytes.unwrap_or(0);
         self.open -= 1;
         let sql = "DELETE FROM messages WHERE id <= ? AND ended_ms IS NOT NULL";
         database.change(sql, [id - OUTCOMES_KEPT])
@@ -274,12 +269,12 @@ fn read(row: &Row) -> rusqlite::Result<Entry> {
     let state = State::NAMES.iter().find(|(_, name)| *name == state);
     Ok(Entry {
         id: row.get("id")?,
-        letter: Letter {
+        envelope: Envelope {
             line: row.get("line")?,
             topic: row.get("topic")?,
             is_own_topic: row.get("is_own_topic")?,
             message: row.get("message")?,
-            wish: Wish {
+            options: SendOptions {
                 qos: QoS::new(row.get("qos")?).ok_or(rusqlite::Error::InvalidQuery)?,
                 deadline_ms: row.get("deadline_ms")?,
                 confirms: row.get("confirms")?,
@@ -295,8 +290,14 @@ fn read(row: &Row) -> rusqlite::Result<Entry> {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.id, self.state.name(), self.letter.topic)?;
-        if let Some(line) = self.letter.line {
+        write!(
+            f,
+            "{} {} {}",
+            self.id,
+            self.state.name(),
+            self.envelope.topic
+        )?;
+        if let Some(line) = self.envelope.line {
             write!(f, ", line {line}")?;
         }
         self.cause

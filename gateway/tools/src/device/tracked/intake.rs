@@ -1,18 +1,17 @@
-//! From the input into the outbox, leaving out what an earlier run has stored.
+//! Moves `pith pub`'s input into the outbox. It skips what an earlier run has stored, so that the
+//! same command can be run again after a crash.
 
-use std::sync::mpsc::{self, Receiver, TryRecvError};
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use indicatif::ProgressBar;
-use miette::{bail, miette};
+use miette::bail;
 use pith_model::Catalog;
 use ring::digest::{Context, SHA256};
 
-use super::Tracking;
-use crate::device::input::{Input, Item};
-use crate::device::store::{Letter, Outbox, Wish, steady_ms};
+use crate::device::input::{Input, Item, ReadAhead};
+use crate::device::store::{Envelope, Outbox, SendOptions, steady_ms};
 
-/// The most that is read ahead, and stored in one transaction.
+/// The most that is stored in one transaction.
 const AT_ONCE: usize = 1024;
 /// The name under which the latest input is noted, if it was one message.
 pub(super) const SINGLE: &str = "";
@@ -36,11 +35,10 @@ pub struct Source<'a> {
 
 pub(super) struct Intake<'a> {
     source: Source<'a>,
-    tracking: &'a Tracking,
     node: u16,
-    wish: Wish,
-    items: Receiver<miette::Result<Item>>,
-    reader: Option<JoinHandle<()>>,
+    options: SendOptions,
+    lifetime_s: Option<u32>,
+    pub items: ReadAhead,
     /// The item that found no room.
     held: Option<Item>,
     name: Option<String>,
@@ -49,17 +47,15 @@ pub(super) struct Intake<'a> {
     digest: Context,
     pub progress: ProgressBar,
     pub bad_rows: u64,
-    /// What ended the input early.
-    pub error: Option<miette::Report>,
 }
 
 impl<'a> Intake<'a> {
     pub fn start(
         source: Source<'a>,
         outbox: &Outbox,
-        tracking: &'a Tracking,
         node: u16,
-        wish: Wish,
+        options: SendOptions,
+        lifetime_s: Option<u32>,
     ) -> miette::Result<Self> {
         let topic = source.topic.unwrap_or_default();
         let name = match &source.origin {
@@ -89,32 +85,23 @@ impl<'a> Intake<'a> {
                 input = (source.open)()?;
             }
         }
-        // A read of a pipe can block for ever, and the link must be served meanwhile.
-        let (queue, items) = mpsc::sync_channel(AT_ONCE);
-        let Input {
-            items: mut all,
-            progress,
-        } = input;
-        let reader = thread::spawn(move || drop(all.try_for_each(|item| queue.send(item))));
         Ok(Self {
             source,
-            tracking,
+            lifetime_s,
             node,
-            wish,
-            items,
-            reader: Some(reader),
+            options,
+            progress: input.progress.clone(),
+            items: ReadAhead::start(input),
             held: None,
             name,
             count,
             digest,
-            progress,
             bad_rows: 0,
-            error: None,
         })
     }
 
     pub fn has_ended(&self) -> bool {
-        self.reader.is_none()
+        self.items.has_ended()
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -130,10 +117,10 @@ impl<'a> Intake<'a> {
     }
 
     /// Stores what has been read, as far as there is room.
-    pub fn store(&mut self, outbox: &mut Outbox) -> miette::Result<()> {
+    pub fn store(&mut self, outbox: &mut Outbox, max_bytes: i64) -> miette::Result<()> {
         let before = self.count;
         while self.count < before + AT_ONCE as i64
-            && let Some(item) = self.next()
+            && let Some(item) = self.held.take().or_else(|| self.items.next(Duration::ZERO))
         {
             match &item {
                 Item::Bad(problem) => {
@@ -141,8 +128,8 @@ impl<'a> Intake<'a> {
                     self.progress.suspend(|| eprintln!("{problem}"));
                 }
                 Item::Payload { line, id, bytes } => {
-                    let letter = self.letter(*line, *id);
-                    if !outbox.add(&letter, bytes, self.tracking.store.store_bytes)? {
+                    let envelope = self.envelope(*line, *id);
+                    if !outbox.add(&envelope, bytes, max_bytes)? {
                         if outbox.open == 0 {
                             bail!(
                                 "a message of {} bytes needs more --store-bytes",
@@ -163,23 +150,7 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
-    fn next(&mut self) -> Option<Item> {
-        if self.held.is_some() || self.has_ended() {
-            return self.held.take();
-        }
-        match self.items.try_recv() {
-            Ok(Ok(item)) => return Some(item),
-            Ok(Err(error)) => (self.error, self.reader) = (Some(error), None),
-            Err(TryRecvError::Empty) => {}
-            Err(TryRecvError::Disconnected) => {
-                let has_failed = self.reader.take()?.join().is_err();
-                self.error = has_failed.then(|| miette!("reading the input failed"));
-            }
-        }
-        None
-    }
-
-    fn letter(&self, line: Option<u64>, message: u16) -> Letter {
+    fn envelope(&self, line: Option<u64>, message: u16) -> Envelope {
         let mut topic = self.source.topic.unwrap_or_default().to_owned();
         let own = self
             .source
@@ -189,15 +160,15 @@ impl<'a> Intake<'a> {
         if let Some(kind) = own {
             kind.topic.write(self.node, &mut topic);
         }
-        let lifetime_s = self.tracking.lifetime_s();
-        Letter {
+        let lifetime_s = self.lifetime_s;
+        Envelope {
             line: line.map(u64::cast_signed),
             topic,
             is_own_topic: own.is_some(),
             message,
-            wish: Wish {
+            options: SendOptions {
                 deadline_ms: lifetime_s.map(|seconds| steady_ms() + 1000 * i64::from(seconds)),
-                ..self.wish
+                ..self.options
             },
         }
     }

@@ -1,23 +1,23 @@
 //! `pith pub` when each message is followed to its outcome: with a store, a deadline or an
-//! announcement. [`intake`] puts the input in the outbox, and the [`courier`] sends from there.
+//! announcement. [`intake`] puts the input in the outbox, and the [`sender`] sends from there.
 
-mod courier;
 mod intake;
+mod sender;
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use courier::Courier;
 use intake::Intake;
 pub(super) use intake::{Origin, Source};
 use miette::{bail, ensure};
 use pith_access::commands::print;
 use pith_link::device::{FETCHES, OUTCOMES};
 use pith_wire::QoS;
+use sender::Sender;
 
 use super::options::{DeviceOptions, StoreOptions};
-use super::store::{self, Access, Outbox, Wish};
+use super::store::{self, Access, Outbox, SendOptions};
 use super::{Client, Settings};
 
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ impl Tracking {
         let key = sealing.as_ref().map(|it| format!("{:016x}", it.keys.id));
         let is_same_key = settle_form(&outbox, &mut device.short, key, source.is_some())?;
 
-        let (confirms, announces) = outbox.wishes()?;
+        let (confirms, announces) = outbox.wanted_notices()?;
         let subscriptions = [
             (confirms || self.confirm).then_some((OUTCOMES, QoS::AtLeastOnce)),
             (announces || self.announce.is_some()).then_some((FETCHES, QoS::AtLeastOnce)),
@@ -88,19 +88,28 @@ impl Tracking {
         let client = Client::start(Settings {
             // Without a store, an outcome that an earlier run left could be taken for this run's.
             keeps_session: self.path().is_some() || !self.confirm,
-            first_seq: outbox.database.setting(courier::NEXT_SEQ)?,
+            first_seq: outbox.database.setting(sender::NEXT_SEQ)?,
             ..device.settings(sealing.as_ref(), &subscriptions)
         })?;
-        let wish = Wish {
+        let options = SendOptions {
             qos,
             deadline_ms: None,
             confirms: self.confirm,
             announces: self.announce.is_some(),
         };
-        let intake = source.map(|source| Intake::start(source, &outbox, self, device.node(), wish));
-        let mut courier = Courier::new(self, client, outbox, intake.transpose()?, interval);
-        let sent = courier.resume(is_same_key).and_then(|()| courier.run());
-        let status = courier.finish(sent.is_ok());
+        let lifetime_s = self.lifetime_s();
+        let intake =
+            source.map(|source| Intake::start(source, &outbox, device.node(), options, lifetime_s));
+        let mut sender = Sender::new(
+            &self.store,
+            lifetime_s.is_some(),
+            client,
+            outbox,
+            intake.transpose()?,
+            interval,
+        );
+        let sent = sender.resume(is_same_key).and_then(|()| sender.run());
+        let status = sender.finish(sent.is_ok());
         sent.map(|()| status)
     }
 

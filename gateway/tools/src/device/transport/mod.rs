@@ -1,5 +1,6 @@
 //! The ways to a gateway. A new one is a scheme of [`Address`] and a [`Transport`].
 
+mod interface;
 mod serial;
 mod tcp;
 mod tls;
@@ -13,6 +14,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use interface::{Arrival, Transport};
 use pith_link::Link;
 use rustls::ClientConfig;
 use serial::Serial;
@@ -20,8 +22,6 @@ use tcp::{Tcp, connect};
 pub(super) use tls::TlsOptions;
 use udp::Udp;
 
-/// Holds any datagram, and any frame.
-const READ_BYTES: usize = 1 << 16;
 const USUAL_BAUD: u32 = 115_200;
 const FORM: &str = "write udp://HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT or \
                     serial://PATH?baud=N, such as udp://127.0.0.1:7883";
@@ -60,12 +60,8 @@ impl Address {
             Self::Tcp(host) => Box::new(Tcp::over(connect(peer(host)?, timeout)?)),
             Self::Tls(host, config) => {
                 let socket = connect(peer(host)?, timeout)?;
-                Box::new(Tcp::over(tls::secure(
-                    socket,
-                    host,
-                    config.clone(),
-                    timeout,
-                )?))
+                let secured = tls::secure(socket, host, config.clone(), timeout)?;
+                Box::new(Tcp::over(secured))
             }
             Self::Serial { path, baud } => Box::new(Serial::open(path, *baud, timeout)?),
         })
@@ -114,26 +110,5 @@ impl fmt::Display for Address {
             Self::Tls(host, _) => write!(f, "tls://{host}"),
             Self::Serial { path, baud } => write!(f, "serial://{}?baud={baud}", path.display()),
         }
-    }
-}
-
-pub(super) enum Arrival<'a> {
-    Datagram(&'a [u8]),
-    Frame(pith_wire::Frame<'a>),
-}
-
-/// An open link. After an error it is dropped, and another is opened.
-pub(super) trait Transport: Send {
-    fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
-
-    /// Waits up to `wait`, which may be zero, for one read, and hands over what it brought.
-    fn receive(&mut self, wait: Duration, take: &mut dyn FnMut(Arrival)) -> io::Result<()>;
-}
-
-fn unless_idle(read: io::Result<usize>) -> io::Result<Option<usize>> {
-    use ErrorKind::{Interrupted, TimedOut, WouldBlock};
-    match read {
-        Err(error) if matches!(error.kind(), WouldBlock | TimedOut | Interrupted) => Ok(None),
-        read => read.map(Some),
     }
 }

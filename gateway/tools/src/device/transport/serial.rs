@@ -8,7 +8,7 @@ use pith_serial::Reader;
 use pith_wire::MAX_FRAME;
 use serial2::SerialPort;
 
-use super::{Arrival, READ_BYTES, Transport, unless_idle};
+use super::interface::{Arrival, READ_BYTES, Transport, unless_idle};
 
 pub(super) struct Serial {
     port: SerialPort,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pith_wire::StreamBuffer;
 
-use super::{Arrival, READ_BYTES, Transport, unless_idle};
+use super::interface::{Arrival, READ_BYTES, Transport, unless_idle};
 
 pub(super) fn connect(peer: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
     let stream = TcpStream::connect_timeout(&peer, timeout)?;

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
-use super::{Arrival, READ_BYTES, Transport, unless_idle};
+use super::interface::{Arrival, READ_BYTES, Transport, unless_idle};
 
 pub(super) struct Udp {
     socket: UdpSocket,

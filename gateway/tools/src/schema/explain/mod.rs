@@ -19,7 +19,7 @@ use serde::Serialize;
 
 pub(super) use publish::check_topic;
 
-use super::counted;
+use super::plural::counted;
 
 /// One frame.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

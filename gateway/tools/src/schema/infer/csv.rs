@@ -5,8 +5,8 @@ use std::fs::File;
 use miette::IntoDiagnostic;
 use pith_compiler::infer::{Column, Sample};
 
-use super::{Survey, time_sample};
-use crate::schema::counted;
+use super::survey::{Survey, time_sample};
+use crate::schema::plural::counted;
 use crate::table::{Error, Spelling, Supply, Table};
 
 pub(super) fn survey(file: File, spelling: Spelling) -> miette::Result<Survey> {

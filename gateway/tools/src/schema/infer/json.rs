@@ -9,7 +9,7 @@ use pith_compiler::infer::{Column, Sample};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Survey, time_sample};
+use super::survey::{Survey, time_sample};
 
 pub(super) fn survey(file: File) -> miette::Result<Survey> {
     let mut survey = Survey::default();

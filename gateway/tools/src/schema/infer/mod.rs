@@ -2,6 +2,7 @@
 
 mod csv;
 mod json;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -12,10 +13,10 @@ use std::process::ExitCode;
 use clap::{Args, value_parser};
 use miette::{Context, IntoDiagnostic, ensure};
 use pith_access::commands::print;
-use pith_compiler::infer::{Column, Origin, Proposal, Sample, propose};
-use pith_model::{MAX_FIELDS, MAX_ID};
+use pith_compiler::infer::{Origin, Proposal, propose};
+use pith_model::MAX_ID;
 
-use crate::table::{MAX_NAME_BYTES, Spelling};
+use crate::table::Spelling;
 
 #[derive(Debug, Args)]
 pub struct InferArgs {
@@ -29,14 +30,6 @@ pub struct InferArgs {
     first_id: u16,
     #[command(flatten)]
     spelling: Spelling,
-}
-
-/// What a pass over the file found.
-#[derive(Default)]
-struct Survey {
-    columns: Vec<Column>,
-    rows: u64,
-    notes: Vec<String>,
 }
 
 impl InferArgs {
@@ -70,28 +63,5 @@ impl InferArgs {
         let mut proposal = propose(self.first_id, name, &survey.columns, survey.rows, origin);
         proposal.notes.splice(..0, survey.notes);
         Ok(proposal)
-    }
-}
-
-impl Survey {
-    fn add_column(&mut self, header: &str) -> miette::Result<usize> {
-        ensure!(
-            self.columns.len() < MAX_FIELDS,
-            "there are more than {MAX_FIELDS} fields, the limit for a message"
-        );
-        ensure!(
-            header.len() <= MAX_NAME_BYTES,
-            "a name is longer than {MAX_NAME_BYTES} bytes"
-        );
-        self.columns.push(Column::new(header));
-        Ok(self.columns.len() - 1)
-    }
-}
-
-/// A `time` starts in 1970, so an earlier one stays text.
-fn time_sample<'a>(time: jiff::Timestamp) -> Sample<'a> {
-    match time >= jiff::Timestamp::UNIX_EPOCH {
-        true => Sample::Time(time.subsec_nanosecond().unsigned_abs()),
-        false => Sample::Text,
     }
 }

@@ -1,4 +1,7 @@
-//! From the outbox to the gateway, and each outcome back into the outbox.
+//! Sends the outbox's messages to the gateway, and records each outcome in the outbox.
+//!
+//! Every change is committed before the client is polled, so that nothing reaches the link that a
+//! crash could take back.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -12,18 +15,15 @@ use pith_link::SendError;
 use pith_link::device::{Outcome, Terms};
 use pith_wire::{Publish, QoS};
 
-use super::Tracking;
 use super::intake::{Intake, SINGLE};
-use crate::device::publish::{GIVEN_UP, INCOMPLETE};
+use crate::device::options::StoreOptions;
 use crate::device::rate::Rate;
+use crate::device::report::{EXPIRED, GIVEN_UP, INCOMPLETE, STILL_WAITING};
 use crate::device::store::{Entry, Outbox, State, steady_ms};
 use crate::device::{Client, Error, Notice};
 
 /// The setting that keeps the next run from using this one's numbers.
 pub(super) const NEXT_SEQ: &str = "next_seq";
-/// Exit statuses.
-const STILL_WAITING: u8 = 4;
-const EXPIRED: u8 = 5;
 /// The outcomes in which a message has neither failed nor been delivered.
 const UNCONFIRMED: [State; 4] = [
     State::Expired,
@@ -34,39 +34,41 @@ const UNCONFIRMED: [State; 4] = [
 /// How long the input, the rate and the deadlines may go unattended.
 const TICK: Duration = Duration::from_millis(20);
 /// How long the last releases of QoS 2 are waited for. They only free the gateway's records.
-const FAREWELL: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_secs(3);
 
-/// What a number stands for.
+/// What an unanswered sequence number stands for.
 #[derive(Clone, Copy)]
-enum Flight {
+enum InFlight {
     Message(i64),
     /// A message that the gateway has, and whose confirmation is owed.
     Accepted(i64),
     Body(i64),
 }
 
-pub(super) struct Courier<'a> {
-    tracking: &'a Tracking,
+pub(super) struct Sender<'a> {
+    store: &'a StoreOptions,
+    has_deadline: bool,
     client: Client<'a>,
     outbox: Outbox,
     intake: Option<Intake<'a>>,
     rate: Rate,
     progress: ProgressBar,
-    flights: HashMap<u16, Flight>,
+    in_flight: HashMap<u16, InFlight>,
     /// The message that found the client busy, with its payload.
     next: Option<(i64, Vec<u8>)>,
     /// The messages whose bodies are wanted, with the gateway's ids for them.
     fetches: BTreeMap<i64, u64>,
     /// Outcomes to print once they are committed.
-    untold: Vec<Entry>,
+    unreported: Vec<Entry>,
     counts: BTreeMap<State, u64>,
     payload_bytes: usize,
     has_said_no_link: bool,
 }
 
-impl<'a> Courier<'a> {
+impl<'a> Sender<'a> {
     pub fn new(
-        tracking: &'a Tracking,
+        store: &'a StoreOptions,
+        has_deadline: bool,
         client: Client<'a>,
         outbox: Outbox,
         intake: Option<Intake<'a>>,
@@ -74,15 +76,16 @@ impl<'a> Courier<'a> {
     ) -> Self {
         Self {
             progress: (intake.as_ref()).map_or_else(ProgressBar::hidden, |it| it.progress.clone()),
-            tracking,
+            store,
+            has_deadline,
             client,
             outbox,
             intake,
             rate: Rate::new(interval),
-            flights: HashMap::new(),
+            in_flight: HashMap::new(),
             next: None,
             fetches: BTreeMap::new(),
-            untold: Vec::new(),
+            unreported: Vec::new(),
             counts: BTreeMap::new(),
             payload_bytes: 0,
             has_said_no_link: false,
@@ -92,18 +95,16 @@ impl<'a> Courier<'a> {
     /// Takes up what an earlier run left under way.
     pub fn resume(&mut self, is_same_key: bool) -> miette::Result<()> {
         self.expire()?;
-        for Entry {
-            id, state, letter, ..
-        } in self.outbox.under_way()?
-        {
-            if state == State::Accepted && letter.wish.confirms {
+        for entry in self.outbox.under_way()? {
+            let (id, state, envelope) = (entry.id, entry.state, entry.envelope);
+            if state == State::Accepted && envelope.options.confirms {
                 let cause = "the gateway has it, but the run that awaited its outcome was stopped";
                 self.end(id, State::Unknown, Some(cause.into()))?;
             } else if state == State::Sending {
                 let (record, payload) = (self.outbox.record(id)?, self.outbox.payload(id)?);
                 self.payload_bytes += payload.len();
                 match is_same_key.then(|| self.client.resume(&record, payload)) {
-                    Some(Ok(seq)) => drop(self.flights.insert(seq, Flight::Message(id))),
+                    Some(Ok(seq)) => drop(self.in_flight.insert(seq, InFlight::Message(id))),
                     _ => {
                         self.say(format_args!(
                             "message {id} may arrive twice: its key or counter has changed"
@@ -120,7 +121,7 @@ impl<'a> Courier<'a> {
     pub fn run(&mut self) -> miette::Result<()> {
         loop {
             if let Some(intake) = &mut self.intake {
-                intake.store(&mut self.outbox)?;
+                intake.store(&mut self.outbox, self.store.store_bytes)?;
             }
             self.expire()?;
             if self.client.is_connected() {
@@ -143,7 +144,10 @@ impl<'a> Courier<'a> {
                 polled => polled?,
             }
         }
-        let error = self.intake.as_mut().and_then(|intake| intake.error.take());
+        let error = self
+            .intake
+            .as_mut()
+            .and_then(|intake| intake.items.error.take());
         error.map_or(Ok(()), Err)
     }
 
@@ -162,12 +166,9 @@ impl<'a> Courier<'a> {
         let mut parts: Vec<_> = counts
             .map(|(state, n)| format!("{n} {}", state.name()))
             .collect();
-        if let Some(path) = self.tracking.path() {
-            parts.push(format!(
-                "{} waiting in {}",
-                self.outbox.open,
-                path.display()
-            ));
+        if let Some(path) = &self.store.store {
+            let (open, path) = (self.outbox.open, path.display());
+            parts.push(format!("{open} waiting in {path}"));
         }
         if self.payload_bytes > 0 {
             eprintln!("{}", air.against(self.payload_bytes));
@@ -186,13 +187,12 @@ impl<'a> Courier<'a> {
         if !std::mem::replace(&mut self.has_said_no_link, true) {
             self.say(format_args!("no link: {cause}"));
         }
-        let has_deadline = self.tracking.lifetime_s().is_some();
         let Some(intake) = self.intake.as_ref().filter(|it| !it.has_ended()) else {
-            return Ok(has_deadline);
+            return Ok(self.has_deadline);
         };
         if intake.is_blocked() {
             const FULL: &str = "the store is full, so the rest of the input is not stored yet";
-            if !has_deadline && !intake.is_pipe() {
+            if !self.has_deadline && !intake.is_pipe() {
                 bail!(
                     help = "raise --store-bytes, or run this again when there is a link",
                     "{FULL}"
@@ -208,15 +208,15 @@ impl<'a> Courier<'a> {
         while !self.counts.contains_key(&State::Expired)
             && self.client.is_connected()
             && !self.client.is_idle()
-            && since.elapsed() < FAREWELL
+            && since.elapsed() < LINGER
             && self.client.poll(TICK).is_ok()
         {}
     }
 
     fn commit(&mut self) -> miette::Result<()> {
         self.outbox.commit()?;
-        for entry in std::mem::take(&mut self.untold) {
-            if entry.letter.wish.deadline_ms.is_some() {
+        for entry in std::mem::take(&mut self.unreported) {
+            if entry.envelope.options.deadline_ms.is_some() {
                 // The exit status still tells, if nobody reads this.
                 self.progress
                     .suspend(|| writeln!(io::stdout(), "{entry}").ok());
@@ -228,14 +228,11 @@ impl<'a> Courier<'a> {
     }
 
     fn expire(&mut self) -> miette::Result<()> {
-        while let Some(Entry {
-            id, state, letter, ..
-        }) = self.outbox.first_overdue()?
-        {
-            let (outcome, cause) = match state {
+        while let Some(entry) = self.outbox.first_overdue()? {
+            let (outcome, cause) = match entry.state {
                 State::Fetched => (State::Delivered, None),
                 State::Waiting => (State::Expired, Some("it was never sent")),
-                State::Accepted if letter.wish.announces => {
+                State::Accepted if entry.envelope.options.announces => {
                     (State::Expired, Some("no pull of it was served"))
                 }
                 State::Accepted => (State::Expired, Some("its addressee did not acknowledge it")),
@@ -244,7 +241,7 @@ impl<'a> Courier<'a> {
                     Some("the gateway did not answer, but may have it"),
                 ),
             };
-            self.end(id, outcome, cause.map(String::from))?;
+            self.end(entry.id, outcome, cause.map(String::from))?;
         }
         Ok(())
     }
@@ -253,19 +250,19 @@ impl<'a> Courier<'a> {
         while self.rate.wait().is_zero()
             && let Some(entry) = self.outbox.first_waiting()?
         {
-            let (id, letter, wish) = (entry.id, &entry.letter, entry.letter.wish);
+            let (id, envelope, options) = (entry.id, &entry.envelope, entry.envelope.options);
             let payload = match self.next.take() {
                 Some((next, payload)) if next == id => payload,
                 _ => self.outbox.payload(id)?,
             };
-            let left_ms = wish
-                .deadline_ms
-                .map(|at| (at - steady_ms()).max(1).cast_unsigned());
-            let terms = match left_ms.map(|ms| u32::try_from(ms.div_ceil(1000)).unwrap_or(u32::MAX))
-            {
+            let left_s = options.deadline_ms.map(|at| {
+                let left_ms = (at - steady_ms()).max(1).cast_unsigned();
+                u32::try_from(left_ms.div_ceil(1000)).unwrap_or(u32::MAX)
+            });
+            let terms = match left_s {
                 None => Terms::None,
-                Some(seconds) if wish.confirms => Terms::Confirm { seconds },
-                Some(seconds) if wish.announces => Terms::Announce {
+                Some(seconds) if options.confirms => Terms::Confirm { seconds },
+                Some(seconds) if options.announces => Terms::Announce {
                     bytes: payload.len() as u32,
                     seconds,
                 },
@@ -273,21 +270,21 @@ impl<'a> Courier<'a> {
             };
             let tag = tag_of(&entry);
             let publish = Publish {
-                message: letter.message,
-                qos: wish.qos,
-                topic: if letter.is_own_topic {
+                message: envelope.message,
+                qos: options.qos,
+                topic: if envelope.is_own_topic {
                     ""
                 } else {
-                    &letter.topic
+                    &envelope.topic
                 },
-                payload: if wish.announces { &tag } else { &payload },
+                payload: if options.announces { &tag } else { &payload },
             };
             match self.client.offer(publish, terms) {
                 Ok(seq) => {
                     self.outbox
                         .start_sending(id, self.client.record(seq).unwrap_or_default())?;
                     self.outbox.database.set(NEXT_SEQ, seq.wrapping_add(1))?;
-                    self.flights.insert(seq, Flight::Message(id));
+                    self.in_flight.insert(seq, InFlight::Message(id));
                     self.payload_bytes += payload.len();
                     self.rate.spend();
                 }
@@ -304,20 +301,20 @@ impl<'a> Courier<'a> {
         Ok(())
     }
 
-    /// One at a time. If this run is stopped meanwhile, the next pull asks again.
+    /// Sends one requested body at a time. If this run stops meanwhile, the next pull asks again.
     fn offer_bodies(&mut self) -> miette::Result<()> {
         if self.client.is_idle()
             && let Some((id, fetch)) = self.fetches.pop_first()
-            && let Some(Entry { letter, .. }) = self.outbox.unfinished(id)?
+            && let Some(Entry { envelope, .. }) = self.outbox.unfinished(id)?
         {
             let publish = Publish {
-                message: letter.message,
+                message: envelope.message,
                 qos: QoS::AtLeastOnce,
-                topic: &letter.topic,
+                topic: &envelope.topic,
                 payload: &self.outbox.payload(id)?,
             };
             match self.client.offer(publish, Terms::Body { id: fetch }) {
-                Ok(seq) => drop(self.flights.insert(seq, Flight::Body(id))),
+                Ok(seq) => drop(self.in_flight.insert(seq, InFlight::Body(id))),
                 Err(SendError::Busy) => drop(self.fetches.insert(id, fetch)),
                 Err(error) => self.end(id, State::Failed, Some(error.to_string()))?,
             }
@@ -332,12 +329,12 @@ impl<'a> Courier<'a> {
                     let refusal = code
                         .is_failure()
                         .then(|| format!("the gateway refused it: {code}"));
-                    self.land(seq, refusal)?;
+                    self.note_answer(seq, refusal)?;
                 }
-                Notice::Cancelled { seq } => self.land(seq, Some(GIVEN_UP.into()))?,
+                Notice::Cancelled { seq } => self.note_answer(seq, Some(GIVEN_UP.into()))?,
                 Notice::Outcome { seq, outcome } => match outcome {
-                    Outcome::Delivered => self.land(seq, None)?,
-                    Outcome::Failed => self.land(
+                    Outcome::Delivered => self.note_answer(seq, None)?,
+                    Outcome::Failed => self.note_answer(
                         seq,
                         Some("it was refused or given up, or nobody subscribes".into()),
                     )?,
@@ -349,10 +346,10 @@ impl<'a> Courier<'a> {
                         State::Forwarded,
                         "its subscribers take it at QoS 0, so none acknowledges it",
                     )?,
-                    // Its stored deadline is no later, and tells it.
-                    Outcome::Expired => drop(self.flights.remove(&seq)),
+                    // The stored deadline is no later than this, so `expire` reports the outcome.
+                    Outcome::Expired => drop(self.in_flight.remove(&seq)),
                 },
-                Notice::Fetch { id: fetch, tag, .. } => self.note_fetch(fetch, &tag)?,
+                Notice::Fetch { id: fetch, tag } => self.note_fetch(fetch, &tag)?,
                 Notice::Progress { bytes }
                     if self.intake.as_ref().is_some_and(Intake::is_single) =>
                 {
@@ -370,10 +367,10 @@ impl<'a> Courier<'a> {
             }
         }
         // The client is about to release these, after which a repeat would be a new message.
-        for (&seq, flight) in &mut self.flights {
-            if let (Flight::Message(id), None) = (*flight, self.client.record(seq)) {
+        for (&seq, sent) in &mut self.in_flight {
+            if let (InFlight::Message(id), None) = (*sent, self.client.record(seq)) {
                 self.outbox.advance(id, State::Accepted)?;
-                *flight = Flight::Accepted(id);
+                *sent = InFlight::Accepted(id);
             }
         }
         Ok(())
@@ -383,29 +380,30 @@ impl<'a> Courier<'a> {
         if let Some(id) = tag.first_chunk().copied().map(i64::from_be_bytes)
             && let Some(entry) = self.outbox.unfinished(id)?
             && tag_of(&entry) == tag
-            && !(self.flights.values()).any(|it| matches!(it, Flight::Body(body) if *body == id))
+            && !(self.in_flight.values())
+                .any(|it| matches!(it, InFlight::Body(body) if *body == id))
         {
             self.fetches.insert(id, fetch);
         }
         Ok(())
     }
 
-    fn land(&mut self, seq: u16, failure: Option<String>) -> miette::Result<()> {
+    fn note_answer(&mut self, seq: u16, failure: Option<String>) -> miette::Result<()> {
         self.has_said_no_link = false;
-        match (self.flights.remove(&seq), failure) {
+        match (self.in_flight.remove(&seq), failure) {
             (None, _) => {}
-            (Some(Flight::Body(id)), Some(cause)) => {
+            (Some(InFlight::Body(id)), Some(cause)) => {
                 self.say(format_args!("message {id}: {cause}"))
             }
-            (Some(Flight::Body(id)), None) => {
+            (Some(InFlight::Body(id)), None) => {
                 self.outbox.advance(id, State::Fetched)?;
                 self.say(format_args!("message {id} was fetched"));
             }
-            (Some(Flight::Message(id) | Flight::Accepted(id)), failure) => {
+            (Some(InFlight::Message(id) | InFlight::Accepted(id)), failure) => {
                 let announces = self
                     .outbox
                     .unfinished(id)?
-                    .is_some_and(|it| it.letter.wish.announces);
+                    .is_some_and(|it| it.envelope.options.announces);
                 match failure {
                     Some(_) => self.end(id, State::Failed, failure)?,
                     None if announces => self.outbox.advance(id, State::Accepted)?,
@@ -417,11 +415,11 @@ impl<'a> Courier<'a> {
     }
 
     fn conclude(&mut self, seq: u16, state: State, cause: &str) -> miette::Result<()> {
-        match self.flights.remove(&seq) {
-            Some(Flight::Message(id) | Flight::Accepted(id)) => {
+        match self.in_flight.remove(&seq) {
+            Some(InFlight::Message(id) | InFlight::Accepted(id)) => {
                 self.end(id, state, Some(cause.into()))
             }
-            Some(Flight::Body(_)) | None => Ok(()),
+            Some(InFlight::Body(_)) | None => Ok(()),
         }
     }
 
@@ -435,7 +433,7 @@ impl<'a> Courier<'a> {
             };
             self.outbox.end(&entry)?;
             *self.counts.entry(state).or_default() += 1;
-            self.untold.push(entry);
+            self.unreported.push(entry);
         }
         Ok(())
     }
@@ -445,7 +443,8 @@ impl<'a> Courier<'a> {
     }
 }
 
-/// With the time, so that a request for another store's message is not answered with this one.
+/// The tag of an announcement. It has the time, so that a request for another store's message is
+/// not answered with this one.
 fn tag_of(entry: &Entry) -> Vec<u8> {
     [entry.id.to_be_bytes(), entry.stored_ms.to_be_bytes()].concat()
 }
