@@ -32,8 +32,8 @@ pub enum AccountError {
     File(#[from] AccessError),
 }
 
-/// Adds a user without privileges. A name is never given twice, since its second holder would
-/// see what was meant for the first.
+/// Adds a user without privileges. A name is never given twice, since its second user would see
+/// what was meant for the first.
 pub fn register(place: &Place, name: &str, password: &str) -> Result<(), AccountError> {
     // Stricter than `pith user add`: a stranger chooses it, and rules put it into topics.
     let is_plain = name.len() <= MOST_NAME_CHARS

@@ -1,6 +1,7 @@
+//! Why users, rules or certificates could not be loaded, in words for the operator.
+
 use std::path::{Path, PathBuf};
 
-/// Why users, rules or certificates could not be loaded.
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
 pub enum AccessError {
     #[error("{}: {problem}", path.display())]

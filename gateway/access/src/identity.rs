@@ -1,4 +1,5 @@
-//! What a client claims, and who it turns out to be.
+//! The credentials that a client presents, and the identity that a policy gives it for them.
+//! Sessions store their identity, so that rules can be applied while the client is away.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -32,14 +33,15 @@ pub struct Identity {
     pub user: Option<Arc<str>>,
     pub client: Arc<str>,
     pub node: Option<NodeId>,
-    /// That of its node, or else of the nodes that its user is bound to.
+    /// The network of the client's node, or else of the nodes that its user is bound to.
     pub network: Option<u16>,
-    /// It set the bridge bit in its CONNECT. Any client can, so this proves nothing.
+    /// Whether the client set the bridge bit in its CONNECT. Any client can, so this proves
+    /// nothing.
     pub is_bridge: bool,
     pub(crate) by_certificate: bool,
-    /// It proved itself with its device key.
+    /// Whether the client proved itself with its device key.
     pub(crate) by_key: bool,
-    /// It is a part of the gateway, to which no rule applies.
+    /// Whether the client is a part of the gateway, to which no rule applies.
     pub(crate) is_service: bool,
     /// A digest of the user's entry at login, by which a later policy sees that it changed.
     pub(crate) stamp: u64,

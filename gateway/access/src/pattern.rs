@@ -30,7 +30,8 @@ enum Part {
     Network,
     /// `{node}` in a pattern that has `{network}`.
     Node,
-    /// `{node}` in any other. It has the network in it, so that no two devices are taken for one.
+    /// `{node}` in a pattern without `{network}`. It includes the network, so that no two devices
+    /// are taken for one.
     NodeId,
 }
 

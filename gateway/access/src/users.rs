@@ -1,4 +1,5 @@
-//! The users file.
+//! The users file: each user's password, rights and nodes. `pith user` edits it, and a policy loads
+//! it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -46,7 +47,7 @@ impl Users {
         Ok(Some(users))
     }
 
-    /// Changes them under a lock, or not at all if `change` fails.
+    /// Changes the users under a lock, or not at all if `change` fails.
     pub fn edit<E: From<AccessError>>(
         place: &Place,
         change: impl FnOnce(&mut Self) -> Result<(), E>,
@@ -94,7 +95,8 @@ impl User {
         self.tier.unwrap_or(if self.admin { 4 } else { 2 })
     }
 
-    /// Changes when what a login of this kind relied on does. It is stored with sessions.
+    /// A digest of the password and nodes that a login relied on. Sessions store it, so that a
+    /// later policy can tell whether their login still holds.
     pub fn stamp(&self, by_certificate: bool) -> u64 {
         let password = self.password.as_ref().filter(|_| !by_certificate);
         let (first, last) = self

@@ -99,7 +99,7 @@ enum Holds<'a> {
     Enum(&'a Enumeration),
 }
 
-/// Put into words only if no other message fits.
+/// Is formatted lazily, since it is needed only if no other message fits.
 enum Misfit<'a> {
     Type(Holds<'a>),
     WholeArray,

@@ -13,7 +13,7 @@ use crate::{check, topic};
 /// A filter names its fields, and finds them in each message's own type. So it costs the same
 /// whatever the size of the catalog, and stays right across reloads and for old stored messages.
 ///
-/// One with `changed` or `every` remembers what it let through. A clone starts without that.
+/// A filter with `changed` or `every` remembers what it let through, but its clone does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Filter {
     topic_filter: SmolStr,

@@ -1,4 +1,5 @@
-//! Matching one message against many filters.
+//! The interface by which the broker matches one message against many filters, and a plain
+//! implementation to test the index against.
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
-//! The last message that a filter let through on each topic, within limits.
+//! The last message that a filter let through on each topic, which `changed` and `every` compare
+//! with.
 //!
-//! Each filter has its own lock. The budget's lock is taken before a filter's, never after.
+//! Publishers choose the topics, so each filter has a limit and all share a budget. Each filter has
+//! its own lock. The budget's lock is taken before a filter's, never after.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -84,7 +86,7 @@ impl Budget {
 struct Topics {
     /// By the topic's hash, in the order that they last passed.
     by_age: LinkedHashMap<u64, Last>,
-    /// What each takes of the budget.
+    /// What each topic takes of the budget.
     cost: usize,
 }
 
@@ -99,7 +101,7 @@ impl Topics {
     }
 }
 
-/// One filter's share.
+/// What one filter remembers.
 pub(crate) struct Memory {
     budget: &'static Budget,
     slot: usize,
@@ -120,8 +122,8 @@ impl Memory {
         }
     }
 
-    /// Shows `judge` the topic's last message, and keeps what it gives in its place. That is one
-    /// step, so of two threads with like messages only the first is let through.
+    /// Calls `judge` with the topic's last message, and keeps what it returns in that one's place.
+    /// This is atomic, so of two threads with like messages only the first is let through.
     pub fn offer(&self, topic: u64, judge: impl FnOnce(Option<&Last>) -> Option<Last>) -> bool {
         let mut topics = self.topics.lock();
         let Some(last) = judge(topics.by_age.get(&topic)) else {

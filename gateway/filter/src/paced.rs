@@ -11,7 +11,7 @@ use crate::value::Value;
 #[derive(Debug)]
 pub(crate) struct Paced {
     expr: Expr,
-    /// What is left of it without those terms, for the index.
+    /// The expression without `changed` and `every`, for the index.
     pub necessary: Option<Expr>,
     /// The fields under `changed`, sorted. [`Last::values`] is in this order.
     watched: Box<[Path]>,
@@ -77,7 +77,8 @@ impl Paced {
     fn passes(&self, test: &Test, subject: &Subject, now_ms: u64, last: Option<&Last>) -> bool {
         let Test { path, predicate } = test;
         match (predicate, last) {
-            // In either direction, so that a clock that is set back does not silence the topic.
+            // The distance counts in either direction, so that a clock that is set back does not
+            // silence the topic.
             (&Predicate::Every(wanted, period_ms), Some(last)) => {
                 (now_ms.abs_diff(last.at_ms) >= period_ms) == wanted
             }

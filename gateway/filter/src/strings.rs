@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-/// Shows `visit` each one. False if the text is no JSON object, array or string, which may turn
-/// out only after some have been shown.
+/// Calls `visit` with each string value. Returns false if the text is no JSON object, array or
+/// string, which may turn out only after some calls.
 pub fn json_strings(json: &str, mut visit: impl FnMut(&str)) -> bool {
     json.trim_ascii_start().starts_with(['{', '[', '"']) && walk(json, &mut visit)
 }

@@ -1,4 +1,5 @@
-//! A message, as filters see it.
+//! A message as filters see it. The broker makes one for each message, and a payload is parsed only
+//! once some filter asks for a field.
 
 use std::cell::OnceCell;
 
@@ -18,7 +19,7 @@ pub enum Content<'a> {
     Bytes(&'a [u8]),
 }
 
-/// Make one for each message, and show it to every filter: what they make it work out is kept.
+/// One message under test. Use the same subject for every filter, since it caches what they parse.
 pub struct Subject<'a> {
     topic: &'a str,
     node: Option<NodeId>,

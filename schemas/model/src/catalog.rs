@@ -1,4 +1,5 @@
-//! All loaded message types, found by id, name or topic.
+//! All loaded message types, found by id, name or topic. The compiler builds a catalog, and
+//! admission looks each message's type up in it.
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -106,7 +106,7 @@ fn parse_value(kind: &Kind, json: &str, reading: &mut Reading) -> Result<Cell, F
 
 struct Object<'a> {
     builder: Builder<'a>,
-    /// serde can carry out only an error of its own, so ours waits here.
+    /// serde can return only its own errors, so a misfit is kept here until parsing has stopped.
     misfit: Option<Misfit>,
 }
 

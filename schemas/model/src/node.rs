@@ -18,7 +18,7 @@ impl NodeId {
         Self { network, node }
     }
 
-    /// The one that a topic level spells. Each has one spelling, so that it has one topic.
+    /// The id that a topic level spells. Each id has one spelling, so that a device has one topic.
     pub fn in_level(level: &str) -> Option<Self> {
         match level.split_once(':') {
             Some((network, node)) => Some(Self::new(parse_node(network)?, parse_node(node)?)),
@@ -98,7 +98,7 @@ pub(crate) fn parse_node(level: &str) -> Option<u16> {
     }
 }
 
-/// Likewise, from 0.
+/// The number that a topic level spells, from 0 and without leading zeros.
 pub(crate) fn parse_network(level: &str) -> Option<u16> {
     parse_node(level).or((level == "0").then_some(0))
 }

@@ -48,8 +48,9 @@ fn needs_guard(place: usize, cell: &str) -> bool {
     is_formula(cell) || place == 0 && rest.starts_with(['\t', '\r', '\n'])
 }
 
-/// Spreadsheets may drop the white space and quotes before a formula. Passing over guards too
-/// gives text that starts with one a second, so that [`unguard`] restores it.
+/// Spreadsheets may drop the white space and quotes before a formula, so those are skipped. A `'`
+/// is skipped too: text that already starts with one then gets a second, and [`unguard`] restores
+/// it.
 fn is_formula(cell: &str) -> bool {
     let is_passed =
         |it: char| it.is_whitespace() || it.is_control() || matches!(it, '"' | GUARD | '\u{feff}');

@@ -12,7 +12,8 @@ pub enum Level {
     Network,
     /// `{node}` in a template that has `{network}`.
     Node,
-    /// `{node}` in any other: a whole [`NodeId`], so that no two devices share a topic.
+    /// `{node}` in a template without `{network}`: a whole [`NodeId`], so that no two devices share
+    /// a topic.
     NodeId,
     /// The device's registered name or, if it has none, what `{node}` would be. Any level can be one.
     Name,
@@ -30,7 +31,7 @@ impl Level {
         }
     }
 
-    /// As a template has it.
+    /// The level as it is written in a template.
     pub fn text(&self) -> &str {
         match self {
             Self::Literal(text) => text,

@@ -44,8 +44,8 @@ struct Address {
 
 struct Remembered {
     tag: Tag,
-    /// A miss here tells a guesser at once that it was wrong. Each must be paid for with a
-    /// hashing, or remembering would let passwords be tried as fast as connections open.
+    /// A miss in this cache tells a guesser at once that the password was wrong. So each miss must
+    /// be paid for with a hashing, or passwords could be tried as fast as connections open.
     unpaid_guesses: u32,
 }
 
@@ -74,7 +74,8 @@ impl Queue {
         if address.waiting > MAX_WAITING_PER_ADDRESS {
             self.shed(peer);
         } else if self.verdicts.len() > MAX_WAITING {
-            // Of equals this takes the last in turn, which leaves the others their place.
+            // Among equal addresses this picks the last in the rotation, so that the others keep
+            // their place.
             let busiest = (self.turns.iter()).max_by_key(|peer| self.addresses[peer].waiting);
             self.shed(*busiest.unwrap_or(&peer));
         }

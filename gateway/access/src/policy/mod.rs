@@ -22,7 +22,7 @@ pub struct Policy {
     removed: HashSet<String>,
     /// The nodes that belong to a user, in order and without overlap.
     bound: Vec<Nodes>,
-    /// An unknown name is checked against one of these, so that it costs what a real one does.
+    /// An unknown name is checked against one of these hashes, so that its timing is a real user's.
     decoys: Vec<Hash>,
     devices: Devices,
     /// The user names of the devices that have a key.
@@ -138,7 +138,8 @@ impl Policy {
         self.has_user(name) || self.rules.names(name)
     }
 
-    /// The identity of a listed user, for what goes on in its name between its logins.
+    /// The identity of a listed user, for work such as callbacks that goes on while it is not
+    /// logged in.
     pub fn on_behalf_of(&self, name: &str, client: &str) -> Option<Identity> {
         self.users.get(name)?;
         self.identify(name, client, None, false)
@@ -150,7 +151,7 @@ impl Policy {
             .filter_map(|(node, device)| Some((*node, device.name.as_deref()?)))
     }
 
-    /// By name.
+    /// The users, in order of name.
     pub fn list_users(&self) -> Vec<ListedUser<'_>> {
         let listed = self.users.iter().map(|(name, user)| ListedUser {
             name,
@@ -164,7 +165,7 @@ impl Policy {
         listed
     }
 
-    /// By node.
+    /// The devices, in order of node.
     pub fn list_devices(&self) -> impl Iterator<Item = ListedDevice<'_>> {
         (self.devices.device.iter()).map(|(node, device)| ListedDevice {
             node: *node,

@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 use super::cell::{Cell, Entry, within};
 use super::plan::{Class, Plan, Range};
 use super::probe::{Keys, NO_KEY, Probes};
-use super::shrink;
+use super::shrink::shrink;
 use crate::subject::Subject;
 
 #[derive(Debug, Default)]
@@ -42,7 +42,8 @@ struct Conjunction {
     filter: u32,
     /// Another conjunction of the same filter.
     next: Option<u32>,
-    /// It is the filter's only one, and exact: where it holds, the filter matches.
+    /// Whether this is the filter's only conjunction, and exact, so that the filter matches where
+    /// it holds.
     decisive: bool,
     /// How many of the first terms are axes.
     axes: u8,

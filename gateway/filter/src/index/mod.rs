@@ -6,12 +6,10 @@ mod cell;
 mod grid;
 mod plan;
 mod probe;
+mod shrink;
 mod trie;
 
-use std::hash::Hash;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 use crate::{Filter, Matcher, Subject};
 use grid::Grid;
@@ -32,9 +30,9 @@ pub struct Index {
 /// The filters that have one topic filter.
 #[derive(Debug, Default)]
 struct Leaf {
-    /// Those without an expression.
+    /// The filters without an expression.
     plain: Vec<u32>,
-    /// Those whose expression is run on every message.
+    /// The filters whose expression is run on every message.
     tried: Vec<u32>,
     grid: Option<Box<Grid>>,
 }
@@ -62,7 +60,7 @@ impl Filter {
         }
     }
 
-    /// That of a paced filter is never exact: the filter itself must see what it lets through.
+    /// The plan of a paced filter is never exact, because the filter must see what it lets through.
     fn plan(&self) -> Option<Plan> {
         let mut plan = Plan::new(self.necessary()?);
         plan.exact &= !self.is_paced();
@@ -172,12 +170,5 @@ impl Leaf {
             list.shrink_to(list.len() * 2);
         }
         list.get(at).copied()
-    }
-}
-
-/// Gives memory back once a table is mostly empty, which also keeps walking it cheap.
-fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V>) {
-    if table.len() * 4 <= table.capacity() {
-        table.shrink_to(table.len() * 2);
     }
 }

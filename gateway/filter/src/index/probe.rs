@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::shrink;
+use super::shrink::shrink;
 use crate::filter::passes;
 use crate::language::{Path, Predicate};
 use crate::subject::Subject;
@@ -71,7 +71,8 @@ pub(super) struct Probes {
 struct Entry {
     probe: Arc<Probe>,
     users: usize,
-    /// The extent of all the ranges asked of it, which stands in for the extent of its values.
+    /// The extent of all the ranges that filters ask of the probe. It stands in for that of its
+    /// values.
     low: u64,
     high: u64,
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::shrink;
+use super::shrink::shrink;
 use crate::topic::split_level;
 
 #[derive(Debug, Default)]

@@ -4,6 +4,7 @@ pub mod c;
 pub mod proto;
 pub mod python;
 pub mod rust;
+mod scope;
 
 use std::path::PathBuf;
 

@@ -1,8 +1,8 @@
 //! C names for a schema's names.
 
-use std::collections::{HashMap, HashSet};
-
 use pith_model::{Catalog, Kind, MessageType, Shape};
+
+use crate::generate::scope::Scope;
 
 /// Keywords of C and C++, and lower-case macros without arguments from compilers, C libraries
 /// and Arduino cores. A macro with arguments does a member no harm.
@@ -41,15 +41,15 @@ pub struct Member {
 
 pub fn name_messages(catalog: &Catalog) -> Vec<Message<'_>> {
     let wanted = catalog.messages().map(|message| message.name.as_str());
-    let stems = Scope::default().claim_all(wanted, word);
-    let mut macros = Scope::default();
+    let stems = scope(word).claim_all(&Vec::from_iter(wanted));
+    let mut macros = scope(str::to_uppercase);
     // Each message's own macros come first, so that no field can take one.
     let mut messages: Vec<_> = catalog
         .messages()
         .zip(stems)
         .map(|(schema, stem)| {
             let prefix = format!("pith_msg_{stem}");
-            let mut claim = |ending| macros.claim(format!("{prefix}_{ending}").to_uppercase());
+            let mut claim = |ending| macros.claim(&format!("{prefix}_{ending}"));
             Message {
                 schema,
                 id: claim("id"),
@@ -67,15 +67,14 @@ pub fn name_messages(catalog: &Catalog) -> Vec<Message<'_>> {
 }
 
 fn name_members(message: &MessageType, prefix: &str, macros: &mut Scope) -> Vec<Member> {
-    let mut scope = Scope::default();
+    let mut scope = scope(member_name);
     let wanted = message.fields.iter().map(|field| field.name.as_str());
-    let names = scope.claim_all(wanted, member_name);
+    let names = scope.claim_all(&Vec::from_iter(wanted));
     let fields = message.fields.iter().zip(names).enumerate();
     fields
         .map(|(index, (field, name))| {
             let stem = name.trim_end_matches('_');
-            let mut constant =
-                |ending: &str| macros.claim(format!("{prefix}_{stem}_{ending}").to_uppercase());
+            let mut constant = |ending: &str| macros.claim(&format!("{prefix}_{stem}_{ending}"));
             let (scaled, values) = match &field.kind {
                 Kind::Integer(integer) => (integer.scale.is_some(), &integer.flags[..]),
                 Kind::Enum(enumeration) => (false, enumeration.values()),
@@ -84,9 +83,9 @@ fn name_members(message: &MessageType, prefix: &str, macros: &mut Scope) -> Vec<
             Member {
                 has: message
                     .may_be_absent(index)
-                    .then(|| scope.claim(member_name(&format!("has_{stem}")))),
+                    .then(|| scope.claim(&format!("has_{stem}"))),
                 count: matches!(field.shape, Shape::Bounded(_))
-                    .then(|| scope.claim(format!("{stem}_count"))),
+                    .then(|| scope.claim(&format!("{stem}_count"))),
                 scale: scaled.then(|| constant("scale")),
                 constants: values
                     .iter()
@@ -110,7 +109,7 @@ fn word(name: &str) -> String {
     parts.join("_").to_ascii_lowercase()
 }
 
-/// Lower case keeps it clear of a platform's countless upper-case macros, such as `PI` and `A0`.
+/// Lower case keeps a member clear of a platform's countless upper-case macros, such as `PI`.
 fn member_name(name: &str) -> String {
     let name = word(name);
     if name.starts_with(|first: char| first.is_ascii_digit()) {
@@ -123,38 +122,9 @@ fn member_name(name: &str) -> String {
     }
 }
 
-/// The names taken in one C scope. A name that is taken gets `_2`, `_3` and so on.
-#[derive(Default)]
-struct Scope {
-    /// Each with the last suffix tried for it, so that many alike do not start over.
-    taken: HashMap<String, usize>,
-}
-
-impl Scope {
-    fn claim(&mut self, wanted: String) -> String {
-        let mut name = wanted.clone();
-        while self.taken.contains_key(&name) {
-            let suffix = self.taken.entry(wanted.clone()).or_insert(1);
-            *suffix += 1;
-            name = format!("{}_{suffix}", wanted.trim_end_matches('_'));
-        }
-        self.taken.insert(name.clone(), 1);
-        name
-    }
-
-    /// Names that need no respelling choose first, and so stay as the schema has them.
-    fn claim_all<'a>(
-        &mut self,
-        names: impl Iterator<Item = &'a str> + Clone,
-        spell: fn(&str) -> String,
-    ) -> Vec<String> {
-        let kept: HashSet<_> = names.clone().filter(|&name| spell(name) == name).collect();
-        self.taken.extend(kept.iter().map(|&name| (name.into(), 1)));
-        names
-            .map(|name| match kept.contains(name) {
-                true => name.into(),
-                false => self.claim(spell(name)),
-            })
-            .collect()
-    }
+/// `spell` avoids the reserved words itself.
+fn scope(spell: fn(&str) -> String) -> Scope {
+    Scope::new(spell, "", |name, number| {
+        format!("{}_{number}", name.trim_end_matches('_'))
+    })
 }

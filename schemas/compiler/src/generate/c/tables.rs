@@ -2,8 +2,7 @@
 
 use pith_model::{Field, Float, Kind};
 
-use super::BANNER;
-use super::header::c_type;
+use super::header::{BANNER, c_type};
 use super::names::{Member, Message};
 
 /// The first and the last allowed value, as the runtime's `pith_load` gives them.

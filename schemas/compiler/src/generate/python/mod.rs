@@ -4,54 +4,11 @@ mod names;
 
 use pith_model::{Catalog, Field, Integer, Kind, MessageType, Shape};
 
-use super::File;
-use names::{Scope, class_name, escape, member_name};
+use super::{File, scope::Scope};
+use names::{class_name, escape, member_name};
 
-macro_rules! runtime {
-    ($($name:literal),* $(,)?) => {
-        [$(($name, include_str!(concat!("../../../../../adapters/device-py/src/pith_device/", $name)))),*]
-    };
-}
-
-const RUNTIME: &[(&str, &str)] = &runtime![
-    "__init__.py",
-    "backlog.py",
-    "batch.py",
-    "client.py",
-    "clock.py",
-    "config.py",
-    "connection.py",
-    "counter.py",
-    "device.py",
-    "errors.py",
-    "events.py",
-    "forms.py",
-    "frames.py",
-    "framing.py",
-    "history.py",
-    "inbox.py",
-    "journal.py",
-    "kinds.py",
-    "link.py",
-    "long.py",
-    "outbox.py",
-    "pacing.py",
-    "posts.py",
-    "primitives.py",
-    "py.typed",
-    "reassembly.py",
-    "receiver.py",
-    "records.py",
-    "sampler.py",
-    "schema.py",
-    "sealing.py",
-    "seen.py",
-    "sleep.py",
-    "store.py",
-    "subscriptions.py",
-    "transfer.py",
-    "transports.py",
-];
+/// Each file's path and text. The build script finds them.
+const RUNTIME: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_runtime.rs"));
 
 /// Every decimal of fewer than 16 digits survives a trip through a float.
 const FLOAT_HOLDS: u128 = 10u128.pow(15);
@@ -63,14 +20,14 @@ pub fn generate(catalog: &Catalog) -> Vec<File> {
         text: module(catalog),
     }];
     files.extend(RUNTIME.iter().map(|&(name, text)| File {
-        path: format!("pith_device/{name}").into(),
+        path: name.into(),
         text: text.into(),
     }));
     files
 }
 
 fn module(catalog: &Catalog) -> String {
-    let mut scope = Scope::new();
+    let mut scope = names::scope();
     // Messages choose before enums, so that a new field never renames a message.
     let classes: Vec<_> = catalog
         .messages()
@@ -114,7 +71,7 @@ fn imports(catalog: &Catalog) -> String {
 
 fn declare_message(message: &MessageType, class: &str, module: &mut Scope) -> String {
     let mut enums = String::new();
-    let mut scope = Scope::new();
+    let mut scope = names::scope();
     let mut enum_names = Vec::new();
     for field in &message.fields {
         enum_names.push(named_values(&field.kind).map(|(base, values)| {
@@ -127,7 +84,7 @@ fn declare_message(message: &MessageType, class: &str, module: &mut Scope) -> St
         }));
     }
     let names: Vec<_> = message.fields.iter().map(|field| &*field.name).collect();
-    let attributes = scope.claim_fields(&names);
+    let attributes = scope.claim_all(&names);
 
     let (mut declarations, mut table) = (String::new(), String::new());
     for (index, field) in message.fields.iter().enumerate() {
@@ -171,7 +128,7 @@ fn named_values(kind: &Kind) -> Option<(&'static str, &[(String, u64)])> {
 }
 
 fn declare_enum(name: &str, base: &str, about: &str, values: &[(String, u64)]) -> String {
-    let mut scope = Scope::new();
+    let mut scope = names::scope();
     let mut text = format!("\n\nclass {name}(enum.{base}):\n    \"\"\"{about}\"\"\"\n\n");
     for (value, number) in values {
         text += &format!(

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pith_model::{Catalog, MessageType};
 
-use self::names::{Case, Scope};
+use self::names::Case;
 use super::File;
 
 /// Paths under `adapters`, and their text. The build script finds them.
@@ -63,7 +63,7 @@ pub mod device {
 
 /// A crate that builds as it is, alone or as a path dependency.
 pub fn generate(catalog: &Catalog) -> Vec<File> {
-    let names = messages::struct_names(catalog, &mut Scope::new(Case::Type));
+    let names = messages::struct_names(catalog, &mut Case::Type.scope());
     let arm = |(message, name): (&Arc<MessageType>, String)| {
         let id = message.id;
         format!("                {id} => crate::{name}::fits(publish.payload),\n")

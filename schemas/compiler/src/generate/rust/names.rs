@@ -1,8 +1,8 @@
 //! Users' names and text, made safe for Rust source.
 
-use std::collections::{HashMap, HashSet};
-
 use heck::{ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
+
+use crate::generate::scope::Scope;
 
 /// The keywords of every edition, and the names that generated code relies on.
 const RESERVED: &str = "Self abstract as async await become box break const continue crate do dyn \
@@ -34,73 +34,24 @@ impl Case {
         }
     }
 
-    fn numbered(self, name: &str, number: usize) -> String {
+    /// The names of a module, a struct or an enum.
+    pub fn scope(self) -> Scope {
+        let joined = |name: &str, number| format!("{name}{number}");
+        let parted = |name: &str, number| format!("{name}_{number}");
         match self {
-            Self::Type | Self::Variant => format!("{name}{number}"),
-            Self::Field | Self::Constant => format!("{name}_{number}"),
+            Self::Type => Scope::new(|it| Self::Type.spell(it), RESERVED, joined),
+            Self::Variant => Scope::new(|it| Self::Variant.spell(it), RESERVED, joined),
+            Self::Field => Scope::new(|it| Self::Field.spell(it), RESERVED, parted),
+            Self::Constant => Scope::new(|it| Self::Constant.spell(it), RESERVED, parted),
         }
     }
-}
-
-/// The names taken in a module, a struct or an enum.
-pub(super) struct Scope {
-    case: Case,
-    taken: HashSet<String>,
-    /// The last number tried for each name, so that many alike do not start over.
-    numbers: HashMap<String, usize>,
-}
-
-impl Scope {
-    pub fn new(case: Case) -> Self {
-        Self {
-            case,
-            taken: HashSet::new(),
-            numbers: HashMap::new(),
-        }
-    }
-
-    /// A reserved name gets `_`, and a taken one a number.
-    pub fn claim(&mut self, name: &str) -> String {
-        let wanted = self.case.spell(name);
-        let mut name = wanted.clone();
-        if is_reserved(&name) {
-            name.push('_');
-        }
-        while !self.taken.insert(name.clone()) {
-            let number = self.numbers.entry(wanted.clone()).or_insert(1);
-            *number += 1;
-            name = self.case.numbered(&wanted, *number);
-        }
-        name
-    }
-
-    /// Names that need no respelling choose first, and so stay as the schema has them.
-    pub fn claim_all(&mut self, names: &[String]) -> Vec<String> {
-        let is_kept = |name: &String| {
-            self.case.spell(name) == *name && !is_reserved(name) && self.taken.insert(name.clone())
-        };
-        let kept: Vec<_> = names.iter().map(is_kept).collect();
-        let claim = |(name, kept): (&String, bool)| match kept {
-            true => name.clone(),
-            false => self.claim(name),
-        };
-        names.iter().zip(kept).map(claim).collect()
-    }
-}
-
-fn is_reserved(name: &str) -> bool {
-    RESERVED.split(' ').any(|word| word == name)
 }
 
 /// Text for one line of a doc comment. Left as Markdown, it could hold code that `cargo test` runs.
 pub(super) fn plain_text(text: &str) -> String {
     let mut out = String::new();
-    for c in text
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .chars()
-    {
+    let words: Vec<_> = text.split_whitespace().collect();
+    for c in words.join(" ").chars() {
         match c {
             '\\' | '`' | '~' | '*' | '<' | '>' | '[' | ']' | '#' | '&' => out.extend(['\\', c]),
             '"' | '\'' => out.push(c),
