@@ -10,9 +10,10 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use pith_plugin::{Answerer, Coordinator, GatewayId, Lease, Mirror, OnHandoverRequest};
 use pith_store::{
-    Answerer, Cluster, Coordinator, Done, GatewayId, Key, Lease, Mirror, Offset, OnHandoverRequest,
-    Page, Pending, RowId, Space, Step, Store, StoreConfig, StoreError, Write,
+    Cluster, Done, Key, Offset, Page, Pending, RowId, Space, Step, Store, StoreConfig, StoreError,
+    Write,
 };
 use prost::Message as _;
 use tokio::{
@@ -300,7 +301,7 @@ impl Coordinator for JetStream {
         Box::pin(with_timeout(self.mirrors.spread(space)))
     }
 
-    fn acquire_range(&self, _: &[u8]) -> Option<pith_plugin::Lease> {
+    fn acquire_range(&self, _: &[u8]) -> Option<Lease> {
         None
     }
 

@@ -66,7 +66,6 @@ impl Peer {
     /// A client with a clean session, an id of the server's choice, and one subscription.
     #[track_caller]
     pub fn subscriber(&self, filter: &str, options: u8) -> Client {
-        
         self.client(V5, "").subscribed(filter, options)
     }
 
