@@ -1,4 +1,5 @@
-//! Registering and deleting accounts. They are the users of the users file, as for MQTT.
+//! The routes that register and delete accounts. An account is a user of the users file, so it
+//! works over MQTT too.
 
 use std::sync::Arc;
 
@@ -50,7 +51,8 @@ pub fn routes() -> Routes {
 }
 
 impl Api {
-    /// Changes the users file and applies it. One runs at a time, as hashing takes a core.
+    /// Changes the users file and applies it. One change runs at a time, because hashing a password
+    /// takes a core.
     pub(crate) async fn edit_users(
         &self,
         edit: impl FnOnce(&Place) -> Result<(), AccountError> + Send + 'static,
@@ -65,7 +67,8 @@ impl Api {
         let setup = self.env.setup();
         let edited = tokio::task::spawn_blocking(move || edit(&setup.users)).await;
         edited.map_err(Problem::unavailable)??;
-        // Why it failed is in the log, and may name what this caller should not see.
+        // The reason for a failure stays in the log, because it may name what this caller should
+        // not see.
         self.reload().await.map(drop).map_err(|_| {
             Problem::unavailable(
                 "the change is saved, and holds from the next reload that succeeds; tell an \

@@ -28,9 +28,9 @@ use crate::{
     tokens::Tokens,
 };
 
-/// How often cursors and counts are written behind. A crash repeats, or forgets, this much.
+/// How often cursors and counts are written behind. A crash repeats or forgets this much.
 const SAVE: Duration = Duration::from_secs(1);
-/// How often what has expired is deleted. It stops counting at once.
+/// How often expired records are deleted. They lose their effect as soon as they expire.
 const SWEEP: Duration = Duration::from_secs(60);
 
 /// Handlers, with their part of the OpenAPI document.
@@ -155,7 +155,7 @@ impl Api {
         loop {
             tokio::select! {
                 _ = sweeps.tick() => self.sweep().await,
-                // On a task of its own, so that a stop does not cut it short.
+                // The save has a task of its own, so that a stop does not cut it short.
                 () = tokio::time::sleep(SAVE) => drop(tokio::spawn(self.clone().save()).await),
             }
         }
@@ -167,7 +167,7 @@ impl Api {
         self.save().await;
     }
 
-    /// What the store fails to take is found again by the next call.
+    /// If the store fails, the next call finds the same changes again.
     async fn save(self: Arc<Self>) {
         manage::expire(&self.subscriptions).await;
         if (self.publications.tally.collect() || progress::is_unsaved(&self.subscriptions))
@@ -178,7 +178,7 @@ impl Api {
         }
     }
 
-    /// What the store fails to delete is found again by the next sweep.
+    /// If the store fails, the next sweep finds the same records again.
     async fn sweep(&self) {
         let _ = self.tokens.sweep().await;
         let _ = self.publications.sweep().await;

@@ -87,7 +87,7 @@ impl Default for ServiceTiers {
 impl ServiceTiers {
     pub fn of(&self, policy: &Policy, who: &Identity) -> ServiceTier {
         let at = usize::from(policy.tier(who).clamp(1, 4) - 1);
-        // Without users, nobody could have a tier that keeps messages.
+        // Without users everyone is in the lowest service tier, so that one must keep messages.
         let usual = [policy.is_open(), true, true, true];
         ServiceTier {
             backlog_messages: self.backlog_messages[at].get().into(),

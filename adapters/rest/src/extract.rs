@@ -1,4 +1,5 @@
-//! Stand-ins for axum's extractors, which are bounded and refuse with a [`Problem`].
+//! The extractors that handlers use in the place of axum's. They limit a body's size and pauses,
+//! and refuse with a [`Problem`].
 
 use std::{sync::Arc, time::Duration};
 
@@ -105,13 +106,12 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
 /// In a query `+` stands for a space, but whoever types `topic=rooms/+/climate` means the wildcard.
 fn keep_wildcards(query: &str) -> String {
-    let pair = |pair: &str| match pair.strip_prefix("topic=") {
-        Some(filter) => {
-            let levels = filter
-                .split('/')
-                .map(|it| if it == "+" { "%2B" } else { it });
-            format!("topic={}", levels.collect::<Vec<_>>().join("/"))
-        }
+    let level = |it| if it == "+" { "%2B" } else { it };
+    let pair = |pair| match str::strip_prefix(pair, "topic=") {
+        Some(filter) => format!(
+            "topic={}",
+            Vec::from_iter(filter.split('/').map(level)).join("/")
+        ),
         None => pair.to_owned(),
     };
     query.split('&').map(pair).collect::<Vec<_>>().join("&")

@@ -1,4 +1,5 @@
-//! What every request passes: the checks of its origin and channel, and the limit on its time.
+//! The middleware that every request passes. It checks the request's origin and channel, limits its
+//! time, and counts the answer.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use pith_access::is_own_host;
 
 use crate::{Api, Channel, Config, Problem, Result, channel};
 
-/// Until the head of the answer; a stream then lasts as long as it likes.
+/// The time allowed until the head of the answer. A stream may then last for any time.
 const REQUEST_TIME: Duration = Duration::from_secs(120);
 
 pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
@@ -48,7 +49,8 @@ async fn answer(api: &Api, request: Request, next: Next) -> Result<Response> {
         if only_reads {
             return Ok(next.run(request).await);
         }
-        // On a task of its own, a change is not left half made when the client hangs up.
+        // A change has a task of its own, so that it is not left half made when the client hangs
+        // up.
         tokio::spawn(next.run(request)).await.map_err(|error| {
             tracing::error!(%error, "a request failed");
             let detail = "the request failed; the gateway's log says why";
@@ -76,8 +78,8 @@ fn host(headers: &HeaderMap) -> Option<&str> {
     headers.get(HOST)?.to_str().ok()
 }
 
-/// A page whose own name has been pointed at the gateway (DNS rebinding) is of the same origin.
-/// It has no credentials, so it is enough to check the name for those who bring none.
+/// Refuses DNS rebinding, in which a page points its own name at the gateway to pass as the same
+/// origin. Such a page has no credentials, so only requests without a login need this check.
 pub fn check_host(headers: &HeaderMap, config: &Config) -> Result<()> {
     let Some(given) = headers.get(HOST) else {
         return Ok(());
@@ -85,12 +87,11 @@ pub fn check_host(headers: &HeaderMap, config: &Config) -> Result<()> {
     let authority = Authority::try_from(given.as_bytes())
         .map_err(|_| Problem::invalid("the Host header must be a name or an address"))?;
     let name = authority.host().trim_end_matches('.');
-    is_own_host(name, &config.hosts)
-        .then_some(())
-        .ok_or_else(|| {
-            Problem::forbidden(format!(
-                "the gateway does not know itself as {name:?}; log in, use its address, or add the \
-             name to `hosts` under [rest]"
-            ))
-        })
+    if is_own_host(name, &config.hosts) {
+        return Ok(());
+    }
+    Err(Problem::forbidden(format!(
+        "the gateway does not know itself as {name:?}; log in, use its address, or add the name \
+         to `hosts` under [rest]"
+    )))
 }

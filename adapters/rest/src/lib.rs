@@ -30,6 +30,7 @@ pub mod peers;
 mod problem;
 mod publications;
 mod secret;
+pub mod sse;
 mod subscriptions;
 mod table;
 mod time;

@@ -1,4 +1,5 @@
-//! Under overload, the lowest tier is turned away first, and within a tier the lowest rank.
+//! Load shedding. `caller` takes a permit for each request and each stream. Under overload the
+//! lowest service tier is refused first, and within a service tier the lowest rank.
 
 use std::{
     num::NonZeroU32,
@@ -21,15 +22,15 @@ pub struct Priority {
 impl Priority {
     pub const LOWEST: Self = Self { tier: 1, rank: 0 };
 
-    /// How many of `permits` may be taken before this caller is refused. No rank makes up for
-    /// a tier.
+    /// How many of `permits` may be in use before this caller is refused. No rank makes up for a
+    /// lower service tier.
     pub fn share_of(self, permits: NonZeroU32) -> u64 {
         let percent = 20 + 20 * u64::from(self.tier) + 4 * u64::from(self.rank);
         (u64::from(permits.get()) * percent.min(100)).div_ceil(100)
     }
 }
 
-/// Counts what is in hand, against the key of `[rest]` that it is named after.
+/// Counts the requests or streams in progress, against the limit that `key` names in `[rest]`.
 pub struct Capacity {
     key: &'static str,
     taken: Arc<AtomicU64>,

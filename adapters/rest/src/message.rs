@@ -1,4 +1,5 @@
-//! A message as JSON, the same wherever the API shows one.
+//! A stored message as JSON. Polls, streams, callbacks and history share it, so that a message
+//! looks the same everywhere.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_filter::{Format, is_json};
@@ -48,7 +49,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// In the `json` format. `None` if its definition can no longer read it.
+    /// The message in the `json` format. `None` if its definition can no longer decode it.
     pub fn of(stored: &mut Stored<'_>) -> Option<Self> {
         Self::in_format(stored, Format::Json)
     }
@@ -82,8 +83,8 @@ impl Message {
     }
 }
 
-/// JSON goes in as it was written, so every digit survives. It is parsed whole first: what is
-/// nested too deeply, or holds a broken escape, would make a reader fail on the whole page.
+/// Embeds JSON as it was written, so that every digit survives. The text is validated first,
+/// because deep nesting or a broken escape would make a reader fail on the whole page.
 fn embed(text: &str) -> (serde_json::Result<Box<RawValue>>, Encoding) {
     if !is_json(text) {
         return (to_raw_value(text), Encoding::Text);

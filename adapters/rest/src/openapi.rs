@@ -1,4 +1,5 @@
-//! Joins the modules into one router, and into the document that describes it.
+//! Joins every resource's routes into one router, and into the OpenAPI document that describes it.
+//! Both come from the same handlers, so they cannot disagree.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Lists, a page at a time.
+//! Paging for the lists of the API and the console. A cursor is the key of the last item, so it
+//! stays valid while the list changes.
 
 use std::ops::RangeInclusive;
 

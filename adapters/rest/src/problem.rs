@@ -1,4 +1,4 @@
-//! Errors, as `application/problem+json` (RFC 9457).
+//! The one error type of every handler, which is sent as `application/problem+json` (RFC 9457).
 
 use axum::{
     http::{

@@ -1,4 +1,4 @@
-//! Random bytes and digests.
+//! Random bytes and digests, for tokens, ids and the keys of callbacks.
 
 use ring::{
     digest::{Context, SHA256},

@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Page, Paging, Result};
 
-/// The most records in one write of the work that no request waits for.
+/// The most records in one write of background work.
 const BATCH: usize = 1000;
 
 pub struct Table<T> {
@@ -27,7 +27,7 @@ pub struct Table<T> {
     rows: RwLock<BTreeMap<String, Row<T>>>,
 }
 
-/// A record as it was read.
+/// A parsed record, with the stored bytes that a write must name to replace it.
 pub struct Row<T> {
     stored: Bytes,
     value: Arc<T>,
@@ -119,7 +119,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
         read(&mut rest.map_while(|(key, row)| Some((key.strip_prefix(&prefix)?, row))))
     }
 
-    /// A page of those of an owner's records that `show` gives an item for.
+    /// A page of an owner's records, without those for which `show` gives no item.
     pub fn page<I>(
         &self,
         owner: &str,

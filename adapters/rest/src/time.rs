@@ -1,4 +1,5 @@
-//! Times in answers. Records keep deadlines in steady time, and labels in wall time.
+//! Times as answers show them. Records keep deadlines in steady time, so that a step of the clock
+//! moves none, and keep the times that are only shown in wall time.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::Error};
 use utoipa::ToSchema;

@@ -1,4 +1,5 @@
-//! Publishing a body as it is.
+//! `/v1/topics`: publishes a request body as it is. Unlike a publication, such a message leaves no
+//! record and cannot be changed.
 
 use std::sync::Arc;
 

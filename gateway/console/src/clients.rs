@@ -1,6 +1,7 @@
-//! The sessions of clients, of devices and of the gateway's own parts.
+//! `/v1/clients`: lists and ends the sessions of clients, devices and plugins. Each session is at
+//! one gateway, so every request also asks the peers.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use axum::{extract::State, http::StatusCode};
 use pith_model::NodeId;
@@ -42,7 +43,7 @@ struct Disconnect {
 }
 
 impl Disconnect {
-    /// Says whether this gateway has the client.
+    /// Carries the request out at this gateway, and says whether the client was here.
     fn here(&self, api: &Api) -> Result<bool> {
         let key = key_of(&self.id)?;
         Ok(match self.ends_session {
@@ -51,11 +52,13 @@ impl Disconnect {
         })
     }
 
-    async fn anywhere(&self, api: &Api) -> Result<bool> {
-        if self.here(api)? {
+    async fn anywhere(api: &Api, id: &str, ends_session: bool) -> Result<bool> {
+        let id = id.to_owned();
+        let request = Self { id, ends_session };
+        if request.here(api)? {
             return Ok(true);
         }
-        let answers = peers::ask(&api.context, DISCONNECT, self).await;
+        let answers = peers::ask(&api.context, DISCONNECT, &request).await;
         let is_found = answers.iter().any(|(_, it)| *it == Some(true));
         match answers.iter().find(|(_, it)| it.is_none()) {
             Some(&(silent, _)) if !is_found => Err(Problem::unavailable(format!(
@@ -72,12 +75,8 @@ pub fn answer(api: &Arc<Api>) {
         let part = own_part(api.clone(), span).await;
         part.ok().map(|part| part.fitted(&api))
     });
-    peers::answer(
-        &api.context,
-        api,
-        DISCONNECT,
-        |api, request: Disconnect| async move { request.here(&api).unwrap_or(false) },
-    );
+    let disconnect = |api: Arc<Api>, it: Disconnect| ready(it.here(&api).unwrap_or(false));
+    peers::answer(&api.context, api, DISCONNECT, disconnect);
 }
 
 pub fn routes() -> Routes {
@@ -101,13 +100,12 @@ fn id_of(key: &SessionKey) -> String {
 fn key_of(id: &str) -> Result<SessionKey> {
     match id.split_once(':') {
         Some(("mqtt", client)) => Ok(SessionKey::Client(client.into())),
-        Some(("node", address)) => {
+        Some((kind @ ("node" | "publisher"), address)) => {
             let NodeId { network, node } = address.parse().map_err(|_| unknown())?;
-            Ok(SessionKey::Node { network, node })
-        }
-        Some(("publisher", address)) => {
-            let NodeId { network, node } = address.parse().map_err(|_| unknown())?;
-            Ok(SessionKey::Publisher { network, node })
+            Ok(match kind {
+                "node" => SessionKey::Node { network, node },
+                _ => SessionKey::Publisher { network, node },
+            })
         }
         Some(("service", _)) => Err(Problem::conflict(
             "this session is a part of the gateway, and ends with what opened it",
@@ -130,7 +128,7 @@ async fn list_clients(
 ) -> Result<Json<Page<Client>>> {
     let span = Span::of(&paging)?;
     let own = own_part(api.clone(), span.clone()).await?;
-    // A session that is moving can be seen at both ends.
+    // A session that is moving between gateways can be listed by both.
     let combine = |one: &mut Client, other: Client| {
         if other.online {
             *one = other;
@@ -154,7 +152,7 @@ async fn own_part(api: Arc<Api>, span: Span) -> Result<Part<Client>> {
         };
         (id, client)
     };
-    // There may be a million to sort.
+    // There may be a million sessions to sort, which would block a worker.
     let listed = tokio::task::spawn_blocking(move || {
         let sessions = api.context.sessions().list().into_iter();
         let mut named: Vec<_> = sessions.map(|it| (id_of(&it.key), it)).collect();
@@ -176,11 +174,7 @@ async fn disconnect_client(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let request = Disconnect {
-        id: id.clone(),
-        ends_session: false,
-    };
-    if !request.anywhere(&api).await? {
+    if !Disconnect::anywhere(&api, &id, false).await? {
         return Err(Problem::not_found(
             "no such client is connected; GET /v1/clients lists their ids",
         ));
@@ -200,11 +194,7 @@ async fn end_session(
     Admin(admin): Admin,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    let request = Disconnect {
-        id: id.clone(),
-        ends_session: true,
-    };
-    if !request.anywhere(&api).await? {
+    if !Disconnect::anywhere(&api, &id, true).await? {
         return Err(unknown());
     }
     tracing::info!(client = id, by = admin.name(), "ended a session");

@@ -1,6 +1,7 @@
-//! Reloading, and the log level. In a cluster, both go to every gateway.
+//! `/v1/reload` and `/v1/log`. Both are passed on to every other gateway, so that a cluster keeps
+//! one configuration.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, future::ready, sync::Arc};
 
 use axum::{
     Extension,
@@ -70,7 +71,7 @@ pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
     });
     peers::answer(&api.context, api, LEVEL, move |_, level: Level| {
         (console.setup.set_log_level)(level.into());
-        std::future::ready(Ok::<(), String>(()))
+        ready(Ok::<(), String>(()))
     });
 }
 

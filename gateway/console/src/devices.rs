@@ -1,4 +1,4 @@
-//! The devices that are registered, or have been heard since the start.
+//! `/v1/devices`: the devices that are registered, or that any gateway has heard since its start.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -63,7 +63,7 @@ struct Activity {
 }
 
 impl Activity {
-    /// With what another gateway has heard of the same device.
+    /// Adds what another gateway has heard of the same device.
     fn add(&mut self, other: Self) {
         self.online |= other.online;
         self.last_seen = self.last_seen.take().max(other.last_seen);
@@ -89,12 +89,10 @@ impl Fleet {
 }
 
 pub fn answer(api: &Arc<Api>) {
-    peers::answer(
-        &api.context,
-        api,
-        SUBJECT,
-        |api, (span, search): (Span, String)| async move { own_part(&api, &span, &search).fitted(&api) },
-    );
+    let answer = |api: Arc<Api>, (span, search): (Span, String)| async move {
+        own_part(&api, &span, &search).fitted(&api)
+    };
+    peers::answer(&api.context, api, SUBJECT, answer);
 }
 
 pub fn routes() -> Routes {
@@ -115,14 +113,11 @@ pub fn count(context: &Context) -> Fleet {
 async fn list_devices(
     State(api): State<Arc<Api>>,
     _: Admin,
-    Query(Wanted {
-        search,
-        cursor,
-        limit,
-    }): Query<Wanted>,
+    Query(wanted): Query<Wanted>,
 ) -> Result<Json<Page<Device>>> {
+    let (cursor, limit) = (wanted.cursor, wanted.limit);
     let span = Span::of(&Paging { cursor, limit })?;
-    let search = search.unwrap_or_default().trim().to_lowercase();
+    let search = wanted.search.unwrap_or_default().trim().to_lowercase();
     let own = own_part(&api, &span, &search);
     let combine = |one: &mut Device, other: Device| one.activity.add(other.activity);
     let question = (SUBJECT, &(&span, &search));

@@ -1,4 +1,5 @@
-//! Lists of which each gateway of a cluster holds a part.
+//! Pages through a list of which each gateway holds a part, such as the clients. The gateway that
+//! has the request asks every peer for the same page, and merges the answers by key.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
@@ -24,7 +25,7 @@ pub fn name(id: u64) -> String {
     format!("{id:016x}")
 }
 
-/// `None` for a gateway on its own.
+/// This gateway's id as it is shown. `None` for a gateway on its own.
 pub fn own_name(api: &Api) -> Option<String> {
     api.context.coordinator().shown_id().map(name)
 }
@@ -75,7 +76,7 @@ impl Span {
         if all.len() > self.limit {
             ends.extend(all.keys().nth(self.limit - 1).cloned());
         }
-        // Beyond the end of a part that goes on, some items would be missing.
+        // The page ends where the first unfinished part does, since later items could be missing.
         let next = ends.into_iter().min();
         all.retain(|key, _| next.as_ref().is_none_or(|last| key <= last));
         let items = all.into_values().collect();
@@ -84,7 +85,7 @@ impl Span {
 }
 
 impl<T: Serialize> Part<T> {
-    /// Cuts it to what one answer to another gateway can carry.
+    /// Cuts the part to the size that one answer to another gateway can carry.
     pub fn fitted(mut self, api: &Api) -> Self {
         let (most, mut bytes) = (api.context.state().max_record_bytes() / 2, 0);
         let last = self.items.iter().position(|item| {

@@ -1,4 +1,5 @@
-//! Checks a filter without subscribing, and spells it for an MQTT client.
+//! `/v1/filter`: checks a filter as the user types it, without subscribing, and spells it for an
+//! MQTT client. `live` uses the same check.
 
 use std::sync::Arc;
 
@@ -82,7 +83,7 @@ impl Wanted {
     }
 }
 
-/// Fits an expression into one level of a topic. An escape that it has already means the same.
+/// Escapes an expression for one level of a topic. Escapes that it already has keep their meaning.
 fn escape(expression: &str) -> String {
     let mut escaped = String::new();
     for (at, character) in expression.char_indices() {

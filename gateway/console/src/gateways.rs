@@ -1,4 +1,4 @@
-//! The gateways of a cluster.
+//! The overview's entry for each gateway of a cluster, and the report from which it is made.
 
 use std::fs;
 

@@ -1,7 +1,7 @@
-//! Messages as they pass, thinned to what a person can watch.
+//! `/v1/live`: messages as they pass, thinned to what a person can watch.
 //!
-//! Time is cut into windows. Once a window is full, the watcher unsubscribes until the next,
-//! so the rest of a flood is not matched, rendered or queued for it.
+//! Time is cut into windows. Once a window is full, the watcher unsubscribes until the next, so the
+//! rest of a flood is not matched, rendered or queued for it.
 
 use std::{convert::Infallible, future::poll_fn, mem, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use axum::{
 };
 use futures_util::{Stream, stream};
 use pith_plugin::{Delivery, Open, Outbox, RetainHandling, Session, SessionKey, Subscribe, Taken};
-use pith_rest::{Api, Caller, Problem, Query, Result, Routes, Time};
+use pith_rest::{Api, Caller, Problem, Query, Result, Routes, Time, sse::event};
 use serde::Serialize;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 use utoipa_axum::routes;
@@ -26,20 +26,20 @@ const TEXT_BYTES: usize = 16 * 1024;
 const BINARY_BYTES: usize = 256;
 
 #[derive(Default, Serialize)]
-struct Glimpse {
-    messages: Vec<Seen>,
-    /// Others were left out.
+struct Sample {
+    messages: Vec<Sampled>,
+    /// Whether other messages were left out.
     thinned: bool,
 }
 
 #[derive(Serialize)]
-struct Seen {
+struct Sampled {
     topic: String,
     /// Text even when it is JSON, so that a reader does not round its numbers.
     payload: String,
     /// The payload is not UTF-8, and is given in hex.
     is_hex: bool,
-    /// It is only the start of the payload.
+    /// Whether `payload` is only the start of the payload.
     is_cut: bool,
     bytes: usize,
     received: Time,
@@ -48,15 +48,15 @@ struct Seen {
 
 #[derive(Default)]
 struct Window {
-    glimpse: Glimpse,
+    sample: Sample,
     bytes: usize,
 }
 
 impl Outbox for Window {
-    /// Declines all, since a look is no delivery: it moves no count and no publisher's rank.
+    /// Declines every delivery, so that watching changes no count and no publisher's rank.
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
-        if self.glimpse.messages.len() >= WINDOW_MESSAGES || self.bytes >= WINDOW_BYTES {
-            self.glimpse.thinned = true;
+        if self.sample.messages.len() >= WINDOW_MESSAGES || self.bytes >= WINDOW_BYTES {
+            self.sample.thinned = true;
             return Taken::Declined;
         }
         let bytes = delivery.payload.len();
@@ -66,7 +66,7 @@ impl Outbox for Window {
             Err(_) => hex::encode(&delivery.payload[..bytes.min(BINARY_BYTES)]),
         };
         self.bytes += delivery.topic.len() + payload.len();
-        self.glimpse.messages.push(Seen {
+        self.sample.messages.push(Sampled {
             topic: delivery.topic.to_owned(),
             payload,
             is_hex: text.is_err(),
@@ -114,7 +114,7 @@ impl Watcher {
                         return Err(Problem::unavailable("the gateway is stopping"));
                     }
                     self.session.drain(&mut window);
-                    if window.glimpse.thinned && mem::take(&mut is_subscribed) {
+                    if window.sample.thinned && mem::take(&mut is_subscribed) {
                         self.session.unsubscribe(&self.wanted.topic);
                     }
                     tokio::task::yield_now().await;
@@ -122,8 +122,8 @@ impl Watcher {
                 _ = ends.tick() => {
                     self.caller.confirm(&self.api)?;
                     // Behind a slow reader, the window stays open until it is full.
-                    if !window.glimpse.messages.is_empty() && let Ok(room) = events.try_reserve() {
-                        room.send(event("messages", &mem::take(&mut window).glimpse));
+                    if !window.sample.messages.is_empty() && let Ok(room) = events.try_reserve() {
+                        room.send(event("messages", &mem::take(&mut window).sample));
                         if !mem::replace(&mut is_subscribed, true) {
                             self.subscribe(RetainHandling::Never)?;
                         }
@@ -132,11 +132,6 @@ impl Watcher {
             }
         }
     }
-}
-
-fn event(name: &str, data: &impl Serialize) -> Event {
-    let json = serde_json::to_string(data).unwrap_or_default();
-    Event::default().event(name).data(json)
 }
 
 pub fn routes() -> Routes {
@@ -159,7 +154,7 @@ async fn watch_messages(
         return Err(Problem::invalid(detail));
     }
     caller.begin_stream(&api)?;
-    // As a service, it is not among the subscribers that a publisher's confirmation waits for.
+    // The session is a service, so that a publisher's confirmation does not wait for it.
     let open = Open {
         key: SessionKey::Service(format!("console-{:016x}", fastrand::u64(..)).into()),
         identity: caller.identity.clone(),

@@ -1,4 +1,4 @@
-//! The gateway, or the whole cluster, at a glance.
+//! `/v1/overview`: the figures of the console's first page, summed over all gateways.
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
@@ -86,7 +86,7 @@ impl Figures {
 
     fn add(&mut self, mut other: Self) {
         self.totals.add(other.totals);
-        // Both end now, and that of the gateway which started first reaches further back.
+        // Both series end now, but that of the gateway which started first reaches further back.
         if other.rates.len() > self.rates.len() {
             mem::swap(&mut self.rates, &mut other.rates);
         }

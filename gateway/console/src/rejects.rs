@@ -1,4 +1,4 @@
-//! The latest refusals, with their frames explained.
+//! `/v1/rejects`: the latest refusals at every gateway, with their frames explained byte by byte.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! The message types that are loaded.
+//! `/v1/schemas`: the message types that are loaded, from which the console builds its forms and
+//! plots.
 
 use std::sync::Arc;
 

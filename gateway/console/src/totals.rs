@@ -1,4 +1,5 @@
-//! Totals and rates, read from the metrics so that the two never disagree.
+//! The totals and rates for `overview`. They are read from the text of `/metrics`, so that the
+//! console and the metrics never disagree.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -17,7 +18,7 @@ const SAMPLES: usize = 120;
 pub struct Exposition(pub String);
 
 impl Exposition {
-    /// Each series of a metric: the value of its first label, if any, and its own.
+    /// Each series of a metric, as the value of its first label, if any, and its number.
     fn series(&self, name: &str) -> impl Iterator<Item = (&str, u64)> {
         self.0.lines().filter_map(move |line| {
             let (labels, value) = line.strip_prefix(name)?.rsplit_once(' ')?;

@@ -1,4 +1,4 @@
-//! The users, without their passwords.
+//! `/v1/users`: lists the users for an administrator, without their passwords.
 
 use std::sync::Arc;
 

@@ -26,7 +26,7 @@ const LEAST_BYTES: u64 = 256 << 10;
 /// The newest shard is made again after a restart, so it must not take long.
 const MOST_SHARD_BYTES: u64 = 16 << 20;
 
-/// Each is built only once a query needs it.
+/// The two parts of the index. Each is built only once a query needs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     /// Topics and times, for runs of neighbouring messages.
@@ -38,7 +38,8 @@ pub enum Part {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Progress {
     pub next: Offset,
-    /// The latest message indexed and its time, by which another log is told from this one.
+    /// The offset and time of the latest message indexed, which show whether the log has been
+    /// replaced.
     pub last: Option<(Offset, u64)>,
 }
 
@@ -51,7 +52,7 @@ pub struct Run {
 
 /// What the index says about the start of a stretch of the log.
 pub enum Lookup {
-    /// The places to read, which are all that there are before the offset.
+    /// The ranges to read. There are no others before the offset.
     Found(Vec<Range<Offset>>, Offset),
     /// No shard has these offsets.
     Unindexed(Range<Offset>),
@@ -60,7 +61,7 @@ pub enum Lookup {
 pub struct Index {
     db: Connection,
     most_bytes: u64,
-    /// Each part's are in order of offset.
+    /// Each part's shards are in order of offset.
     shards: Vec<Shard>,
     progress: [Option<Progress>; 2],
     /// A change is under way, or has failed. Without a journal it cannot be taken back.
@@ -167,7 +168,7 @@ impl Index {
             shard.seal(&self.db)?;
         }
         self.progress[part as usize] = Some(progress);
-        // What is left free is room for the next addition.
+        // A quarter of the limit stays free for the next addition.
         while self.bytes()? > self.most_bytes / 4 * 3
             && let Some(oldest) = self.shards.iter().map(|it| it.progress.next).min()
         {
@@ -240,7 +241,7 @@ impl Index {
         Ok(found.unwrap_or(0..0))
     }
 
-    /// The first places in `within` whose words, or whose topics' tokens, fit the expression. Of
+    /// The first ranges in `within` whose words, or whose topics' tokens, fit the expression. Of
     /// runs, it gives only those that reach into `times`, and all of them for no expression.
     pub fn look_up(
         &self,
@@ -276,12 +277,12 @@ impl Index {
         let mut select = self.db.prepare_cached(&sql)?;
         let found =
             select.query_map(params![expression, start, before, from, to, most], offsets)?;
-        let clip = |place: Range<Offset>| place.start.max(within.start)..place.end.min(end);
-        let places = found
-            .map(|place| place.map(clip))
+        let clip = |range: Range<Offset>| range.start.max(within.start)..range.end.min(end);
+        let ranges = found
+            .map(|range| range.map(clip))
             .collect::<Result<Vec<_>>>()?;
-        let reached = places.get(most as usize - 1).map_or(end, |last| last.end);
-        Ok(Lookup::Found(places, reached))
+        let reached = ranges.get(most as usize - 1).map_or(end, |last| last.end);
+        Ok(Lookup::Found(ranges, reached))
     }
 }
 
@@ -302,7 +303,7 @@ pub fn matching(expression: &str, texts: &[(Offset, String)]) -> Result<Vec<Rang
     index.add(Part::Words, 0, (&[], texts), progress)?;
     let all = 0..u64::MAX;
     match index.look_up((Part::Words, expression), &all, &all, u32::MAX)? {
-        Lookup::Found(places, _) => Ok(places),
+        Lookup::Found(ranges, _) => Ok(ranges),
         Lookup::Unindexed(_) => Err(shard::damaged()),
     }
 }
@@ -334,9 +335,9 @@ mod tests {
             let lookup = index.look_up((Part::Words, "all"), &(0..1), &left, u32::MAX);
             left.start = match lookup.unwrap() {
                 Lookup::Unindexed(offsets) => offsets.end,
-                Lookup::Found(places, reached) => {
-                    assert!(places.iter().map(|it| it.start).eq(left.start..reached));
-                    indexed += places.len() as u64;
+                Lookup::Found(ranges, reached) => {
+                    assert!(ranges.iter().map(|it| it.start).eq(left.start..reached));
+                    indexed += ranges.len() as u64;
                     reached
                 }
             };

@@ -1,4 +1,5 @@
-//! Keeps the index up with the log.
+//! Fills the index from the log: on demand for a query, and then in the background, so that later
+//! queries find it nearly complete.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,11 +16,11 @@ use crate::{
 const PAGE_BYTES: u64 = 512 << 10;
 /// A page is at most this share of the index's limit, since its index may be five times its size.
 const PAGE_SHARE: u64 = 64;
-/// A query reads this many messages for one that it finds, at worst.
+/// The messages in one run, which a query reads in full to find one of them.
 const RUN_MESSAGES: u64 = 256;
 const FOLLOW: Duration = Duration::from_secs(10);
-/// How long a query waits for the index. The work goes on without it.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a query waits for the index. The indexing goes on after the query gives up.
+const INDEX_WAIT: Duration = Duration::from_secs(15);
 
 /// Whether the part is known to describe this log, and not one that a restore has replaced.
 #[derive(Default)]
@@ -39,34 +40,29 @@ impl Search {
     }
 
     async fn follow(self: &Arc<Self>, part: Part) -> Result<(), Error> {
-        if !self.file.path.exists()
-            || self
-                .with_index(move |index| Ok(index.progress(part)))
-                .await?
-                .is_none()
-        {
+        if !self.file.path.exists() || self.progress(part).await?.is_none() {
             return Ok(());
         }
         let end = self.context.log().settle().await?;
         let checked = self.filling[part as usize].lock().await;
         self.fill(part, end, checked).await?;
-        let start = self.log_start().await?;
+        let start = self.context.log().start().await?;
         self.with_index(move |index| index.trim(start)).await
     }
 
-    pub(crate) async fn log_start(&self) -> Result<Offset, Error> {
-        Ok(self.context.log().start().await?)
+    async fn progress(self: &Arc<Self>, part: Part) -> Result<Option<Progress>, Error> {
+        self.with_index(move |index| Ok(index.progress(part))).await
     }
 
     pub(crate) async fn catch_up(self: &Arc<Self>, part: Part, end: Offset) -> Result<(), Error> {
         let search = self.clone();
         let filling = tokio::spawn(async move {
-            // Or each query during a long build would leave a task waiting behind it.
-            let turn = timeout(PATIENCE, search.filling[part as usize].lock()).await;
-            let checked = turn.map_err(|_| Error::Behind)?;
+            // The wait is limited, or each query during a long build would leave a task behind.
+            let guard = timeout(INDEX_WAIT, search.filling[part as usize].lock()).await;
+            let checked = guard.map_err(|_| Error::Behind)?;
             search.fill(part, end, checked).await
         });
-        timeout(PATIENCE, filling)
+        timeout(INDEX_WAIT, filling)
             .await
             .map_err(|_| Error::Behind)??
     }
@@ -77,10 +73,7 @@ impl Search {
         end: Offset,
         mut checked: MutexGuard<'_, Checked>,
     ) -> Result<(), Error> {
-        let mut progress = self
-            .with_index(move |index| Ok(index.progress(part)))
-            .await?
-            .unwrap_or_default();
+        let mut progress = self.progress(part).await?.unwrap_or_default();
         if !checked.0 && !self.is_of_this_log(progress).await? {
             progress = Progress::default();
             self.with_index(move |index| index.clear(part)).await?;
@@ -91,14 +84,9 @@ impl Search {
             let page = self.context.log().read(progress.next, page_bytes).await?;
             let add = move |index: &mut Index| {
                 let found = Found::in_page(&page, part, progress);
-                index
-                    .add(
-                        part,
-                        progress.next,
-                        (&found.runs, &found.texts),
-                        found.progress,
-                    )
-                    .map(|()| found.progress)
+                let added = (&found.runs[..], &found.texts[..]);
+                index.add(part, progress.next, added, found.progress)?;
+                Ok(found.progress)
             };
             progress = self.with_index(add).await?;
         }
@@ -122,9 +110,10 @@ impl Search {
 #[derive(Default)]
 struct Found {
     runs: Vec<Run>,
-    /// Those of the last run.
+    /// The topics of the last run.
     topics: HashSet<String>,
-    /// Its messages. A cluster's offsets have gaps, so they cannot tell.
+    /// The number of messages in the last run. A cluster's offsets have gaps, so they cannot give
+    /// it.
     count: u64,
     texts: Vec<(Offset, String)>,
     progress: Progress,
@@ -143,21 +132,17 @@ impl Found {
             found.progress.last = Some((stored.offset, stored.received_ms));
             match part {
                 Part::Runs => found.add_to_run(stored),
-                Part::Words => found
-                    .texts
-                    .extend(tokens::of_message(stored).map(|text| (stored.offset, text))),
+                Part::Words => {
+                    let text = tokens::of_message(stored);
+                    found.texts.extend(text.map(|text| (stored.offset, text)));
+                }
             }
         });
         found
     }
 
     fn add_to_run(&mut self, stored: &Stored<'_>) {
-        let Stored {
-            offset,
-            received_ms,
-            topic,
-            ..
-        } = *stored;
+        let (offset, received_ms, topic) = (stored.offset, stored.received_ms, stored.topic);
         if self.runs.is_empty() || self.count == RUN_MESSAGES {
             let (earliest_ms, latest_ms) = (received_ms, received_ms);
             self.runs.push(Run {
@@ -178,11 +163,9 @@ impl Found {
         run.latest_ms = run.latest_ms.max(received_ms);
         if !self.topics.contains(topic) {
             self.topics.insert(topic.to_owned());
-            run.tokens.extend(
-                tokens::of_topic(topic)
-                    .iter()
-                    .flat_map(|token| [token, " "]),
-            );
+            for token in tokens::of_topic(topic) {
+                run.tokens.extend([&*token, " "]);
+            }
         }
     }
 }

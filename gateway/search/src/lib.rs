@@ -34,7 +34,7 @@ pub enum Error {
     Behind,
 }
 
-/// It holds nothing that cannot be made again from the log.
+/// The index's file. It holds nothing that cannot be made again from the log.
 struct IndexFile {
     path: PathBuf,
     /// Past this, the index gives up the oldest messages, and queries read those from the log.

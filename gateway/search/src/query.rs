@@ -17,14 +17,14 @@ use crate::{
     tokens,
 };
 
-/// How many places the index is asked for at a time.
-const PLACES: u32 = 128;
+/// How many ranges the index is asked for at a time.
+const RANGES: u32 = 128;
 const ALL_TIMES: Range<u64> = 0..u64::MAX;
 /// A page ends, however short, once it has looked at this many messages.
 const MOST_LOOKED_AT: u64 = 2_000_000;
 /// What one read of the log counts as, besides its messages.
 const READ_COST: u64 = 100;
-/// A guess at a message's size, by which a read is fitted to the place that it is for.
+/// A guess at a message's size, by which a read is sized to the range that it is for.
 const MESSAGE_BYTES: u64 = 64;
 const READ_BYTES: u64 = 256 << 10;
 
@@ -74,7 +74,7 @@ impl Search {
     ) -> Result<Option<Cursor>, Error> {
         let topics = tokens::of_topic(query.filter.topic_filter()).join(" ");
         let by_words = !query.keywords.is_empty();
-        // With what was published before now, at QoS 0 too.
+        // Settling the log includes all that was published before now, at QoS 0 too.
         let mut within = 0..self.context.log().settle().await?;
         if by_words {
             self.catch_up(Part::Words, within.end).await?;
@@ -84,7 +84,7 @@ impl Search {
         }
         if query.times != ALL_TIMES {
             let times = query.times.clone();
-            let all = self.log_start().await?..within.end;
+            let all = self.context.log().start().await?..within.end;
             within = self
                 .with_index(move |index| index.offsets_of(&times, all.clone()))
                 .await?;
@@ -104,22 +104,17 @@ impl Search {
             visit,
             looked_at: 0,
         };
-        for (place, rank) in ranks.iter().enumerate().skip(from.rank) {
-            let mut left = within
-                .start
-                .max(if place == from.rank { from.offset } else { 0 })
-                ..within.end;
+        for (rank, ranked) in ranks.iter().enumerate().skip(from.rank) {
+            let start = if rank == from.rank { from.offset } else { 0 };
+            let mut left = within.start.max(start)..within.end;
             while !left.is_empty() {
+                let offset = left.start;
                 if reader.looked_at >= MOST_LOOKED_AT {
-                    let (rank, offset) = (place, left.start);
                     return Ok(Some(Cursor { rank, offset }));
                 }
-                let (places, reached) = reader.places(rank, left.clone()).await?;
-                if let Some(offset) = reader.read(&places, &rank.matched).await? {
-                    return Ok(Some(Cursor {
-                        rank: place,
-                        offset,
-                    }));
+                let (ranges, reached) = reader.ranges(ranked, left.clone()).await?;
+                if let Some(offset) = reader.read(&ranges, &ranked.matched).await? {
+                    return Ok(Some(Cursor { rank, offset }));
                 }
                 left.start = reached;
             }
@@ -136,8 +131,8 @@ struct Reader<'a, V> {
 }
 
 impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
-    /// The first places to read in `within`, and the offset up to which there are no others.
-    async fn places(
+    /// The first ranges to read in `within`, and the offset up to which there are no others.
+    async fn ranges(
         &mut self,
         rank: &Rank,
         within: Range<Offset>,
@@ -150,29 +145,26 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
             false => {
                 let search = self.search;
                 let look_up = move |index: &mut index::Index| {
-                    index.look_up((part, &wanted), &times, &within, PLACES)
+                    index.look_up((part, &wanted), &times, &within, RANGES)
                 };
                 search.with_index(look_up).await?
             }
         };
         match lookup {
-            Lookup::Found(places, reached) => Ok((places, reached)),
+            Lookup::Found(ranges, reached) => Ok((ranges, reached)),
             Lookup::Unindexed(offsets) if by_words => self.scan_words(rank, offsets).await,
             Lookup::Unindexed(offsets) => Ok((vec![offsets.clone()], offsets.end)),
         }
     }
 
-    /// As [`Self::places`], for one page of the log whose words the index had no room for.
+    /// As [`Self::ranges`], for one page of the log whose words the index had no room for.
     async fn scan_words(
         &mut self,
         rank: &Rank,
         within: Range<Offset>,
     ) -> Result<(Vec<Range<Offset>>, Offset), Error> {
-        let context = &self.search.context;
-        let page = context
-            .log()
-            .read(within.start, READ_BYTES as usize)
-            .await?;
+        let log = self.search.context.log();
+        let page = log.read(within.start, READ_BYTES as usize).await?;
         let mut texts = Vec::new();
         page.for_each(|stored| {
             if stored.offset < within.end && self.query.times.contains(&stored.received_ms) {
@@ -181,38 +173,37 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
             }
         });
         self.looked_at += READ_COST + page.messages;
-        let reached = if page.next > within.start {
-            page.next
-        } else {
-            within.end
+        let reached = match page.next > within.start {
+            true => page.next,
+            false => within.end,
         };
         let expression = rank.expression.clone();
-        let places = tokio::task::spawn_blocking(move || index::matching(&expression, &texts));
-        Ok((places.await??, reached.min(within.end)))
+        let ranges = tokio::task::spawn_blocking(move || index::matching(&expression, &texts));
+        Ok((ranges.await??, reached.min(within.end)))
     }
 
-    /// Gives the offset to go on from, if the page ends among these places.
+    /// Gives the offset to go on from, if the page ends among these ranges.
     async fn read(
         &mut self,
-        places: &[Range<Offset>],
+        ranges: &[Range<Offset>],
         matched: &[String],
     ) -> Result<Option<Offset>, Error> {
         let mut from = 0;
-        let place_of =
-            |offset: Offset| places.get(places.partition_point(|place| place.end <= offset));
-        while let Some(place) = place_of(from) {
-            from = from.max(place.start);
+        let range_of =
+            |offset: Offset| ranges.get(ranges.partition_point(|range| range.end <= offset));
+        while let Some(range) = range_of(from) {
+            from = from.max(range.start);
             if self.looked_at >= MOST_LOOKED_AT {
                 return Ok(Some(from));
             }
-            let bytes = (place.end - from - 1)
+            let bytes = (range.end - from - 1)
                 .saturating_mul(MESSAGE_BYTES)
                 .min(READ_BYTES);
             let page = self.search.context.log().read(from, bytes as usize).await?;
             let mut stop = None;
             page.for_each(|stored| {
                 let is_match = stop.is_none()
-                    && place_of(stored.offset).is_some_and(|place| place.contains(&stored.offset))
+                    && range_of(stored.offset).is_some_and(|range| range.contains(&stored.offset))
                     && self.query.times.contains(&stored.received_ms)
                     && stored.content.matches(&self.query.filter);
                 if is_match && (self.visit)(stored, matched).is_break() {

@@ -1,4 +1,4 @@
-//! Topics and texts as the index takes them.
+//! Turns topics and payloads into the words that the index stores, and that queries look up.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 /// Deeper levels are not indexed, only checked.
 const LEVELS: usize = 16;
-/// Of one message.
+/// The most text that is indexed of one message.
 const TEXT_BYTES: usize = 1 << 20;
 /// A word that nobody writes. It keeps a phrase from running on from one value into the next.
 const BREAK: &str = " \u{e000} ";

@@ -1,4 +1,5 @@
-//! Where callbacks may go: `allow` under `[rest.callbacks]`.
+//! Where callbacks may go: `allow` under `[rest.callbacks]`. Users choose the URLs, so without this
+//! list they could make the gateway call into its own network.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,15 +10,12 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// What does not lead to the public internet, or leads there by way of another address.
+/// The networks that are not the public internet, or that reach it only by way of another address.
 static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 \
         192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 \
         203.0.113.0/24 224.0.0.0/3 ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
-    networks
-        .split(' ')
-        .filter_map(|it| it.parse().ok())
-        .collect()
+    networks.split(' ').flat_map(str::parse).collect()
 });
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -27,14 +25,14 @@ pub struct Destinations(Vec<Destination>);
 #[serde(try_from = "String")]
 struct Destination {
     place: Place,
-    /// Any, if there is none.
+    /// `None` allows every port.
     port: Option<u16>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 enum Place {
     Name(String),
-    /// The names that end so, dot included.
+    /// Every name with this suffix, which starts with a dot.
     Below(String),
     Network(IpNet),
 }
@@ -54,14 +52,10 @@ impl TryFrom<String> for Destination {
 
 impl Destination {
     fn parse(text: &str) -> Option<Self> {
-        if let Ok(network) = text
-            .parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        {
-            return Some(Self {
-                place: Place::Network(network),
-                port: None,
-            });
+        let address = || text.parse::<IpAddr>().map(IpNet::from);
+        if let Ok(network) = text.parse().or_else(|_| address()) {
+            let place = Place::Network(network);
+            return Some(Self { place, port: None });
         }
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) => (host, Some(port.parse().ok()?)),
@@ -127,12 +121,8 @@ mod tests {
     use super::*;
 
     fn listed(entries: &[&str]) -> Destinations {
-        Destinations(
-            entries
-                .iter()
-                .map(|it| Destination::parse(it).unwrap())
-                .collect(),
-        )
+        let parse = |text: &&str| Destination::parse(text).unwrap();
+        Destinations(entries.iter().map(parse).collect())
     }
 
     #[test]

@@ -1,22 +1,17 @@
-//! One POST, to addresses that have been checked and no others.
+//! Sends one POST for `sender`. It looks up names and follows redirects itself, so that it connects
+//! only to addresses that `destinations` allows.
 
-use std::{
-    error::Error,
-    iter,
-    net::SocketAddr,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{error::Error, iter, net::SocketAddr, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use jiff::fmt::rfc2822::DateTimeParser;
+use pith_access::tls::{Trust, client_config};
 use reqwest::{
     Client, Response, StatusCode,
     header::{CONTENT_TYPE, DATE, HeaderMap, LOCATION, RETRY_AFTER},
     redirect,
 };
-use rustls::{ClientConfig, RootCertStore, crypto::ring};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::ClientConfig;
 use url::{Host, Url};
 
 use super::destinations::Destinations;
@@ -27,7 +22,7 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 
 /// Reading the system's authorities takes a while, so it waits for the first `https` URL.
-static TRUSTING: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| tls(true));
+static TRUSTING: LazyLock<Result<ClientConfig, String>> = LazyLock::new(|| tls(Trust::System));
 
 pub struct Failure {
     pub cause: Cause,
@@ -88,7 +83,7 @@ fn retry_after(headers: &HeaderMap, wall_ms: u64) -> Option<Duration> {
     Some(wait.min(LONGEST_RETRY_AFTER))
 }
 
-/// Keeps its connection for as long as the destination stays the same.
+/// An HTTP client that keeps its connection while the destination stays the same.
 #[derive(Default)]
 pub struct Poster(Option<(Url, Vec<SocketAddr>, Client)>);
 
@@ -112,17 +107,10 @@ impl Poster {
             for (name, value) in headers {
                 request = request.header(*name, value);
             }
-            let request = request
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.clone());
-            let response = request
-                .send()
-                .await
-                .map_err(|why| explain(why.without_url()))?;
-            let location = response
-                .headers()
-                .get(LOCATION)
-                .and_then(|it| it.to_str().ok());
+            request = request.header(CONTENT_TYPE, "application/json");
+            let response = request.body(body.clone()).send().await;
+            let response = response.map_err(|why| explain(why.without_url()))?;
+            let location = (response.headers().get(LOCATION)).and_then(|it| it.to_str().ok());
             let next = match (response.status().as_u16(), location) {
                 (200..=299, _) => return Ok(()),
                 (301 | 302 | 307 | 308, Some(location)) => url.join(location).map_err(explain)?,
@@ -143,17 +131,16 @@ impl Poster {
         {
             return Ok(client.clone());
         }
-        let tls = if url.scheme() == "https" {
-            TRUSTING.clone()
-        } else {
-            tls(false)
+        let tls = match url.scheme() {
+            "https" => TRUSTING.clone()?,
+            _ => tls(Trust::Nobody)?,
         };
         // A proxy, a redirect or a second look-up would each get around the check.
         let client = Client::builder()
             .no_proxy()
             .redirect(redirect::Policy::none())
             .resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses)
-            .tls_backend_preconfigured(tls.map_err(explain)?)
+            .tls_backend_preconfigured(tls)
             .user_agent(concat!("pith/", env!("CARGO_PKG_VERSION")))
             .pool_idle_timeout(IDLE_CONNECTION);
         let client = client.build().map_err(explain)?;
@@ -162,7 +149,7 @@ impl Poster {
     }
 }
 
-/// The allowed addresses of a URL. An address in the URL itself needs none.
+/// The allowed addresses of a URL's host name. The list is empty if the host is itself an address.
 async fn resolve(allowed: &Destinations, url: &Url) -> Result<Vec<SocketAddr>, String> {
     allowed.check(url)?;
     let (Some(Host::Domain(name)), Some(port)) = (url.host(), url.port_or_known_default()) else {
@@ -182,15 +169,8 @@ async fn resolve(allowed: &Destinations, url: &Url) -> Result<Vec<SocketAddr>, S
     Ok(usable)
 }
 
-fn tls(trusts_the_system: bool) -> Result<ClientConfig, rustls::Error> {
-    #[expect(deprecated, reason = "the other provider needs a large C build")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions()?;
-    let builder = match trusts_the_system {
-        true => builder.with_platform_verifier()?,
-        false => builder.with_root_certificates(RootCertStore::empty()),
-    };
-    Ok(builder.with_no_client_auth())
+fn tls(trust: Trust<'_>) -> Result<ClientConfig, String> {
+    client_config(trust, None, &[]).map_err(explain)
 }
 
 /// The innermost cause is the one that says what happened.

@@ -1,4 +1,5 @@
-//! A batch as an HTTP request, and what it takes to make the same request again.
+//! A batch as the signed HTTP request that `sender` posts. Its [`Call`] is enough to make the same
+//! request again from the log.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -40,10 +41,8 @@ struct Body<'a> {
 impl Request {
     /// `None` if the batch is empty.
     pub fn new(subscription: &str, batch: Batch) -> Option<Self> {
-        let (first, last) = (
-            batch.messages.first()?.offset,
-            batch.messages.last()?.offset,
-        );
+        let first = batch.messages.first()?.offset;
+        let last = batch.messages.last()?.offset;
         let body = Body {
             subscription,
             batch: &batch,

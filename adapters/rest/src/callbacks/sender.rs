@@ -31,7 +31,8 @@ const BATCH_MESSAGES: usize = 100;
 const TAKEN_BEFORE_GROWTH: u32 = 8;
 /// Receivers blame the content for passing faults too, so a batch is first repeated this often.
 const REPEATS_BEFORE_REFUSAL: u32 = 2;
-/// For each subscription. Past it, a refused message holds up the later ones.
+/// The most messages that one subscription sets aside. Beyond it, a refused message holds up the
+/// later ones.
 const MOST_SET_ASIDE: u64 = 10_000;
 /// The reason may quote a redirect, which can be long.
 const FAILURE_BYTES: usize = 1024;
@@ -61,11 +62,11 @@ pub struct Sender<'a> {
     round: Round,
 }
 
-/// A pass over the messages that are set aside. Its calls take turns with those of new batches.
+/// A pass over the messages that are set aside. Its calls alternate with those of new batches.
 struct Round {
     due: Instant,
     from: Offset,
-    /// The waits since nothing was set aside. Each is twice as long as the one before.
+    /// The pauses since the first message was set aside. Each is twice as long as the one before.
     pauses: u32,
     has_turn: bool,
 }
@@ -96,7 +97,8 @@ impl<'a> Sender<'a> {
             taken: 0,
             split_until: 0,
             is_trimmed: false,
-            // At once, since a start or a change may follow the mending of the receiver.
+            // The first round is due at once, since a restart or a change may follow a repair of
+            // the receiver.
             round: Round {
                 due: Instant::now(),
                 from: 0,
@@ -106,7 +108,7 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Returns, between two attempts, once it is another gateway's turn.
+    /// Returns, between two attempts, once another gateway is picked to send.
     pub async fn run(mut self) {
         // A long wait for a retry must not count as being offline, which can cost the backlog.
         let _reader = self.subscription.reader();
@@ -192,12 +194,12 @@ impl<'a> Sender<'a> {
         Ok(repeat)
     }
 
-    /// `None` if this gateway may have lost the duty, and has sent nothing.
+    /// `None` if this gateway may have lost the lease, and so has sent nothing.
     async fn attempt(&mut self, request: &Request) -> Option<Result<(), Failure>> {
         let (env, owner) = (&self.subscription.env, &self.subscription.owner);
         let tier = (env.owner(owner)).map_or(1, |who| env.context.policy().tier(&who));
         let attempt = async {
-            // Checked last of all, since the wait for a lane can be long.
+            // The lease is checked last, since the wait for a permit can be long.
             if !env.context.coordinator().is_ready() {
                 return None;
             }
@@ -331,7 +333,8 @@ impl<'a> Sender<'a> {
         self.round.pauses = pauses.saturating_add(1);
     }
 
-    /// Spread out, so that a receiver that comes back is not met by all at once.
+    /// The wait has a random part, so that a receiver that comes back does not get every retry at
+    /// once.
     fn backoff_ms(&self, failures: u32) -> u64 {
         let first_ms = u64::from(
             self.subscription

@@ -1,4 +1,5 @@
-//! All that a search finds, as one stream of JSON Lines or CSV.
+//! Exports all results of a search as JSON Lines or CSV. It streams a page at a time, so an export
+//! of any size takes little memory.
 
 use std::{borrow::Cow, collections::HashMap, io, sync::Arc};
 
@@ -8,14 +9,13 @@ use axum::{
     http::header::{CONTENT_DISPOSITION, CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
+use pith_model::{NodeId, spreadsheet};
 use serde_json::value::RawValue;
 use utoipa_axum::routes;
 
-use pith_model::{NodeId, spreadsheet};
-
 use super::{Criteria, Finding, Reading};
-use crate::{Api, Caller, Message, Problem, Query, Result, Routes};
+use crate::{Api, Caller, Problem, Query, Result, Routes};
 
 const PAGE: usize = 1000;
 const COLUMNS: [&str; 5] = ["offset", "received", "topic", "node", "message"];
@@ -61,7 +61,7 @@ struct Export {
     reading: Reading,
     form: Form,
     left: usize,
-    /// Counts among the streams, since the reader sets the pace.
+    /// The caller counts against `rest.streams`, since it sets the pace.
     caller: Caller,
 }
 
@@ -72,31 +72,13 @@ async fn export(
     mut form: Form,
 ) -> Result<Response> {
     let reading = Reading::new(api, caller.identity.clone(), criteria)?;
-    let (mut first, media_type, name) = match &mut form {
-        Form::JsonLines => (
-            Vec::new(),
-            "application/x-ndjson",
-            "attachment; filename=messages.jsonl",
-        ),
+    let mut first = Vec::new();
+    let (media_type, extension) = match &mut form {
+        Form::JsonLines => ("application/x-ndjson", "jsonl"),
         Form::Csv(fields) => {
             *fields = reading.fields();
-            let heading = |field: &String| {
-                if COLUMNS.contains(&&**field) || field == "payload" {
-                    format!("payload.{field}")
-                } else {
-                    field.clone()
-                }
-            };
-            let header = COLUMNS
-                .map(String::from)
-                .into_iter()
-                .chain(fields.iter().map(heading))
-                .chain(["payload".into()]);
-            (
-                row(header).map_err(Problem::unavailable)?,
-                "text/csv; charset=utf-8",
-                "attachment; filename=messages.csv",
-            )
+            first = heading(fields).map_err(Problem::unavailable)?;
+            ("text/csv; charset=utf-8", "csv")
         }
     };
     let left = criteria.limit.map_or(usize::MAX, |limit| limit as usize);
@@ -110,23 +92,31 @@ async fn export(
         left,
         caller,
     };
-    // Before the status is sent. A later failure can only break the stream off.
+    // The first page is read before the status is sent, since a later failure can only break the
+    // stream off.
     first.extend(export.next().await?.unwrap_or_default());
-    let chunks = stream::try_unfold((Some(first), export), |(first, mut export)| async move {
-        let chunk = match first {
-            Some(first) => Some(first),
-            None => export
-                .next()
-                .await
-                .map_err(|problem| io::Error::other(problem.detail))?,
-        };
-        Ok::<_, io::Error>(chunk.map(|chunk| (chunk, (None, export))))
+    let rest = stream::try_unfold(export, |mut export| async move {
+        match export.next().await {
+            Ok(chunk) => Ok(chunk.map(|chunk| (chunk, export))),
+            Err(problem) => Err(io::Error::other(problem.detail)),
+        }
     });
-    Ok((
-        [(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, name)],
-        Body::from_stream(chunks),
-    )
-        .into_response())
+    let body = Body::from_stream(stream::iter([Ok(first)]).chain(rest));
+    let name = format!("attachment; filename=messages.{extension}");
+    let headers = [(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, &name)];
+    Ok((headers, body).into_response())
+}
+
+/// A field gets a prefix if a fixed column has its name.
+fn heading(fields: &[String]) -> io::Result<Vec<u8>> {
+    let name = |field: &String| match COLUMNS.contains(&&**field) || field == "payload" {
+        true => format!("payload.{field}"),
+        false => field.clone(),
+    };
+    let fixed = COLUMNS.map(String::from).into_iter();
+    row(fixed
+        .chain(fields.iter().map(name))
+        .chain(["payload".into()]))
 }
 
 impl Export {
@@ -145,45 +135,29 @@ impl Export {
         let Form::Csv(fields) = &self.form else {
             return Ok([serde_json::to_vec(finding)?, b"\n".into()].concat());
         };
-        let Message {
-            topic,
-            payload,
-            offset,
-            received,
-            message,
-            node,
-            network,
-            ..
-        } = &finding.message;
-        let values: Option<HashMap<Cow<'_, str>, &RawValue>> = message
-            .as_ref()
-            .and_then(|_| serde_json::from_str(payload.get()).ok());
-        let values = values.filter(|values| {
-            values
-                .keys()
-                .all(|name| fields.iter().any(|field| field == name))
-        });
+        let (message, payload) = (&finding.message, &finding.message.payload);
+        let values: Option<HashMap<Cow<'_, str>, &RawValue>> =
+            (message.message.as_ref()).and_then(|_| serde_json::from_str(payload.get()).ok());
+        let has_column = |name: &Cow<'_, str>| fields.iter().any(|field| field == name);
+        let values = values.filter(|values| values.keys().all(has_column));
+        let node = |node| NodeId::new(message.network.unwrap_or(0), node).to_string();
         let mut cells = vec![
-            offset.to_string(),
-            cell(&serde_json::value::to_raw_value(received)?),
-            spreadsheet::guard(topic),
-            node.map(|node| NodeId::new(network.unwrap_or(0), node).to_string())
-                .unwrap_or_default(),
-            message.clone().unwrap_or_default(),
+            message.offset.to_string(),
+            cell(&serde_json::value::to_raw_value(&message.received)?),
+            spreadsheet::guard(&message.topic),
+            message.node.map(node).unwrap_or_default(),
+            message.message.clone().unwrap_or_default(),
         ];
         let value = |field: &String| Some(cell(values.as_ref()?.get(field.as_str())?));
         cells.extend(fields.iter().map(|field| value(field).unwrap_or_default()));
-        cells.push(if values.is_none() {
-            cell(payload)
-        } else {
-            String::new()
-        });
+        cells.push(values.map_or_else(|| cell(payload), |_| String::new()));
         row(cells)
     }
 }
 
 impl Reading {
-    /// Those of the messages that the topic filter reaches, unless they are too many to read.
+    /// The fields of the message types that the topic filter reaches, or none if they are too many
+    /// for columns.
     fn fields(&self) -> Vec<String> {
         const MOST: usize = 256;
         let (catalog, mut fields) = (self.api.context.catalog(), Vec::<String>::new());
@@ -215,7 +189,5 @@ fn row(cells: impl IntoIterator<Item = String>) -> io::Result<Vec<u8>> {
         .buffer_capacity(256)
         .from_writer(Vec::new());
     writer.write_record(cells)?;
-    writer
-        .into_inner()
-        .map_err(::csv::IntoInnerError::into_error)
+    writer.into_inner().map_err(|error| error.into_error())
 }

@@ -1,4 +1,5 @@
-//! Searching history, and exporting what is found.
+//! `/v1/messages`: searches history through `pith_search`, and shows a caller only what the access
+//! rules let it receive. `export` streams the same results.
 
 pub mod export;
 
@@ -98,14 +99,14 @@ impl Reading {
     fn new(api: Arc<Api>, who: Identity, criteria: &Criteria) -> Result<Self> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         let topic = given(&criteria.topic).unwrap_or_else(|| "#".into());
-        let (selector, filter) =
-            api.context
-                .rules()
-                .select(&who, &topic, given(&criteria.r#where).as_deref())?;
+        let r#where = given(&criteria.r#where);
+        let (selector, filter) = api
+            .context
+            .rules()
+            .select(&who, &topic, r#where.as_deref())?;
         if selector.needs_session() {
-            return Err(Problem::invalid(
-                "of the prefixes, history takes only $as, $where and $view",
-            ));
+            let advice = "of the prefixes, history takes only $as, $where and $view";
+            return Err(Problem::invalid(advice));
         }
         let [keywords, required] =
             [&criteria.keywords, &criteria.require].map(|text| given(text).unwrap_or_default());
@@ -158,19 +159,9 @@ impl Reading {
 fn time(name: &str, text: Option<String>) -> Result<Option<u64>> {
     let Some(text) = text else { return Ok(None) };
     // A zone's `+` that was not escaped in the URL arrives as a space.
-    let zoned = text
-        .parse::<Timestamp>()
-        .or_else(|_| text.replace(' ', "+").parse());
+    let zoned = (text.parse::<Timestamp>()).or_else(|_| text.replace(' ', "+").parse());
     let time = zoned.or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?));
-    let wrong = |_| {
-        Problem::invalid(format!(
-            "`{name}` is {text:?}; write a time like 2026-01-31T08:00:00Z"
-        ))
-    };
-    Ok(Some(
-        time.map_err(wrong)?
-            .as_millisecond()
-            .try_into()
-            .unwrap_or(0),
-    ))
+    let advice = format!("`{name}` is {text:?}; write a time like 2026-01-31T08:00:00Z");
+    let time = time.map_err(|_| Problem::invalid(advice))?;
+    Ok(Some(time.as_millisecond().try_into().unwrap_or(0)))
 }

@@ -1,4 +1,5 @@
-//! A publication's bytes: from a request, as a digest, and back from the log.
+//! A publication's payload: read from a request, digested to find duplicates, and read back from
+//! the log.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_model::{Enforce, Reading};
@@ -29,7 +30,7 @@ pub fn bytes(payload: &RawValue, encoding: Option<Encoding>) -> Result<Vec<u8>> 
     }
 }
 
-/// The same for payloads that subscribers would get as the same bytes.
+/// The digest is equal for payloads that subscribers would get as the same bytes.
 pub fn digest(context: &Context, owner: &str, topic: &str, payload: &[u8]) -> String {
     let (mut reading, mut canonical) = (Reading::default(), Vec::new());
     let payload = match context.catalog().owner_of(topic) {

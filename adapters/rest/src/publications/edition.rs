@@ -1,4 +1,5 @@
-//! The number by which the broker knows each message of a publication.
+//! The number that marks each message of a publication in the log. The gateway counts deliveries
+//! and withdraws messages by it.
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -38,8 +39,8 @@ impl Event {
 impl Edition {
     /// The empty message that tells MQTT clients and devices of a cancellation.
     pub const NOTICE: u16 = u16::MAX;
-    /// The cancelled content once more, so that the same filters match it. It is withdrawn from
-    /// the start, and only this API's subscriptions take it, as their notice.
+    /// A copy of the cancelled content, so that the same filters match it. It is withdrawn from the
+    /// start, so only REST subscriptions find it, and they show it as the cancellation.
     pub const ECHO: u16 = u16::MAX - 1;
 
     pub fn new(publication: u64, part: u16) -> Self {

@@ -1,4 +1,5 @@
-//! What subscribers think of a publication. Each has one say, which it can change.
+//! The routes for subscribers' feedback on a publication. Each user has one rating for it, and can
+//! replace that.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! Creating, updating and cancelling. Each is one write, of the message and the records.
+//! Creates, updates and cancels publications, for `routes`. Each change is one write of the message
+//! and its records, so a crash cannot keep one without the other.
 
 use pith_access::Identity;
 use pith_clock::{steady_ms, to_wall, wall_ms};
@@ -90,15 +91,11 @@ pub async fn create(
     if is_new {
         let place = owned(owner, &format!("{:012x}{id}", steady_ms()));
         admit_version(all, &mut publisher, who, &record, &draft.payload)?;
-        // The record first, or a sweep could take the others for orphans.
+        // The record goes first, so that a sweep cannot take the index entries for orphans.
         edit.set(&all.records, &id, None, Some(record.clone()));
         edit.set(&all.by_owner, &place, None, Some(id.clone()));
-        edit.set(
-            &all.by_content,
-            &record.digest,
-            listed.as_ref(),
-            Some(id.clone()),
-        );
+        let digest = &record.digest;
+        edit.set(&all.by_content, digest, listed.as_ref(), Some(id.clone()));
     }
     commit(all, publisher, edit).await?;
     Ok((id, is_new))
@@ -110,9 +107,7 @@ pub async fn update(
     id: &str,
     revision: Revision,
 ) -> Result<()> {
-    let seen = all.find_own(who, id)?;
-    let _guard = all.lock(&seen.owner, &seen.topic).await?;
-    let old = all.find_own(who, id)?;
+    let (_guard, old) = all.lock_own(who, id).await?;
     if !old.is_active() {
         return Err(Problem::conflict(
             "it is cancelled or has expired; make a new publication",
@@ -146,18 +141,9 @@ pub async fn update(
         if let Some(twin) = find_twin(all, listed.as_ref(), &digest) {
             return Err(is_taken(&twin));
         }
-        edit.set(
-            &all.by_content,
-            &digest,
-            listed.as_ref(),
-            Some(id.to_owned()),
-        );
-        edit.set(
-            &all.by_content,
-            &old.digest,
-            all.by_content.get(&old.digest).as_ref(),
-            None,
-        );
+        let outdated = all.by_content.get(&old.digest);
+        edit.set(&all.by_content, &digest, listed.as_ref(), Some(id.into()));
+        edit.set(&all.by_content, &old.digest, outdated.as_ref(), None);
     }
     let new = Record {
         visibility,
@@ -177,9 +163,7 @@ pub async fn update(
 }
 
 pub async fn cancel(all: &Publications, who: &Identity, id: &str) -> Result<()> {
-    let seen = all.find_own(who, id)?;
-    let _guard = all.lock(&seen.owner, &seen.topic).await?;
-    let old = all.find_own(who, id)?;
+    let (_guard, old) = all.lock_own(who, id).await?;
     if !old.is_active() {
         return Ok(());
     }
@@ -194,15 +178,9 @@ pub async fn cancel(all: &Publications, who: &Identity, id: &str) -> Result<()> 
         (Edition::ECHO, Envelope::None),
         (Edition::NOTICE, Envelope::Retract),
     ] {
-        let told = with_message(&new, part, who, &content, |notice| {
-            publisher.admit(
-                who,
-                &mut RateLimiter::default(),
-                &Publish {
-                    envelope,
-                    ..*notice
-                },
-            )
+        let told = with_message(&new, part, who, &content, |&notice| {
+            let notice = Publish { envelope, ..notice };
+            publisher.admit(who, &mut RateLimiter::default(), &notice)
         });
         // A rule or a schema that has changed since must not keep a publication in force.
         if let Err(refusal) = told
@@ -217,7 +195,7 @@ pub async fn cancel(all: &Publications, who: &Identity, id: &str) -> Result<()> 
     Ok(())
 }
 
-/// Each rank adds as much again.
+/// Checks a lifetime. Each rank allows `rest.publication_lifetime_s` once more.
 fn lifetime(all: &Publications, owner: &str, asked: Option<u32>) -> Result<u32> {
     let times = 1 + u32::from(all.tally.rank(owner));
     let at_rank_0 = all.env.setup().config.publication_lifetime_s.get();
@@ -263,7 +241,7 @@ fn first_version(
     })
 }
 
-/// The publication that has this content now.
+/// The active publication that already has this content.
 fn find_twin(all: &Publications, listed: Option<&Row<String>>, digest: &str) -> Option<Record> {
     let record = all.records.get(listed?)?;
     (record.is_active() && record.digest == digest).then(|| Record::clone(&record))

@@ -98,6 +98,13 @@ impl Publications {
         Ok(guard)
     }
 
+    /// Locks a publication of `who`, and reads its record again under the lock.
+    async fn lock_own(&self, who: &Identity, id: &str) -> Result<(Guard<'_>, Row<Record>)> {
+        let seen = self.find_own(who, id)?;
+        let guard = self.lock(&seen.owner, &seen.topic).await?;
+        Ok((guard, self.find_own(who, id)?))
+    }
+
     pub async fn save_tally(&self) {
         self.tally.save(&self.records).await;
     }
@@ -130,7 +137,7 @@ impl Publications {
         self.feedback.sweep(|key, _| is_orphan(key)).await
     }
 
-    /// A publication that `who` made or may receive. Others do not learn that it exists.
+    /// A publication that `who` made or may receive. Anyone else is told that it does not exist.
     fn find(&self, who: &Identity, id: &str) -> Result<Row<Record>> {
         let policy = self.env.context.policy();
         let may_see = |record: &Row<Record>| {

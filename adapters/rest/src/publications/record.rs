@@ -1,4 +1,4 @@
-//! What is stored about a publication.
+//! What the store keeps about a publication. The field names are part of the stored format.
 
 use pith_access::Identity;
 use pith_clock::steady_ms;
@@ -11,7 +11,8 @@ use crate::{Problem, Result, page::within};
 
 const MOST_USERS: usize = 1000;
 const MOST_NAME_BYTES: usize = 256;
-/// Its publisher can read how a publication fared for this long after its end.
+/// A publication's record is kept this long after its end, so that its publisher can read the
+/// results.
 const AFTERLIFE_MS: u64 = 3_600_000;
 
 /// Who may receive it besides its publisher: the named users, and everyone from a tier up. With
@@ -28,7 +29,7 @@ pub struct Visibility {
 }
 
 impl Visibility {
-    /// The same visibility always comes out the same.
+    /// Checks the limits, and sorts the users so that equal visibilities compare equal.
     pub fn checked(mut self, publisher: &Identity) -> Result<Self> {
         if publisher.user.is_none() && self != Self::default() {
             return Err(Problem::unauthorized(
@@ -62,7 +63,7 @@ pub struct Record {
     pub version: u16,
     /// Its key in the table by content.
     pub digest: String,
-    /// The log's end just before this version was written, so it lies shortly after.
+    /// The log's end just before this version was written. The search for the message starts there.
     pub logged_from: Offset,
     /// These two are wall times, and only shown. The expiries are steady times.
     pub created_ms: u64,
@@ -113,7 +114,7 @@ impl Record {
         self.last_expiry_ms + AFTERLIFE_MS
     }
 
-    /// The visibility as the broker takes it.
+    /// The visibility as the message carries it, with the publisher among the users.
     pub fn audience(&self) -> Option<pith_plugin::Visibility> {
         let Visibility { lowest_tier, users } = &self.visibility;
         let named = users.iter().flatten().chain([&self.owner]);

@@ -1,4 +1,4 @@
-//! `/v1/publications`.
+//! `/v1/publications`: parses the requests for `issue`, and shows the records.
 
 use std::sync::Arc;
 
@@ -151,12 +151,10 @@ async fn create_publication(
     Payload(body): Payload,
 ) -> Result<(StatusCode, Json<Publication>)> {
     let Json::<NewPublication>(new) = Json::parse(&body)?;
+    let visibility = new.visibility.unwrap_or_default();
     let draft = Draft {
         payload: content::bytes(&new.payload, new.encoding)?,
-        visibility: new
-            .visibility
-            .unwrap_or_default()
-            .checked(&caller.identity)?,
+        visibility: visibility.checked(&caller.identity)?,
         topic: new.topic,
         retain: new.retain,
         lifetime_s: new.lifetime_s,
@@ -169,10 +167,9 @@ async fn create_publication(
         key.map(|key| key.as_bytes()),
     )
     .await?;
-    let status = if is_new {
-        StatusCode::CREATED
-    } else {
-        StatusCode::OK
+    let status = match is_new {
+        true => StatusCode::CREATED,
+        false => StatusCode::OK,
     };
     let over = |_| Problem::conflict(format!("this request made publication {id}, which is over"));
     Ok((status, describe(&api, &caller.identity, &id).map_err(over)?))
@@ -186,18 +183,9 @@ async fn list_publications(
     caller: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Publication>>> {
-    let all = &api.publications;
-    let ids = all
-        .by_owner
-        .page(caller.name(), &paging, |_, id| Some(id.clone()))?;
-    let records = ids.items.iter().filter_map(|id| all.records.get(id));
-    let items = records
-        .map(|it| show(&api, &caller.identity, &it))
-        .collect();
-    Ok(Json(Page {
-        items,
-        next: ids.next,
-    }))
+    let (all, who) = (&api.publications, &caller.identity);
+    let show = |_: &str, id: &String| all.records.get(id).map(|it| show(&api, who, &it));
+    all.by_owner.page(caller.name(), &paging, show).map(Json)
 }
 
 /// Read a publication that you made or may receive

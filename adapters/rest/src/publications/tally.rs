@@ -1,4 +1,5 @@
-//! Deliveries for each publication, and the rank that they earn its publisher.
+//! Counts the deliveries of each publication, and the rank that they earn its publisher. Counts
+//! gather in memory and are added to the store once a second, so a delivery costs no write.
 
 use std::{collections::HashMap, mem};
 
@@ -13,8 +14,8 @@ use super::{
 use crate::table::{Edit, Table};
 
 const HIGHEST_RANK: u32 = 4;
-/// In a cluster, a message can be delivered before its publication's record is stored: this much
-/// before, if the gateway that was storing both has died.
+/// A message can be delivered this long before its publication's record arrives, if the gateway
+/// that was storing both has died.
 const RECORD_LATE_MS: u64 = 60_000;
 
 pub struct Tally {
@@ -84,7 +85,8 @@ impl Tally {
         !self.unsaved.lock().is_empty()
     }
 
-    /// Adds what has been counted to what is stored. If the store fails, that waits for the next call.
+    /// Adds the counts in memory to the stored ones. If the store fails, they wait for the next
+    /// call.
     pub async fn save(&self, records: &Table<Record>) {
         let mut unsaved = mem::take(&mut *self.unsaved.lock()).into_iter();
         while unsaved.len() > 0 {
@@ -95,7 +97,7 @@ impl Tally {
             {
                 if let Some(record) = records.get(&id) {
                     let all = count.readers.values().sum();
-                    // Those to the publisher itself earn it nothing.
+                    // Deliveries to the publisher itself earn it nothing.
                     let own = count.readers.get(&Some(record.owner.clone()));
                     add(&mut edit, &self.deliveries, &id, all);
                     *earned.entry(record.owner.clone()).or_default() += all - own.unwrap_or(&0);

@@ -1,6 +1,7 @@
-//! Drops the oldest live messages that wait beyond a limit.
+//! Applies a service tier's `backlog_messages` for `feed`, by skipping the oldest live messages
+//! beyond it.
 //!
-//! The log holds them anyway, so this happens only when someone comes to read.
+//! The log holds those messages anyway, so nothing is counted until somebody comes to read.
 
 use std::{collections::VecDeque, ops::Range};
 
@@ -9,7 +10,8 @@ use pith_plugin::Offset;
 use super::scan::Scan;
 use crate::Result;
 
-/// How many matches each stretch of the log holds, so that none is counted twice.
+/// Remembers how many matches each stretch of the log holds, so that no stretch is read twice to
+/// count them.
 #[derive(Default)]
 pub struct Backlog {
     stretches: VecDeque<(Range<Offset>, u64)>,

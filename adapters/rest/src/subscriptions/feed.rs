@@ -1,4 +1,5 @@
-//! A subscription's next messages, for a poll, a stream or a callback.
+//! Gives a subscription's next messages to a poll, a stream or a callback, and counts what was
+//! delivered or lost. All three come here, so the service tier's limits hold for each alike.
 
 use std::{mem, ops::Range, time::Duration};
 
@@ -64,8 +65,8 @@ impl Subscription {
         }
     }
 
-    /// Up to `limit` messages of a span that has been read before, as they would be given now.
-    /// The reason says where any that are missing have gone.
+    /// Up to `limit` messages of a span that has been read before, as they would be given now. It
+    /// also gives the reason under which to count any that are missing.
     pub async fn reread(
         &self,
 
@@ -176,7 +177,8 @@ impl Subscription {
         }
     }
 
-    /// Applies the owner's tier to the live messages from `cursor` on, and says where to go on.
+    /// Applies the owner's service tier to the live messages from `cursor` on, and gives the offset
+    /// to read from.
     async fn shed(&self, plan: &Plan, scan: &Scan<'_>, cursor: Offset) -> Result<Offset> {
         let mut backlog = plan.backlog.lock().await;
         let mut cursor = cursor.max(self.progress.lock().floor);

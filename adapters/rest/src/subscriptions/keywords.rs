@@ -1,4 +1,5 @@
-//! A subscription's keywords. They match inside words, so Chinese needs no spaces.
+//! A subscription's keywords, which `scan` applies. They match inside words, so Chinese needs no
+//! spaces.
 
 use pith_filter::json_strings;
 
@@ -28,7 +29,7 @@ impl Keywords {
         self.0.is_empty()
     }
 
-    /// Whether any of them is in a text, or in a string value of JSON.
+    /// Whether any keyword occurs in a text or, if the text is JSON, in one of its string values.
     pub fn occur_in(&self, payload: &[u8]) -> bool {
         let Ok(text) = str::from_utf8(payload) else {
             return false;

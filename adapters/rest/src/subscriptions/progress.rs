@@ -1,5 +1,5 @@
-//! Writes each subscription's progress behind. In a cluster, a gateway asks the others for what
-//! they have yet to write, so that a poll costs no write and a cursor still never goes back.
+//! Writes each subscription's progress behind, so that a poll costs no write. A gateway asks its
+//! peers for the progress that they have yet to write, so that a cursor still never goes back.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,9 +10,10 @@ use super::{Subscriptions, live::Subscription, record::Progress};
 use crate::peers;
 
 const SUBJECT: &str = "progress";
-/// Keeps an answer well within what a cluster carries.
+/// The most subscriptions in one question, which keeps the answer within the size that a cluster
+/// carries.
 const ASKED_AT_ONCE: usize = 100;
-/// A reader that only waits is written down this many times in `offline_after_s`.
+/// The time of a waiting reader is stored this many times within `offline_after_s`.
 const READS_NOTED: u64 = 10;
 
 pub fn answer(all: &Arc<Subscriptions>) {
@@ -23,7 +24,8 @@ pub fn answer(all: &Arc<Subscriptions>) {
     peers::answer(&all.env.context, all, SUBJECT, answer);
 }
 
-/// Brings these up to what any other gateway knows. A silent one's last second is done again.
+/// Merges in the progress that other gateways know. If one does not answer, its last second of
+/// messages is delivered again.
 pub async fn gather(context: &Context, subscriptions: &[Arc<Subscription>]) {
     let chunks = subscriptions.chunks(ASKED_AT_ONCE);
     let asked: Vec<_> = chunks.map(|some| gather_some(context, some)).collect();
@@ -46,10 +48,11 @@ pub fn is_unsaved(all: &Subscriptions) -> bool {
     all.all().iter().any(|it| unsaved(all, it).is_some())
 }
 
-/// What the store fails to take is found again by the next call.
+/// If the store fails, the next call finds the same progress unsaved.
 pub async fn save(all: &Subscriptions) {
     let change = |subscription: &Arc<Subscription>| {
-        // Read first: if another gateway writes in between, this write must fail.
+        // The stored record is read first, so that this write fails if another gateway writes in
+        // between.
         let key = subscription.key();
         let saved = all.saved.get(&key);
         Some((key, saved, Some(unsaved(all, subscription)?)))
@@ -64,7 +67,7 @@ fn with_readers(subscription: &Subscription) -> Progress {
     progress
 }
 
-/// Its progress, if that is ahead of the store's.
+/// A subscription's progress, if that is ahead of the store's.
 fn unsaved(all: &Subscriptions, subscription: &Subscription) -> Option<Progress> {
     let start = subscription.current().ok()?.record.start;
     let saved = all.saved.get(&subscription.key());

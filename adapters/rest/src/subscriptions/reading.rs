@@ -1,4 +1,4 @@
-//! Reading a subscription by polling, and as Server-Sent Events.
+//! The routes that read a subscription from `feed`: by polling, and as Server-Sent Events.
 
 use std::{convert::Infallible, slice, sync::Arc, time::Duration};
 
@@ -9,13 +9,17 @@ use axum::{
 };
 use futures_util::{Stream, StreamExt, stream};
 use pith_plugin::Offset;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::{feed::Batch, live::Subscription, progress};
-use crate::{Api, Caller, Json, Paging, Path, Problem, Query, Result, Routes, page::within};
+use crate::{
+    Api, Caller, Json, Paging, Path, Problem, Query, Result, Routes,
+    page::within,
+    sse::{event, with_data},
+};
 
 /// Keeps proxies from closing a quiet stream, and finds out a reader that has gone.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -132,10 +136,7 @@ async fn follow(
         let mut follower = follower?;
         Some(match follower.next().await {
             Ok(events) => (events, Some(follower)),
-            Err(problem) => (
-                vec![with_data(Event::default().event("end"), &problem)],
-                None,
-            ),
+            Err(problem) => (vec![event("end", &problem)], None),
         })
     });
     let events = stream::iter([bookmark(cursor)]).chain(batches.flat_map(stream::iter));
@@ -153,7 +154,8 @@ struct Follower {
 impl Follower {
     async fn next(&mut self) -> Result<Vec<Event>> {
         let subscription = &self.subscription;
-        // The connection has taken the batch before. If it lost it, the reader's id says so.
+        // The connection has taken the previous batch. A reader that lost it resumes from its own
+        // event id.
         subscription.acknowledge(self.cursor);
         let batch = subscription
             .next(self.cursor, STREAM_BATCH, HEARTBEAT)
@@ -163,13 +165,10 @@ impl Follower {
         let mut events = Vec::new();
         if batch.dropped > self.dropped || batch.trimmed {
             let gap = json!({"dropped": batch.dropped - self.dropped, "trimmed": batch.trimmed});
-            events.push(with_data(Event::default().event("gap"), &gap));
+            events.push(event("gap", &gap));
         }
         for message in &batch.messages {
-            events.push(with_data(
-                Event::default().id((message.offset + 1).to_string()),
-                message,
-            ));
+            events.push(with_data(bookmark(message.offset + 1), message));
         }
         events.extend(batch.messages.is_empty().then(|| bookmark(batch.next)));
         (self.cursor, self.dropped) = (batch.next, batch.dropped);
@@ -177,11 +176,7 @@ impl Follower {
     }
 }
 
-/// An id without data moves the place that a reader resumes from, and is no event to it.
+/// An id without data moves the point that a reader resumes from, and raises no event there.
 fn bookmark(cursor: Offset) -> Event {
     Event::default().id(cursor.to_string())
-}
-
-fn with_data(event: Event, data: &impl Serialize) -> Event {
-    event.data(serde_json::to_string(data).unwrap_or_default())
 }

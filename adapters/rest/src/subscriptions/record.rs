@@ -1,4 +1,4 @@
-//! What is stored about a subscription.
+//! What the store keeps about a subscription. The field names are part of the stored format.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pith_filter::Format;
@@ -11,15 +11,15 @@ pub struct Record {
     pub keywords: Vec<String>,
     pub callback: Option<Callback>,
     pub is_paused: bool,
-    /// The first offset that it may read.
+    /// The first offset that the subscription may read.
     pub start: Offset,
     /// In wall time, and only shown.
     pub created_ms: u64,
-    /// In steady time. Under [`Lifetime::Idle`] it is the earliest that it can expire.
+    /// In steady time. Under [`Lifetime::Idle`] this is the earliest possible expiry.
     pub expires_ms: u64,
     /// Absent from records that were written before use renewed a subscription.
     pub lifetime: Option<Lifetime>,
-    /// How often it has been changed.
+    /// How often the record has been changed.
     #[serde(default)]
     pub revision: u64,
 }
@@ -27,19 +27,20 @@ pub struct Record {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Lifetime {
-    /// Its owner gave it one, so it expires on time whether or not it is in use.
+    /// The owner gave a lifetime, so the subscription expires on time even if it is in use.
     Given,
-    /// It expires once it has had no reader and no callback for this many seconds.
+    /// The subscription expires after this many seconds without a reader or a callback.
     Idle(u32),
 }
 
-/// What the broker watches for it.
+/// Which messages a subscription gets.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Selection {
-    /// These two are as the subscriber wrote them.
+    /// `topic` and `where` are as the subscriber wrote them.
     pub topic: String,
     pub r#where: Option<String>,
-    /// These three are what they meant, which a change to a view does not move.
+    /// The next three fields are their meaning at that time, so a change to a view does not affect
+    /// them.
     pub topic_filter: String,
     pub expression: Option<String>,
     pub format: Format,
@@ -59,33 +60,34 @@ pub struct Callback {
 pub struct Progress {
     /// The subscriber has all that lies before this.
     pub cursor: Offset,
-    /// All before this has been handed over once, and counted.
+    /// The messages before this offset have been handed over once, and counted.
     pub handed: Offset,
-    /// Those before this that had expired, or could not be read, have been counted.
+    /// The expired and unreadable messages before this offset have been counted.
     pub expired_to: Offset,
     /// Live messages before this have been dropped.
     pub floor: Offset,
     pub delivered: u64,
     pub dropped: u64,
-    /// When it last had a reader, in steady time. Only a cluster notes this.
+    /// When the subscription last had a reader, in steady time. It is stored only for other
+    /// gateways.
     pub read_ms: u64,
     #[serde(flatten)]
     pub calls: Calls,
 }
 
-/// How its callback has fared.
+/// The outcome of a callback's latest attempts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calls {
-    /// Attempts that failed since the last that did not.
+    /// The failed attempts since the last success.
     pub failures: u32,
     /// In steady time.
     pub retry_ms: u64,
-    /// That of the record when `retry_ms` was set.
+    /// The record's revision when `retry_ms` was set.
     pub revision: u64,
-    /// When, in wall time, and why.
+    /// The wall time of the failure, and its reason.
     pub last_failure: Option<(u64, String)>,
-    /// Tells the later of two gateways' copies.
+    /// Of two gateways' copies, the one with more attempts is the later.
     pub attempts: u64,
 }
 
@@ -97,7 +99,7 @@ impl Callback {
 }
 
 impl Calls {
-    /// 0 for at once, as it is after any change to the record.
+    /// 0 means at once, which is the case after any change to the record.
     pub fn next_attempt_ms(&self, record: &Record) -> u64 {
         if self.revision < record.revision {
             return 0;

@@ -1,4 +1,5 @@
-//! `/v1/subscriptions`.
+//! `/v1/subscriptions`: passes changes to `manage`, and shows each subscription with the latest
+//! progress from any gateway.
 
 use std::{slice, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! Finds a subscription's messages in the log, a page at a time.
+//! Finds a subscription's messages in the log, a page at a time, for `feed` and `backlog`. The
+//! access rules and keywords are applied here, so that the policy now in force decides.
 
 use std::{ops::Range, sync::Arc};
 
@@ -32,7 +33,8 @@ pub struct Scanned {
 }
 
 impl Scan<'_> {
-    /// Visits the matches in the first page of `span`. A page is stored or live, never both.
+    /// Visits the matches in the first page of `span`. A page holds history or live messages, never
+    /// both.
     pub async fn page(
         &self,
         span: Range<Offset>,
