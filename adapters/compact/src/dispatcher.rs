@@ -11,7 +11,7 @@ use std::time::Duration;
 use metrics::Counter;
 use pith_link::gateway::{Gateway, Host as _, Login};
 use pith_link::{Millis, Timing};
-use pith_plugin::{Change, Context, Lease, Receipt};
+use pith_plugin::{Change, Context, Lease, Receipt, frames_received};
 use pith_wire::Code;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
@@ -24,7 +24,6 @@ use crate::leases::Leases;
 use crate::peer::{ConnectionId, Peer};
 use crate::records;
 use crate::status::Announcer;
-use crate::transport::frames_received;
 
 /// A round takes no more from a transport once it has this much, so that none is starved.
 const ROUND_BYTES: usize = 128 * 1024;

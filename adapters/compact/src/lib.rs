@@ -21,6 +21,7 @@ mod leases;
 mod listen;
 mod login;
 mod peer;
+mod plugin;
 mod records;
 mod reframe;
 mod savings;
@@ -30,5 +31,6 @@ mod transport;
 
 pub use config::{Config, FrameLimit, ListenerConfig, SerialConfig};
 pub use connection::{Closed, Connection, ConnectionOptions, Wrap};
-pub use listen::{Adapter, StartError, start};
-pub use transport::{Ingress, Post, PostError, Posts, Serial, Tcp, Transport, frames_received};
+pub use listen::{Adapter, start};
+pub use plugin::Compact;
+pub use transport::{Ingress, Post, PostError, Posts};

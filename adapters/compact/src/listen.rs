@@ -1,4 +1,4 @@
-//! Binding the port, and starting and stopping the adapter.
+//! Binding the ports, and starting and stopping the adapter.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -6,47 +6,25 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pith_plugin::{Context, StoreError};
+use pith_plugin::{Context, Listeners, PluginError, Port};
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::net::UdpSocket;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::dispatcher::Dispatcher;
-use crate::{Config, FrameLimit, Ingress, ListenerConfig, Tcp, Transport, leases, records};
+use crate::transport::{Ingress, Serial, Tcp, Transport};
+use crate::{Config, FrameLimit, ListenerConfig, leases, records};
 
 /// Room for the datagrams that come while the dispatcher is busy. The system may grant less.
 const UDP_BUFFER_BYTES: usize = 8 << 20;
-const BACKLOG: u32 = 4096;
 /// With port 0, how many of TCP's free ports are tried for UDP.
 const PORT_ATTEMPTS: usize = 32;
 /// How long a stop waits for connections to take their last bytes.
 const STOP_WAIT: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(
-        "cannot listen for compact frames on {address} ({transport}): {source}; choose another address with {setting}"
-    )]
-    Bind {
-        address: SocketAddr,
-        transport: &'static str,
-        setting: &'static str,
-        source: io::Error,
-    },
-    #[error(
-        "the [[compact.listener]] on {0} has both `tls` and `udp`, but TLS cannot protect datagrams; give UDP a listener of its own"
-    )]
-    UdpUnderTls(SocketAddr),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("a duplicate record in the data directory cannot be read; restore a backup")]
-    Unreadable,
-}
-
 /// The running adapter. Dropping it stops it too, without waiting.
 pub struct Adapter {
-    address: SocketAddr,
     stop: watch::Sender<()>,
     /// One for each network.
     dispatchers: JoinSet<()>,
@@ -55,54 +33,64 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// The address of both sockets.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
     /// For a way in that has no listener of its own. It leads into the default network.
     pub fn ingress(&self) -> Ingress {
         self.ingress.clone()
     }
 
-    /// Runs another way in, for as long as the adapter runs.
-    pub fn attach(&mut self, transport: impl Transport) {
-        self.transports.spawn(transport.serve(self.ingress.clone()));
+    /// Serves a listener of `[[compact.listener]]`.
+    async fn listen(
+        &mut self,
+        config: &ListenerConfig,
+        listeners: &mut Listeners,
+    ) -> Result<(), PluginError> {
+        let (address, setting) = (config.listen, "`listen` in [[compact.listener]]");
+        let (port, socket) = match (&config.tls, config.udp) {
+            (Some(_), true) => {
+                return Err(format!(
+                    "the [[compact.listener]] on {address} has both `tls` and `udp`, but TLS cannot \
+                     protect datagrams; give UDP a listener of its own"
+                )
+                .into());
+            }
+            (None, true) => {
+                let (port, socket) = bind(address, setting).await?;
+                listeners.announce("compact-udp", port.address());
+                (port, Some(socket))
+            }
+            (tls, false) => (
+                listeners.bind_unannounced(address, tls.as_ref(), setting)?,
+                None,
+            ),
+        };
+        let name = if port.has_tls() {
+            "compact-tls"
+        } else {
+            "compact-tcp"
+        };
+        listeners.announce(name, port.address());
+        Ok(self.serve(port, socket, config.network, config.max_frame_bytes)?)
     }
 
-    /// The same, into a network that the configuration names.
-    pub fn attach_to(&mut self, network: u16, transport: impl Transport) {
-        self.transports
-            .spawn(transport.serve(self.ingress_of(network)));
-    }
-
-    /// Serves a further port over both UDP and TCP, and gives its address.
-    pub async fn listen(&mut self, config: &ListenerConfig) -> Result<SocketAddr, StartError> {
-        if config.tls.is_some() {
-            return Err(StartError::UdpUnderTls(config.listen));
+    fn serve(
+        &mut self,
+        port: Port,
+        socket: Option<UdpSocket>,
+        network: u16,
+        max_frame: FrameLimit,
+    ) -> io::Result<()> {
+        let ingress = self.ingress_of(network);
+        if let Some(socket) = socket {
+            ingress.hand_over(socket, max_frame);
         }
-        let bound = bind(config.listen, "`listen` in [[compact.listener]]").await?;
-        Ok(self.serve(bound, config.network, config.max_frame_bytes))
-    }
-
-    fn serve(&mut self, bound: Bound, network: u16, max_frame: FrameLimit) -> SocketAddr {
-        let (listener, socket, address) = bound;
-        self.ingress_of(network).hand_over(socket, max_frame);
-        self.attach_to(network, Tcp::new(listener, max_frame, None));
-        address
+        let tcp = Tcp::new(&port, max_frame, ingress.context())?;
+        self.transports.spawn(tcp.serve(ingress));
+        Ok(())
     }
 
     fn ingress_of(&self, network: u16) -> Ingress {
         (self.ingress.of_network(network))
             .expect("each network in the configuration has a dispatcher")
-    }
-
-    /// Resolves only if a dispatcher or a transport dies. The process must then exit.
-    pub async fn failed(&mut self) {
-        tokio::select! {
-            Some(_) = self.dispatchers.join_next() => {}
-            Some(_) = self.transports.join_next() => {}
-        }
     }
 
     /// Stops reading, answers what was accepted, and ends the sessions.
@@ -115,10 +103,14 @@ impl Adapter {
     }
 }
 
-/// Restores the records of the nodes that this gateway leases from the start, and
-/// serves UDP and TCP on one port.
-pub async fn start(context: Context, config: &Config) -> Result<Adapter, StartError> {
-    let bound = bind(config.listen, "--compact or `compact.listen`").await?;
+/// Restores the records of the nodes that this gateway leases from the start, and serves every
+/// listener and serial port.
+pub async fn start(
+    context: Context,
+    config: &Config,
+    listeners: &mut Listeners,
+) -> Result<Adapter, PluginError> {
+    let (port, socket) = bind(config.listen, "--compact or `compact.listen`").await?;
     let all_nodes = (context.coordinator().acquire_range(leases::PREFIX)).map(Arc::new);
     let new =
         |network| Dispatcher::new(&context, network, config.timing(network), all_nodes.clone());
@@ -130,7 +122,9 @@ pub async fn start(context: Context, config: &Config) -> Result<Adapter, StartEr
         (networks.get_mut(&network)).is_none_or(|dispatcher| dispatcher.restore(name, value))
     };
     if all_nodes.is_some() && !records::read_all(context.state(), restore).await? {
-        return Err(StartError::Unreadable);
+        return Err(
+            "a duplicate record in the data directory cannot be read; restore a backup".into(),
+        );
     }
     let (stop, mut dispatchers, mut inboxes) =
         (watch::Sender::new(()), JoinSet::new(), BTreeMap::new());
@@ -139,48 +133,40 @@ pub async fn start(context: Context, config: &Config) -> Result<Adapter, StartEr
         dispatchers.spawn(dispatcher.run(stop.subscribe()));
     }
     let mut adapter = Adapter {
-        address: bound.2,
         stop,
         dispatchers,
         ingress: Ingress::new(context, inboxes, config),
         transports: JoinSet::new(),
     };
-    adapter.serve(bound, config.network, config.max_frame_bytes);
+    listeners.announce("compact", port.address());
+    adapter.serve(port, Some(socket), config.network, config.max_frame_bytes)?;
+    for listener in &config.listener {
+        adapter.listen(listener, listeners).await?;
+    }
+    for port in &config.serial {
+        let ingress = adapter.ingress_of(port.network);
+        (adapter.transports).spawn(Serial::new(port.clone()).serve(ingress));
+    }
     Ok(adapter)
 }
 
-type Bound = (TcpListener, UdpSocket, SocketAddr);
-
-async fn bind(wanted: SocketAddr, setting: &'static str) -> Result<Bound, StartError> {
-    let failed = |transport| {
-        move |source| StartError::Bind {
-            address: wanted,
-            transport,
-            setting,
-            source,
-        }
+/// Binds one port for both TCP and UDP.
+async fn bind(wanted: SocketAddr, setting: &str) -> Result<(Port, UdpSocket), String> {
+    let failed = |transport, error| {
+        format!(
+            "cannot listen for compact frames on {wanted} ({transport}): {error}; choose another \
+             address with {setting}"
+        )
     };
     let mut attempts = if wanted.port() == 0 { PORT_ATTEMPTS } else { 1 };
     loop {
-        let listener = bind_tcp(wanted).map_err(failed("TCP"))?;
-        let address = listener.local_addr().map_err(failed("TCP"))?;
+        let port = Port::bind(wanted, None).map_err(|error| failed("TCP", error))?;
         attempts -= 1;
-        match bind_udp(address).await {
+        match bind_udp(port.address()).await {
             Err(error) if error.kind() == ErrorKind::AddrInUse && attempts > 0 => {}
-            socket => return Ok((listener, socket.map_err(failed("UDP"))?, address)),
+            socket => return Ok((port, socket.map_err(|error| failed("UDP", error))?)),
         }
     }
-}
-
-fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 async fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {

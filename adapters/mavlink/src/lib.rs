@@ -1,4 +1,6 @@
-//! Reads MAVLink 1 and 2 packets as the messages of an imported set. It does no I/O.
+//! Reads MAVLink 1 and 2 packets as the messages of an imported set.
+//!
+//! `listener` is the gateway's plugin. The rest does no I/O, and `pith decode` uses it too:
 //!
 //! ```
 //! # fn publish(_: u16, _: &pith_model::MessageType, _: &[u8]) {}
@@ -19,12 +21,14 @@
 mod dialect;
 mod error;
 mod layout;
+mod listener;
 mod packet;
 mod signing;
 mod stream;
 
 pub use dialect::{Dialect, Record};
 pub use error::Error;
+pub use listener::{Config, Mavlink};
 pub use packet::{Header, Packet};
 pub use signing::{SignatureError, SigningKey, Stamp, Timestamps};
 pub use stream::Stream;

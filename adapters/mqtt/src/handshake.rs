@@ -11,12 +11,13 @@ use pith_plugin::{
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    Options, RECEIVE_MAXIMUM, TOPIC_ALIASES,
+    RECEIVE_MAXIMUM, TOPIC_ALIASES,
     codec::{
         Connect, LastWill, Raw, Version, Violation, code,
         encode::{Encoder, MAX_PACKET_BYTES},
         kind,
     },
+    config::Config,
     connection::Connection,
     end::Fault,
     inbound::Inbound,
@@ -38,7 +39,7 @@ pub struct Peer {
 
 pub async fn accept(
     context: &Context,
-    options: &Options,
+    config: &Config,
     stream: Stream,
     peer: Peer,
     slot: Result<ConnectionSlot, Refusal>,
@@ -46,7 +47,7 @@ pub async fn accept(
     let encoder = Encoder::new(Version::V311);
     let mut handshake = Handshake {
         context,
-        options,
+        config,
         peer,
         stream,
         encoder,
@@ -76,7 +77,7 @@ pub async fn accept(
 
 struct Handshake<'a> {
     context: &'a Context,
-    options: &'a Options,
+    config: &'a Config,
     peer: Peer,
     stream: Stream,
     encoder: Encoder,
@@ -181,7 +182,7 @@ impl Handshake<'_> {
     /// page must bring a password, unless its origin is listed.
     fn check_origin(&self) -> Result<(), Fault> {
         let is_listed = |origin: &str| {
-            self.options
+            self.config
                 .origins
                 .iter()
                 .any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
@@ -230,8 +231,9 @@ impl Handshake<'_> {
         let asked = connect.keep_alive_s;
         let is_v5 = self.encoder.version == Version::V5;
         let imposed = self
-            .options
+            .config
             .max_keep_alive_s
+            .map(u16::from)
             .filter(|&most| is_v5 && (asked == 0 || asked > most));
         if let Some(seconds) = imposed {
             properties.u16(id::SERVER_KEEP_ALIVE, seconds);

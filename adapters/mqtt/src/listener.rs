@@ -1,132 +1,92 @@
-//! Accepts connections, and takes each through its transport's handshakes.
+//! Takes each accepted connection through the WebSocket handshake, if any, and then CONNECT.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use pith_access::tls;
-use pith_plugin::{ConnectionSlot, Context, Reason, Refusal, Reject};
-use rustls::ServerConfig;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::{Semaphore, watch},
-    time::{Instant, sleep, timeout_at},
+use pith_plugin::{
+    Accept, ConnectionLimit, Context, Handshake, HostNames, Port, Reason, Refusal, Reject,
+    Transport,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio::time::timeout_at;
 
 use crate::{
-    Options,
+    config::Config,
     connection::Connection,
     handshake::{self, Peer},
-    stream::{Stream, Transport},
+    stream::Stream,
     websocket::WebSocket,
 };
 
-/// How many connections over the limit may wait to be told so; any more are just closed.
-const REFUSALS_AT_ONCE: usize = 256;
-/// The pause after `accept` fails, as it does while no file descriptor is free.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
 pub struct Listener {
     pub context: Context,
-    pub options: Options,
+    pub config: Config,
     pub websocket: bool,
-    /// A reload replaces it for the connections that come after.
-    pub tls: Option<watch::Receiver<Arc<ServerConfig>>>,
+    pub hosts: HostNames,
 }
 
 impl Listener {
-    /// Accepts until dropped. Connections live on until the broker disconnects them.
-    pub async fn serve(self, socket: TcpListener) {
+    /// The future accepts until dropped. Connections live on until the broker disconnects them.
+    pub fn serve(self, port: &Port) -> io::Result<impl Future<Output = ()> + Send + use<>> {
+        let accept = Accept {
+            limit: ConnectionLimit::Explain("mqtt"),
+            handshake_timeout: Duration::from_secs(self.config.connect_timeout_s.get().into()),
+            tune: |_| {},
+        };
+        let socket = port.listen(Some(self.context.clone()), accept)?;
         let listener = Arc::new(self);
-        let refusals = Arc::new(Semaphore::new(REFUSALS_AT_ONCE));
-        loop {
-            let (socket, address) = match socket.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    let refusal = Refusal::new(
-                        Reason::Limit,
-                        format!("cannot accept a connection: {error}"),
-                    );
-                    listener.context.reject(&refusal, Reject::default());
-                    sleep(ACCEPT_RETRY).await;
-                    continue;
-                }
-            };
-            let slot = listener.context.connection("mqtt");
-            let Ok(waiting) = slot
-                .is_err()
-                .then(|| refusals.clone().try_acquire_owned())
-                .transpose()
-            else {
-                continue;
-            };
-            // Boxed, so that a connection does not keep the room that its handshakes needed.
-            let handshakes = Box::pin(listener.clone().connect(socket, address, slot));
-            tokio::spawn(async move {
-                let connection = handshakes.await;
-                drop(waiting);
-                if let Some(connection) = connection {
-                    connection.run().await;
-                }
-            });
-        }
+        Ok(async move {
+            loop {
+                let handshake = socket.accept().await;
+                // Boxed, so that a connection does not keep the room that its handshakes needed.
+                let handshakes = Box::pin(listener.clone().connect(handshake));
+                tokio::spawn(async move {
+                    if let Some(connection) = handshakes.await {
+                        connection.run().await;
+                    }
+                });
+            }
+        })
     }
 
-    async fn connect(
-        self: Arc<Self>,
-        socket: TcpStream,
-        address: SocketAddr,
-        slot: Result<ConnectionSlot, Refusal>,
-    ) -> Option<Box<Connection>> {
-        let deadline = Instant::now() + self.options.connect_timeout;
+    async fn connect(self: Arc<Self>, handshake: Handshake) -> Option<Box<Connection>> {
+        let accepted = handshake.await?;
         let mut peer = Peer {
-            address,
-            certificate_name: None,
+            address: accepted.peer,
+            certificate_name: accepted.certificate_name,
             foreign_origin: None,
-            deadline,
+            deadline: accepted.deadline,
         };
-        let opened = timeout_at(deadline, self.open(socket, &mut peer))
-            .await
-            .unwrap_or_else(|late| Err(late.into()));
-        match opened {
-            Ok(transport) => {
-                handshake::accept(
-                    &self.context,
-                    &self.options,
-                    Stream::new(transport),
-                    peer,
-                    slot,
-                )
-                .await
+        let mut transport = accepted.stream;
+        if self.websocket {
+            transport = Box::pin(self.upgrade(transport, &mut peer)).await?;
+        }
+        // A refused connection keeps its place among the refusals until it has been told.
+        let (slot, _place) = match accepted.refusal {
+            None => (Ok(accepted.slot), None),
+            Some(refusal) => (Err(refusal), Some(accepted.slot)),
+        };
+        let stream = Stream::new(transport);
+        handshake::accept(&self.context, &self.config, stream, peer, slot).await
+    }
+
+    async fn upgrade(
+        &self,
+        transport: Box<dyn Transport>,
+        peer: &mut Peer,
+    ) -> Option<Box<dyn Transport>> {
+        let hosts = self.hosts.0.borrow().clone();
+        let upgraded = WebSocket::accept(transport, self.context.limits().packet_bytes, &hosts);
+        match (timeout_at(peer.deadline, upgraded).await).unwrap_or_else(|late| Err(late.into())) {
+            Ok(mut websocket) => {
+                peer.foreign_origin = websocket.foreign_origin.take();
+                return Some(Box::new(websocket));
             }
             // A port check opens and closes without a word.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             Err(error) => {
-                let detail = format!("the handshake with {address} failed: {error}");
-                self.context
-                    .reject(&Refusal::new(Reason::Malformed, detail), Reject::default());
-                None
+                let detail = format!("the handshake with {} failed: {error}", peer.address);
+                (self.context).reject(&Refusal::new(Reason::Malformed, detail), Reject::default());
             }
         }
-    }
-
-    async fn open(&self, socket: TcpStream, peer: &mut Peer) -> io::Result<Box<dyn Transport>> {
-        socket.set_nodelay(true)?;
-        let transport: Box<dyn Transport> = match &self.tls {
-            None => Box::new(socket),
-            Some(config) => {
-                let acceptor = TlsAcceptor::from(config.borrow().clone());
-                let secured = Box::pin(acceptor.accept(socket)).await?;
-                peer.certificate_name = tls::certificate_name(secured.get_ref().1);
-                Box::new(secured)
-            }
-        };
-        if !self.websocket {
-            return Ok(transport);
-        }
-        let packet_bytes = self.context.limits().packet_bytes;
-        let hosts = self.options.hosts.borrow().clone();
-        let mut websocket = Box::pin(WebSocket::accept(transport, packet_bytes, &hosts)).await?;
-        peer.foreign_origin = websocket.foreign_origin.take();
-        Ok(Box::new(websocket))
+        None
     }
 }

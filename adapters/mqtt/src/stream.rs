@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use pith_plugin::Transport;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 const READ_BYTES: usize = 64 << 10;
@@ -21,9 +22,6 @@ const LINGER: Duration = Duration::from_secs(2);
 thread_local!(static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
 
 thread_local!(static SPARE_OUTPUT: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-
-pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub struct Stream {
     transport: Box<dyn Transport>,

@@ -10,6 +10,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use pith_access::is_own_host;
+use pith_plugin::Transport;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -24,8 +25,6 @@ use tokio_tungstenite::{
         protocol::WebSocketConfig,
     },
 };
-
-use crate::stream::Transport;
 
 const READ_BYTES: usize = 4 << 10;
 const FRAME_BYTES: usize = 64 << 10;

@@ -1,17 +1,17 @@
 //! Killing a process does not test the sync. These run on a store that forgets what was not
 //! synced, and cut the power at the moment that a client has been told something.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
 use pith_access::Policy;
 use pith_broker::{Broker, Limits, Overlap, Settings, Setup};
-use pith_mqtt::{Listener, Options};
+use pith_mqtt::{Config, Listener};
 use pith_store::Memory;
 use pith_tests::{
     eventually,
     mqtt::{Ack, Client, Connect, Packet, Publish, Version},
 };
-use tokio::{net::TcpListener, runtime::Runtime};
+use tokio::runtime::Runtime;
 
 struct Rig {
     store: Arc<Memory>,
@@ -37,24 +37,15 @@ impl Rig {
             };
             let broker = Broker::start(store.clone(), settings, setup).await.unwrap();
             let context = broker.context(Arc::new(pith_store::Standalone::new(store.clone())));
-            let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let address = socket.local_addr().unwrap();
-            let options = Options {
-                max_keep_alive_s: None,
-                origins: Vec::new(),
-                hosts: tokio::sync::watch::channel(Vec::new()).1,
-                connect_timeout: Duration::from_secs(60),
+            let port = pith_plugin::Port::bind(([127, 0, 0, 1], 0).into(), None).unwrap();
+            let listener = Listener {
+                context,
+                config: Config::default(),
+                websocket: false,
+                hosts: Default::default(),
             };
-            tokio::spawn(
-                Listener {
-                    context,
-                    options,
-                    websocket: false,
-                    tls: None,
-                }
-                .serve(socket),
-            );
-            address
+            tokio::spawn(listener.serve(&port).unwrap());
+            port.address()
         });
         Self {
             store,

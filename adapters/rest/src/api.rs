@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use pith_access::Identity;
-use pith_plugin::{Context, Space, StoreError};
+use pith_plugin::{Context, Server, Space, StoreError};
 use pith_search::Search;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::MissedTickBehavior};
@@ -36,14 +36,6 @@ const SWEEP: Duration = Duration::from_secs(60);
 /// Handlers, with their part of the OpenAPI document.
 pub type Routes = OpenApiRouter<Arc<Api>>;
 
-/// Has the server read its files again. `None` if it is stopping; else the changed keys that wait
-/// for the next start, or why the reload failed.
-pub type Reload = Box<
-    dyn Fn() -> futures_util::future::BoxFuture<'static, Option<Result<Vec<String>, String>>>
-        + Send
-        + Sync,
->;
-
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -63,7 +55,7 @@ pub struct Api {
     pub context: Context,
     pub(crate) env: Arc<Env>,
     pub(crate) search: Arc<Search>,
-    server: Reload,
+    server: Arc<dyn Server>,
     pub(crate) requests: Capacity,
     pub(crate) streams: Capacity,
     /// Held while the users file is changed and applied.
@@ -82,7 +74,7 @@ impl Api {
     pub async fn start(
         context: Context,
         setup: Setup,
-        server: Reload,
+        server: Arc<dyn Server>,
     ) -> Result<Arc<Self>, StartError> {
         let search = Search::new(context.clone(), setup.search_index.clone());
         let env = Env::new(context.clone(), setup);
@@ -193,7 +185,7 @@ impl Api {
         }
     }
 
-    /// Called by the server at each reload, after the broker has taken its part.
+    /// Called at each reload, after the broker has taken its part.
     pub fn adopt(&self, setup: Setup) {
         self.env.adopt(setup);
     }
@@ -202,7 +194,7 @@ impl Api {
     /// Gives the changed keys that wait for the next start.
     pub async fn reload(&self) -> Result<Vec<String>> {
         let stopping = || Problem::unavailable("the gateway is stopping");
-        let outcome = (self.server)().await.ok_or_else(stopping)?;
+        let outcome = self.server.reload().await.ok_or_else(stopping)?;
         outcome.map_err(|why| Problem::conflict(format!("the reload failed: {why}")))
     }
 }

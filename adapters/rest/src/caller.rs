@@ -150,7 +150,12 @@ impl<S: Sync> FromRequestParts<S> for Peer {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let detail = "the server did not say where the request came from";
         let unknown = || Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail);
-        parts.extensions.get().copied().ok_or_else(unknown)
+        parts
+            .extensions
+            .get()
+            .copied()
+            .map(Self)
+            .ok_or_else(unknown)
     }
 }
 

@@ -6,29 +6,10 @@ use axum::{
     extract::FromRequestParts,
     http::{Extensions, request::Parts},
 };
+pub use pith_plugin::Channel;
 use pith_plugin::{Reason, Refusal, Reject};
 
 use crate::{Api, Problem, Result};
-
-/// The server puts this among each request's extensions.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Channel {
-    /// The listener is beyond loopback, and has neither TLS nor a proxy before it.
-    Cleartext,
-    Private,
-    /// The client has shown a certificate with this common name.
-    Certified(Arc<str>),
-}
-
-impl Channel {
-    pub const WHY_NO_LOGIN: &str = "the HTTP listener takes no login, because it is beyond \
-        loopback and passwords and tokens would cross the network in the clear; set `tls` under \
-        [http], or `behind_proxy = true` if only a proxy with TLS or a tunnel reaches it";
-
-    pub(crate) fn of(extensions: &Extensions) -> &Self {
-        extensions.get().unwrap_or(&Self::Cleartext)
-    }
-}
 
 /// Refuses a login that came in the clear, and tells the operator of it.
 pub(crate) fn check_private(api: &Api, extensions: &Extensions) -> Result<()> {

@@ -70,7 +70,7 @@ pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
         api.reload().await.map_err(|problem| problem.detail)
     });
     peers::answer(&api.context, api, LEVEL, move |_, level: Level| {
-        (console.setup.set_log_level)(level.into());
+        console.server.set_log_level(level.into());
         ready(Ok::<(), String>(()))
     });
 }
@@ -121,7 +121,7 @@ async fn reload(State(api): State<Arc<Api>>, _: Admin) -> Result<Response> {
 #[utoipa::path(get, path = "/v1/log", tag = "administration",
     responses((status = 200, description = "The level in force", body = Logging)))]
 async fn read_log_level(Extension(console): Extension<Arc<Console>>, _: Admin) -> Json<Logging> {
-    let level = (console.setup.log_level)().into();
+    let level = console.server.log_level().into();
     Json(Logging { level })
 }
 
@@ -136,7 +136,7 @@ async fn set_log_level(
 ) -> Result<Json<Logging>> {
     let level = tracing::Level::from(logging.level);
     tracing::info!(to = %level, by = admin.name(), "changing the log level");
-    (console.setup.set_log_level)(level);
+    console.server.set_log_level(level);
     pass_on::<()>(&api, LEVEL, &logging.level).await?;
     Ok(Json(logging))
 }

@@ -121,6 +121,6 @@ async fn check_filter(
         mistake,
         warnings,
         subscription: wanted.subscription(),
-        mqtt_port: console.setup.mqtt.port(),
+        mqtt_port: console.mqtt.port(),
     })
 }

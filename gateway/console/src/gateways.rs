@@ -58,7 +58,7 @@ impl Report {
             is_ready: api.context.coordinator().is_ready(),
             details: Details {
                 host: host.map(|name| name.trim().to_owned()),
-                mqtt: Some(console.setup.mqtt.to_string()),
+                mqtt: Some(console.mqtt.to_string()),
                 version: Some(env!("CARGO_PKG_VERSION").into()),
                 uptime_s: Some(console.started.elapsed().as_secs()),
                 connections: Some(metrics.sum("pith_connections")),

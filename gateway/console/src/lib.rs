@@ -13,54 +13,12 @@ mod links;
 mod live;
 mod overview;
 mod page;
+mod plugin;
 mod rejects;
 mod schemas;
 mod state;
 mod totals;
 mod users;
 
-use std::{sync::Arc, time::Instant};
-
-use axum::Extension;
-use pith_rest::{Api, Routes};
-
-pub use self::state::{Console, Setup};
-
-impl Console {
-    pub fn new(api: &Arc<Api>, setup: Setup) -> Arc<Self> {
-        let console = Arc::new(Self {
-            setup,
-            started: Instant::now(),
-            rates: totals::Rates::default(),
-        });
-        overview::answer(api, console.clone());
-        clients::answer(api);
-        devices::answer(api);
-        links::answer(api, console.clone());
-        rejects::answer(api);
-        control::answer(api, console.clone());
-        console
-    }
-
-    /// Samples the rates, until this is dropped.
-    pub async fn run(self: Arc<Self>) {
-        self.rates.follow(&self.setup.metrics).await;
-    }
-
-    /// To be given to [`pith_rest::router`].
-    pub fn routes(self: Arc<Self>) -> Routes {
-        Routes::default()
-            .merge(overview::routes())
-            .merge(clients::routes())
-            .merge(devices::routes())
-            .merge(users::routes())
-            .merge(links::routes())
-            .merge(schemas::routes())
-            .merge(rejects::routes())
-            .merge(filter::routes())
-            .merge(live::routes())
-            .merge(control::routes())
-            .merge(page::routes())
-            .layer(Extension(self))
-    }
-}
+pub use plugin::ConsolePlugin;
+use state::Console;

@@ -90,5 +90,5 @@ async fn list_links(
 
 fn own_part(console: &Console, span: &Span) -> Part<Status> {
     let keyed = |status: Status| (format!("{}.{}", status.kind as u8, status.name), status);
-    span.part(console.setup.links.all().into_iter().map(keyed))
+    span.part(console.links.all().into_iter().map(keyed))
 }

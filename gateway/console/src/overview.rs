@@ -116,7 +116,7 @@ pub fn answer(api: &Arc<Api>, console: Arc<Console>) {
     peers::answer(&api.context, api, SUBJECT, move |api, ()| {
         let console = console.clone();
         async move {
-            let metrics = Exposition((console.setup.metrics)());
+            let metrics = Exposition(console.server.metrics());
             let report = Report::own(&api, &console, &metrics);
             (Figures::own(&api, &console, &metrics), report)
         }
@@ -135,7 +135,7 @@ async fn read_overview(
     Extension(console): Extension<Arc<Console>>,
     _: Admin,
 ) -> Json<Overview> {
-    let metrics = Exposition((console.setup.metrics)());
+    let metrics = Exposition(console.server.metrics());
     let (mut figures, mut reports) = (Figures::own(&api, &console, &metrics), BTreeMap::new());
     let own = api.context.coordinator().shown_id();
     reports.extend(own.map(|id| (id, Some(Report::own(&api, &console, &metrics)))));
@@ -150,7 +150,7 @@ async fn read_overview(
     Json(Overview {
         version: env!("CARGO_PKG_VERSION"),
         uptime_s: console.started.elapsed().as_secs(),
-        log_level: (console.setup.log_level)().into(),
+        log_level: console.server.log_level().into(),
         figures,
         retained_messages: metrics.sum("pith_retained_messages"),
         store_bytes: metrics.sum("pith_store_bytes"),

@@ -87,7 +87,7 @@ impl Listeners {
     }
 
     /// Dates never stop a start: the clock may not be set yet, and other listeners can still serve.
-    fn load(
+    pub fn load(
         &mut self,
         address: SocketAddr,
         tls: &TlsConfig,
@@ -161,4 +161,12 @@ fn warn_of_dates(tls: &TlsConfig, validity: Validity) {
 /// Words a failure to bind, for a plugin that binds a socket of another kind itself.
 pub fn cannot_listen(address: SocketAddr, error: &io::Error, setting: &str) -> PluginError {
     format!("cannot listen on {address}: {error}; choose another address with {setting}").into()
+}
+
+/// A transport's series of `pith_frames_received_total`, which shows from now on.
+pub fn frames_received(transport: &'static str) -> metrics::Counter {
+    metrics::describe_counter!("pith_frames_received_total", "Frames, good or bad");
+    let counter = metrics::counter!("pith_frames_received_total", "transport" => transport);
+    counter.increment(0);
+    counter
 }

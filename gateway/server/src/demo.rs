@@ -15,8 +15,9 @@ use rumqttc::{Client, Event, MqttOptions, Packet, QoS, RecvTimeoutError};
 
 use crate::{
     config::{Flags, Location},
-    gateway::Addresses,
-    log, serve,
+    log,
+    plugins::Instances,
+    serve,
 };
 
 pub const BUILDING: &str = include_str!("../../../schemas/sets/building.toml");
@@ -38,7 +39,7 @@ pub struct DemoArgs {
 }
 
 impl DemoArgs {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, plugins: Instances) -> Result<()> {
         let folder = tempfile::Builder::new()
             .prefix("pith-demo-")
             .tempdir()
@@ -67,16 +68,15 @@ impl DemoArgs {
                     eprintln!("{error:?}");
                 }
             };
-            let outcome = serve::until_stopped(&flags, |addresses| {
-                introduce(addresses, &schema);
-                scope.spawn(move || report(subscribe(addresses.mqtt, stop)));
-                scope.spawn(move || {
-                    report(pith_tools::demo::run_devices(
-                        addresses.compact,
-                        catalog,
-                        stop,
-                    ))
-                });
+            let outcome = serve::until_stopped(&flags, plugins, |listeners| {
+                // The flags name all three, so a build without one of them has not come this far.
+                let addresses = ["mqtt", "compact", "http"].map(|name| listeners.address(name));
+                let [Some(mqtt), Some(compact), Some(http)] = addresses else {
+                    return;
+                };
+                introduce([mqtt, compact, http], &schema);
+                scope.spawn(move || report(subscribe(mqtt, stop)));
+                scope.spawn(move || report(pith_tools::demo::run_devices(compact, catalog, stop)));
             });
             stop.store(true, Ordering::Relaxed);
             outcome.map(drop)
@@ -90,14 +90,7 @@ fn usual_or_free(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, if is_free { port } else { 0 }).into()
 }
 
-fn introduce(
-    Addresses {
-        mqtt,
-        compact,
-        http,
-    }: Addresses,
-    schema: &Path,
-) {
+fn introduce([mqtt, compact, http]: [SocketAddr; 3], schema: &Path) {
     let pith = env::args().next().unwrap_or_else(|| "pith".into());
     let (port, schema) = (mqtt.port(), schema.display());
     println!(

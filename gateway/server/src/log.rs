@@ -12,6 +12,8 @@ use tracing_subscriber::{
     Layer, Registry, filter::Targets, fmt, layer::SubscriberExt, reload, util::SubscriberInitExt,
 };
 
+use crate::plugins::registry;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -103,6 +105,7 @@ pub fn set_level(level: tracing::Level) {
     let targets = Targets::new()
         .with_default(level.min(tracing::Level::WARN))
         .with_target("pith", level)
+        .with_targets(registry().kinds.iter().map(|it| (it.crate_name, level)))
         .with_target("rumqttd", LevelFilter::OFF);
     if let Some(filter) = FILTER.get() {
         // It fails only once the subscriber is gone, and that is global.

@@ -1,4 +1,8 @@
-//! The help texts of the metrics that are first met in the middle of the work.
+//! Installs the recorder of metrics. Some metrics first appear in the middle of the work, where no
+//! code runs once to describe them, so their help texts are here.
+
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use miette::{IntoDiagnostic, Result};
 
 const HELP: &[(&str, &str)] = &[
     (
@@ -90,7 +94,8 @@ const HELP: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn describe() {
+pub fn install() -> Result<PrometheusHandle> {
+    let handle = (PrometheusBuilder::new().install_recorder()).into_diagnostic()?;
     for &(name, help) in HELP {
         if name.ends_with("_total") {
             metrics::describe_counter!(name, help);
@@ -98,4 +103,13 @@ pub fn describe() {
             metrics::describe_gauge!(name, help);
         }
     }
+    for result in ["ok", "failed"] {
+        metrics::counter!("pith_reloads_total", "result" => result).increment(0);
+    }
+    Ok(handle)
+}
+
+pub fn count_reload(is_ok: bool) {
+    let result = if is_ok { "ok" } else { "failed" };
+    metrics::counter!("pith_reloads_total", "result" => result).increment(1);
 }

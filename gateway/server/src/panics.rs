@@ -85,11 +85,12 @@ mod tests {
         fn fail() {
             panic!("on purpose");
         }
-        let ready = |_| match place {
+        let ready = |_: &_| match place {
             "task" => drop(tokio::spawn(async { fail() })),
             "blocking task" => drop(tokio::task::spawn_blocking(fail)),
             _ => drop(thread::spawn(fail)),
         };
-        serve::until_stopped(&flags, ready).unwrap();
+        let plugins = crate::built_in::plugins().install().unwrap();
+        serve::until_stopped(&flags, plugins, ready).unwrap();
     }
 }

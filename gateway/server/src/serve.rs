@@ -1,33 +1,36 @@
 //! `pith serve`: runs the gateway until a signal or a command says otherwise.
 
-use std::{env, os::unix::process::CommandExt, process::Command};
+use std::{env, os::unix::process::CommandExt, process::Command, sync::Arc};
 
 use miette::{IntoDiagnostic, Result, bail, miette};
-use pith_store::control::Request;
+use pith_plugin::Listeners;
+use pith_store::{Embedded, control::Request};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    config::{Config, Flags, Written},
-    gateway::{Addresses, Gateway},
-    log, panics, site,
+    config::{Config, Flags},
+    gateway::Gateway,
+    log, meters, panics,
+    plugins::Instances,
+    shared, site,
 };
 
 pub enum Ending {
     Stop,
-    /// A restore waits in the data directory, or the gateway has lost its place in the cluster.
+    /// A restore waits in the data directory, or the gateway has lost its lease.
     Restart,
 }
 
-pub fn run(flags: Flags) -> Result<()> {
+pub fn run(flags: Flags, plugins: Instances) -> Result<()> {
     let program = env::current_exe().into_diagnostic()?;
     let mut arguments: Vec<_> = env::args_os().skip(1).collect();
-    let ready = |_| {
+    let ready = |_: &_| {
         // The flag vouches for the schemas of this start, and not for later edits.
         arguments.retain(|argument| argument != "--accept-breaking");
         tell_systemd();
     };
-    match until_stopped(&flags, ready)? {
+    match until_stopped(&flags, plugins, ready)? {
         Ending::Stop => Ok(()),
         Ending::Restart => {
             let error = Command::new(program).args(arguments).exec();
@@ -37,80 +40,89 @@ pub fn run(flags: Flags) -> Result<()> {
 }
 
 /// Calls `ready` once every listener accepts.
-pub fn until_stopped(flags: &Flags, ready: impl FnOnce(Addresses)) -> Result<Ending> {
-    let (config, written) = flags.load_written()?;
+pub fn until_stopped(
+    flags: &Flags,
+    plugins: Instances,
+    ready: impl FnOnce(&Listeners),
+) -> Result<Ending> {
+    let config = Arc::new(flags.load()?);
     log::start(config.log);
     if let Some(file) = &flags.location.config {
         tracing::info!(file = %file.display(), "configured");
     }
     allow_all_open_files();
     let runtime = tokio::runtime::Runtime::new().into_diagnostic()?;
-    let serving = start_and_serve(config, written, flags, ready);
+    let serving = start_and_serve(config, flags, plugins, ready);
     let ending = panics::exit_on_panic(|| runtime.block_on(serving));
     runtime.shutdown_background();
     ending
 }
 
 async fn start_and_serve(
-    config: Config,
-    written: Written,
+    config: Arc<Config>,
     flags: &Flags,
-    ready: impl FnOnce(Addresses),
+    plugins: Instances,
+    ready: impl FnOnce(&Listeners),
 ) -> Result<Ending> {
     let listen = |kind| signal(kind).into_diagnostic();
     let mut hangup = listen(SignalKind::hangup())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let mut interrupt = listen(SignalKind::interrupt())?;
-    // In a cluster the start waits for NATS.
-    let is_clustered = config.cluster.url.is_some();
-    // A cluster's users and devices are in no files.
-    let single = (!is_clustered).then(|| config.clone());
-    single.iter().try_for_each(site::loaded::compare)?;
+    let mut asked_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    // A marked directory's users and devices are no longer those in its files.
+    if !shared::is_marked(config.data()) {
+        site::loaded::compare(&config)?;
+    }
+    let metrics = meters::install()?;
+    // The store comes first, because it may hold a restore that brings the users.
+    let embedded = Arc::new(Embedded::open(config.data(), &config.store).into_diagnostic()?);
+    let start = Gateway::start(
+        config,
+        embedded.clone(),
+        metrics,
+        plugins,
+        flags.accept_breaking,
+    );
     let started = tokio::select! {
-        started = Gateway::start(config, written, flags.accept_breaking) => started?,
-        _ = terminate.recv(), if is_clustered => return Ok(Ending::Stop),
-        _ = interrupt.recv(), if is_clustered => return Ok(Ending::Stop),
+        started = start => started?,
+        // A start may wait for NATS without end.
+        () = asked_to_stop() => return embedded.close().into_diagnostic().map(|()| Ending::Stop),
     };
     let Some(mut gateway) = started else {
         return Ok(Ending::Restart);
     };
-    single
-        .iter()
-        .for_each(|config| site::loaded::remember(config, config.data()));
-    let reload = async |gateway: &mut Gateway, accepts_breaking| {
-        let outcome = gateway.reload(flags, accepts_breaking).await;
-        if let (Ok(_), Some(running), Ok(config)) = (&outcome, &single, flags.load()) {
-            site::loaded::remember(&config, running.data());
-        }
-        outcome
-    };
-    let mut ousted = std::pin::pin!(gateway.ousted());
+    let backend = gateway.backend.clone();
+    let mut lease_lost = backend.lease_lost();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
-    ready(gateway.addresses);
+    ready(&gateway.host.listeners);
     let ending = loop {
         tokio::select! {
-            _ = terminate.recv() => break Ending::Stop,
-            _ = interrupt.recv() => break Ending::Stop,
-            _ = hangup.recv() => drop(reload(&mut gateway, false).await),
+            () = asked_to_stop() => break Ending::Stop,
+            _ = hangup.recv() => drop(gateway.reload(flags, false).await),
             Some(request) = gateway.requests.recv() => match request {
                 Request::Reload { accepts_breaking, reply } => {
-                    drop(reply.send(reload(&mut gateway, accepts_breaking).await));
+                    drop(reply.send(gateway.reload(flags, accepts_breaking).await));
                 }
-                Request::Converse(conversation) => gateway.converse(conversation),
+                Request::Converse(conversation) => backend.converse(conversation),
                 Request::Restart => break Ending::Restart,
             },
-            cause = &mut ousted => {
+            cause = &mut lease_lost => {
                 tracing::error!(cause, "starting again");
                 return Ok(Ending::Restart);
             }
             cause = gateway.broker.failed() => {
                 bail!("messages can no longer be delivered: {cause}")
             }
-            () = gateway.compact.failed() => bail!("the compact listener has failed"),
         }
     };
     tracing::info!("stopping");
-    gateway.stop().await?;
+    gateway.stop().await;
+    embedded.close().into_diagnostic()?;
     tracing::info!("stopped");
     Ok(ending)
 }

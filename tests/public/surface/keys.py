@@ -112,7 +112,8 @@ def defaults():
             path.pop()
         elif value not in ("None", "[]"):
             is_bare = re.fullmatch(r'[\d.]+|true|false|["[].*', value)
-            found[".".join([*path, name])] = value if is_bare else f'"{value.lower()}"'
+            key = ".".join([*path, name]).removeprefix("plugins.")
+            found[key] = value if is_bare else f'"{value.lower()}"'
     return found
 
 
@@ -120,7 +121,7 @@ def structs():
     for path, text in sources():
         for attributes, name, body in STRUCT.findall(text):
             attributes = attributes.rsplit("#[derive", 1)[-1]
-            if "deny_unknown_fields" in attributes:
+            if "Deserialize" in attributes:
                 fields = {
                     name: (above, kind) for above, name, kind in FIELD.findall(body)
                 }
@@ -130,8 +131,15 @@ def structs():
 def describe(table, structs, defaults):
     """A table's struct is the one with its keys and, of several, with most of its name."""
     words = re.split(r"[._]", table.name)
+
+    def fits(fields: dict) -> bool:
+        """The top level's struct lacks the tables of the plugins."""
+        if table.path:
+            return set(fields) == set(table.names)
+        return set(fields) >= {key.name for key in table.keys}
+
     _, has_defaults, fields = max(
-        (struct for struct in structs if set(struct[2]) == set(table.names)),
+        (struct for struct in structs if fits(struct[2])),
         key=lambda struct: sum(word in struct[0] for word in words),
         default=("", True, {}),
     )

@@ -8,9 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use metrics::Counter;
 use pith_link::Millis;
-use pith_plugin::Context;
+use pith_plugin::{Context, frames_received};
 pub use posts::{Post, PostError, Posts};
 pub use serial::Serial;
 pub use tcp::Tcp;
@@ -20,10 +19,8 @@ use crate::connection::{Connection, ConnectionOptions};
 use crate::input::{Inbox, Input};
 use crate::{Config, FrameLimit};
 
-/// A way in, which [`Adapter::attach`](crate::Adapter::attach) runs.
-///
-/// One that carries compact frames opens a [`Connection`] for each connection, and only moves bytes.
-/// One that speaks a foreign protocol publishes to [`Ingress::context`] itself.
+/// A way in that carries compact frames. It opens a [`Connection`] for each of its own, and only
+/// moves bytes.
 pub trait Transport {
     /// Serves until [`Ingress::stopped`], and then has a second to finish.
     fn serve(self, ingress: Ingress) -> impl Future<Output = ()> + Send + 'static;
@@ -78,12 +75,4 @@ impl Ingress {
     pub fn has_stopped(&self) -> bool {
         self.inbox.is_closed()
     }
-}
-
-/// A transport's series of `pith_frames_received_total`, which shows from now on.
-pub fn frames_received(transport: &'static str) -> Counter {
-    metrics::describe_counter!("pith_frames_received_total", "Frames, good or bad");
-    let counter = metrics::counter!("pith_frames_received_total", "transport" => transport);
-    counter.increment(0);
-    counter
 }

@@ -1,21 +1,15 @@
 //! TCP, in the clear or under TLS.
 
 use std::future::pending;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use pith_access::tls::certificate_name;
-use pith_plugin::{Reason, Refusal, Reject};
+use pith_plugin::{Accept, ConnectionLimit, Context, Listener, Port};
 use socket2::SockRef;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
 
 use super::{Ingress, Transport, frames_received};
 use crate::{Closed, Connection, ConnectionOptions, FrameLimit, reframe};
@@ -28,66 +22,29 @@ const DELIVERIES_WAIT_AT: usize = 64 * 1024;
 const FIRST_BYTES_WITHIN: Duration = Duration::from_secs(60);
 /// How long a closing connection may take over its last bytes.
 const LINGER: Duration = Duration::from_secs(2);
-/// The pause after `accept` fails, as it does while no file descriptor is free.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const ACCEPT: Accept = Accept {
+    limit: ConnectionLimit::Close("compact"),
+    handshake_timeout: FIRST_BYTES_WITHIN,
+    // TCP's probes find the dead connections of devices that have no keep-alive of their own.
+    tune: |socket| _ = SockRef::from(socket).set_keepalive(true),
+};
 
 pub struct Tcp {
-    listener: TcpListener,
+    listener: Listener,
     options: ConnectionOptions,
-    tls: Option<watch::Receiver<Arc<ServerConfig>>>,
 }
 
 impl Tcp {
-    /// A reload replaces `tls` for the connections that come after.
-    pub fn new(
-        listener: TcpListener,
-        max_frame: FrameLimit,
-        tls: Option<watch::Receiver<Arc<ServerConfig>>>,
-    ) -> Self {
+    pub fn new(port: &Port, max_frame: FrameLimit, context: &Context) -> io::Result<Self> {
         let options = ConnectionOptions {
-            frames: frames_received(if tls.is_some() { "tls" } else { "tcp" }),
+            frames: frames_received(if port.has_tls() { "tls" } else { "tcp" }),
             from: Ipv4Addr::UNSPECIFIED.into(),
             max_frame,
             wrap: None,
             room: DELIVERIES_WAIT_AT,
         };
-        Self {
-            listener,
-            options,
-            tls,
-        }
-    }
-
-    fn admit(
-        &self,
-        socket: TcpStream,
-        from: SocketAddr,
-        ingress: &Ingress,
-        tasks: &mut JoinSet<()>,
-    ) {
-        let slot = match ingress.context().connection("compact") {
-            Ok(slot) => slot,
-            Err(refusal) => return ingress.context().reject(&refusal, Reject::default()),
-        };
-        // Probes find the dead ones that have no keep-alive of their own. These fail only on a
-        // connection that is gone, which its first read tells.
-        SockRef::from(&socket).set_keepalive(true).ok();
-        socket.set_nodelay(true).ok();
-        let options = ConnectionOptions {
-            from: from.ip(),
-            ..self.options.clone()
-        };
-        let ingress = ingress.clone();
-        match self.tls.as_ref().map(|config| config.borrow().clone()) {
-            None => tasks.spawn(async move {
-                carry(socket, ingress.open(options), None).await;
-                drop(slot);
-            }),
-            Some(config) => tasks.spawn(async move {
-                Box::pin(carry_secured(socket, config.into(), options, &ingress)).await;
-                drop(slot);
-            }),
-        };
+        let listener = port.listen(Some(context.clone()), ACCEPT)?;
+        Ok(Self { listener, options })
     }
 }
 
@@ -95,43 +52,22 @@ impl Transport for Tcp {
     async fn serve(self, ingress: Ingress) {
         let mut connections = JoinSet::new();
         loop {
-            let accepted = tokio::select! {
-                accepted = self.listener.accept() => accepted,
+            let handshake = tokio::select! {
+                handshake = self.listener.accept() => handshake,
                 Some(_) = connections.join_next() => continue,
                 () = ingress.stopped() => break,
             };
-            match accepted {
-                Ok((socket, from)) => self.admit(socket, from, &ingress, &mut connections),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a compact connection");
-                    sleep(ACCEPT_RETRY).await;
+            let (ingress, mut options) = (ingress.clone(), self.options.clone());
+            connections.spawn(async move {
+                if let Some(accepted) = handshake.await {
+                    options.from = accepted.peer.ip();
+                    let certified = accepted.certificate_name.as_deref();
+                    carry(accepted.stream, ingress.open(options), certified).await;
                 }
-            }
+            });
         }
         drop(self);
         while connections.join_next().await.is_some() {}
-    }
-}
-
-async fn carry_secured(
-    socket: TcpStream,
-    acceptor: TlsAcceptor,
-    options: ConnectionOptions,
-    ingress: &Ingress,
-) {
-    let handshake = timeout(FIRST_BYTES_WITHIN, acceptor.accept(socket)).await;
-    match handshake.unwrap_or_else(|late| Err(late.into())) {
-        Ok(secured) => {
-            let name = certificate_name(secured.get_ref().1);
-            carry(secured, ingress.open(options), name.as_deref()).await;
-        }
-        // A port check opens and closes without a word.
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-        Err(error) => {
-            let detail = format!("the TLS handshake with {} failed: {error}", options.from);
-            let refusal = Refusal::new(Reason::Malformed, detail);
-            ingress.context().reject(&refusal, Reject::default());
-        }
     }
 }
 

@@ -28,6 +28,7 @@ pub fn message(qos: u8, payload: &[u8]) -> Body<'_> {
 pub struct Rig {
     pub store: Arc<Memory>,
     pub adapter: Adapter,
+    address: std::net::SocketAddr,
 }
 
 impl Rig {
@@ -59,14 +60,17 @@ impl Rig {
             listen: "127.0.0.1:0".parse().unwrap(),
             ..Config::default()
         };
+        let mut listeners = pith_plugin::Listeners::default();
+        let adapter = pith_compact::start(context, &config, &mut listeners).await;
         Self {
             store,
-            adapter: pith_compact::start(context, &config).await.unwrap(),
+            adapter: adapter.unwrap(),
+            address: listeners.address("compact").unwrap(),
         }
     }
 
     pub async fn client(&self, node: u16) -> Client {
-        let socket = TcpStream::connect(self.adapter.address()).await.unwrap();
+        let socket = TcpStream::connect(self.address).await.unwrap();
         socket.set_nodelay(true).unwrap();
         Client {
             node,

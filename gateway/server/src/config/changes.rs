@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pith_access::tls::TlsConfig;
+use pith_plugin::{Declaration, Reloads};
 use serde_json::Value;
 
-use super::Config;
-
-/// The keys that the file and the variables set, by names such as `limits.connections`. A list or
-/// a table inside a table counts as one key.
-#[derive(Debug, Clone, Default)]
+/// The keys that the file, the variables and the flags set, by names such as `limits.connections`.
+/// A list or a table inside a table counts as one key.
+#[derive(Debug, Default)]
 pub struct Written(BTreeMap<String, Value>);
 
 impl Written {
@@ -30,73 +28,47 @@ impl Written {
         self.0.contains_key(key)
     }
 
-    /// Forgets a key that a flag overrides, since a change to it has no effect.
-    pub(super) fn forget(&mut self, key: &str) {
-        self.0.remove(key);
-    }
-
-    fn changed_in<'a>(&'a self, new: &'a Self, table: &str) -> Vec<&'a str> {
-        let keys: BTreeSet<_> = self.0.keys().chain(new.0.keys()).collect();
-        (keys.into_iter().map(String::as_str))
-            .filter(|key| key.split_once('.').is_some_and(|(it, _)| it == table))
-            .filter(|&key| self.0.get(key) != new.0.get(key))
-            .collect()
-    }
-}
-
-impl Config {
-    /// The keys in which `new` differs from this running configuration, and which take a restart.
-    /// `written` is what each of the two was read from.
-    pub fn waiting_keys(&self, mut new: Self, written: [&Written; 2]) -> Vec<String> {
-        let old = self;
-        for (old, new) in old.mqtt.listener.iter().zip(&mut new.mqtt.listener) {
-            ignore_renewal(&old.tls, &mut new.tls);
-        }
-        for (old, new) in old.compact.listener.iter().zip(&mut new.compact.listener) {
-            ignore_renewal(&old.tls, &mut new.tls);
-        }
-        ignore_renewal(&old.tier.tls, &mut new.tier.tls);
-        ignore_renewal(&old.http.tls, &mut new.http.tls);
-        let is_renewal = |key: &str| match key {
-            "mqtt.listener" => old.mqtt.listener == new.mqtt.listener,
-            "compact.listener" => old.compact.listener == new.compact.listener,
-            "tier.tls" => old.tier.tls == new.tier.tls,
-            "http.tls" => old.http.tls == new.http.tls,
-            _ => false,
+    /// The keys that wait for a restart, of a table that is known to have changed in `new`.
+    pub(super) fn waiting(&self, new: &Self, table: &str, declared: &Declaration) -> Vec<String> {
+        let applied = match declared.reloads {
+            Reloads::Everything => return Vec::new(),
+            Reloads::Keys(keys) => keys,
+            Reloads::Nothing => &[],
         };
-        let changes = [
-            ("data", old.data() != new.data()),
-            ("name", old.name != new.name),
-            ("bridge", old.bridge != new.bridge),
-            ("tier", old.tier != new.tier),
-            ("log.format", old.log.format != new.log.format),
-            ("mqtt", old.mqtt != new.mqtt),
-            ("compact", old.compact != new.compact),
-            ("mavlink", old.mavlink != new.mavlink),
-            ("http", old.http != new.http),
-            ("store", old.store != new.store),
-            ("cluster", old.cluster != new.cluster),
-            ("limits", old.limits != new.limits),
-        ];
+        let (prefix, mut is_explained) = (format!("{table}."), false);
         let mut waiting = Vec::new();
-        for (name, _) in changes.into_iter().filter(|&(_, has_changed)| has_changed) {
-            let mut keys = written[0].changed_in(written[1], name);
-            keys.retain(|key| !is_renewal(key));
-            if keys.is_empty() {
-                keys.push(name);
+        for key in BTreeSet::from_iter(self.0.keys().chain(new.0.keys())) {
+            let (old, new) = (self.0.get(key), new.0.get(key));
+            let Some(name) = key.strip_prefix(&prefix).filter(|_| old != new) else {
+                continue;
+            };
+            is_explained = true;
+            let holds_tls = declared.endpoints.iter().any(|it| it.key == name);
+            let is_renewal = holds_tls && old.zip(new).is_some_and(|(a, b)| is_renewal(a, b));
+            if !is_renewal && !applied.contains(&name) {
+                waiting.push(key.clone());
             }
-            waiting.extend(keys.into_iter().map(String::from));
         }
+        waiting.extend((!is_explained).then(|| table.into()));
         waiting
     }
 }
 
-/// A reload applies every change to a listener's `tls` except adding it, removing it, and no
-/// longer requiring client certificates.
-fn ignore_renewal(old: &Option<TlsConfig>, new: &mut Option<TlsConfig>) {
-    if let (Some(old), Some(new)) = (old, new)
-        && (new.require_client_cert || !old.require_client_cert)
-    {
-        new.clone_from(old);
-    }
+/// Whether a `tls` table, or a list of listeners, differs only in what a reload applies. That is
+/// every change to `tls` except adding it, removing it, and no longer requiring client certificates.
+fn is_renewal(old: &Value, new: &Value) -> bool {
+    let (Value::Array(old), Value::Array(new)) = (old, new) else {
+        // A variable gives the text, and the file a boolean.
+        let requires = |tls: &Value| {
+            let value = &tls["require_client_cert"];
+            *value == true || *value == "true"
+        };
+        return old.is_object() == new.is_object() && (requires(new) || !requires(old));
+    };
+    let split = |listener: &Value| {
+        let mut keys = listener.as_object().cloned().unwrap_or_default();
+        (keys.remove("tls").unwrap_or_default(), keys)
+    };
+    let mut pairs = old.iter().map(split).zip(new.iter().map(split));
+    old.len() == new.len() && pairs.all(|(old, new)| old.1 == new.1 && is_renewal(&old.0, &new.0))
 }

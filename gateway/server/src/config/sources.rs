@@ -10,16 +10,20 @@ use clap::Args;
 use config::{File, FileFormat, Value};
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 
-use super::{Config, Written};
-use crate::{log, site};
+use super::{changes::Written, keys::Config};
+use crate::{
+    log,
+    plugins::{Source, registry, report},
+};
 
 pub const PROJECT_FILE: &str = "pith.toml";
+/// Where a restore puts the backup's schemas and configuration, in the data directory.
+pub const RESTORED_SCHEMAS: &str = "site/schemas";
+pub const RESTORED_CONFIG: &str = "site/pith.toml";
 
-/// The tables that one `_` can reach. Other variables, such as `PITH_PASSWORD`, are not keys.
-const TABLES: [&str; 11] = [
-    "log", "mqtt", "compact", "mavlink", "http", "rest", "auth", "store", "limits", "tier",
-    "cluster",
-];
+/// The server's own tables that a variable reaches with one `_`, as it does those of plugins. Other
+/// variables, such as `PITH_PASSWORD`, are not keys.
+const TABLES: [&str; 6] = ["log", "http", "auth", "store", "limits", "cluster"];
 
 /// Which gateway a command is about.
 #[derive(Debug, Clone, Default, Args)]
@@ -103,11 +107,6 @@ impl Location {
 
 impl Flags {
     pub fn load(&self) -> Result<Config> {
-        Ok(self.load_written()?.0)
-    }
-
-    /// Also gives the keys as they were written, for a reload to compare.
-    pub fn load_written(&self) -> Result<(Config, Written)> {
         let mut layers = config::Config::builder();
         let file = self.location.config.as_deref();
         if let Some(file) = file {
@@ -118,35 +117,39 @@ impl Flags {
         {
             layers = layers.set_override(key, value).into_diagnostic()?;
         }
-        let layered = layers.build().and_then(|layered| {
-            Ok((
-                layered.clone().try_deserialize()?,
-                Written::new(layered.try_deserialize()?),
-            ))
-        });
-        let (mut config, mut written): (Config, _) = layered
-            .into_diagnostic()
-            .wrap_err("a PITH_* variable is wrong")?;
-        if let Some(folder) = file.and_then(Path::parent) {
-            config.paths().for_each(|path| *path = folder.join(&path));
-        }
-        self.apply(&mut config);
-        fill_from_restore(&mut config, file.is_some())?;
-        for (key, is_overridden) in [
-            ("mqtt.listen", self.mqtt.is_some()),
-            ("compact.listen", self.compact.is_some()),
-            ("http.listen", self.http.is_some()),
-            ("cluster.url", self.cluster.is_some()),
-        ] {
-            if is_overridden {
-                written.forget(key);
+        let listeners = [
+            ("mqtt", self.mqtt),
+            ("compact", self.compact),
+            ("http", self.http),
+        ];
+        for (table, address) in listeners {
+            if let Some(address) = address {
+                (registry().check_built_in(table)).map_err(|why| miette!("--{table}: {why}"))?;
+                let key = format!("{table}.listen");
+                layers = (layers.set_override(key, address.to_string())).into_diagnostic()?;
             }
         }
+        let layers = layers.set_override_option("cluster.url", self.cluster.clone());
+        let layered = || {
+            let layers = layers
+                .and_then(|it| it.build())
+                .map_err(|it| it.to_string())?;
+            let mut config = Config::read(Source::Layers(&layers))?;
+            config.written = Written::new(Source::Layers(&layers).whole()?);
+            Ok(config)
+        };
+        let mut config = layered()
+            .map_err(|why: String| miette!("{why}"))
+            .wrap_err("a PITH_* variable is wrong")?;
+        let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+        config.declare(folder).map_err(report)?;
+        self.apply(&mut config);
+        fill_from_restore(&mut config, file.is_some())?;
         for (name, view) in &config.view {
             view.check()
                 .map_err(|error| miette!("view.{name}.where: {error}"))?;
         }
-        Ok((config, written))
+        Ok(config)
     }
 
     fn apply(&self, config: &mut Config) {
@@ -154,10 +157,6 @@ impl Flags {
             config.schemas.clone_from(&self.schemas);
         }
         config.data = self.location.data.clone().or(config.data.take());
-        config.mqtt.listen = self.mqtt.unwrap_or(config.mqtt.listen);
-        config.compact.listen = self.compact.unwrap_or(config.compact.listen);
-        config.http.listen = self.http.unwrap_or(config.http.listen);
-        config.cluster.url = self.cluster.clone().or(config.cluster.url.take());
         config.log.level = self.log_level.unwrap_or(config.log.level);
         config.log.format = self.log_format.unwrap_or(config.log.format);
     }
@@ -165,7 +164,7 @@ impl Flags {
 
 /// A restored directory serves as its gateway did, unless it is told otherwise.
 fn fill_from_restore(config: &mut Config, has_file: bool) -> Result<()> {
-    let [schemas, file] = [site::SCHEMAS, site::CONFIG].map(|it| config.data().join(it));
+    let [schemas, file] = [RESTORED_SCHEMAS, RESTORED_CONFIG].map(|it| config.data().join(it));
     if config.schemas.is_empty() && schemas.is_dir() {
         config.schemas.push(schemas);
     }
@@ -180,13 +179,7 @@ fn fill_from_restore(config: &mut Config, has_file: bool) -> Result<()> {
 fn read(file: &Path) -> Result<String> {
     let text = fs::read_to_string(file)
         .map_err(|error| miette!("cannot read {}: {error}", file.display()))?;
-    toml::from_str::<Config>(&text).map_err(|error| {
-        let is_address = error.message().contains("socket address");
-        let advice = is_address.then_some(
-            "write an IP address and a port, such as \"127.0.0.1:1883\" or \"[::]:1883\"",
-        );
-        miette!("{}: {error}{}", file.display(), advice.unwrap_or_default())
-    })?;
+    Config::read(Source::File(&text)).map_err(|why| miette!("{}: {why}", file.display()))?;
     Ok(text)
 }
 
@@ -195,14 +188,17 @@ fn variable(name: &str, value: &str) -> Option<(String, Value)> {
     let name = name.strip_prefix("PITH_")?.to_lowercase();
     // A path in a variable starts at the working directory, not at the file.
     let from_here = |path: &str| Some(path::absolute(path).ok()?.to_str()?.to_owned());
-    let key = match name.split_once('_') {
-        // Spelled so it can only be meant as a key, and a wrong one is refused.
+    let key = match &*name {
+        // Spelled so, it can only be meant as a key, and a wrong one is refused.
         _ if name.contains("__") => name.replace("__", "."),
-        None if matches!(&*name, "mqtt" | "compact" | "http") => format!("{name}.listen"),
-        None if matches!(&*name, "data" | "schemas") => name,
-        Some((table, key)) if TABLES.contains(&table) => format!("{table}.{key}"),
-        Some(("home", rest)) => format!("home_assistant.{}", rest.strip_prefix("assistant_")?),
-        _ => return None,
+        "mqtt" | "compact" | "http" => format!("{name}.listen"),
+        "data" | "schemas" => name,
+        _ => {
+            let tables = TABLES.into_iter().chain(registry().keyed_tables());
+            let split = |table| Some((table, name.strip_prefix(table)?.strip_prefix('_')?));
+            let (table, key) = tables.filter_map(split).max_by_key(|it| it.0.len())?;
+            format!("{table}.{key}")
+        }
     };
     let value = match &*key {
         "schemas" => value

@@ -16,12 +16,13 @@ fn marker(data: &Path) -> PathBuf {
 }
 
 /// Refuses a single gateway in a marked directory: it would run without the cluster's users.
-pub fn mark(data: &Path, is_clustered: bool) -> Result<()> {
-    if !is_clustered {
-        refuse_migrated(data)?;
-        let advice = "to start it in its cluster, give --cluster, or `url` under [cluster]";
-        return refuse_marked(data).map_err(|error| miette!(help = advice, "{error}"));
-    }
+pub fn refuse_single(data: &Path) -> Result<()> {
+    refuse_migrated(data)?;
+    let advice = "to start it in its cluster, give --cluster, or `url` under [cluster]";
+    refuse_marked(data).map_err(|error| miette!(help = advice, "{error}"))
+}
+
+pub fn mark(data: &Path) -> Result<()> {
     let path = marker(data);
     fs::write(&path, "This gateway keeps its data in a cluster.\n")
         .map_err(|error| miette!("cannot write {}: {error}", path.display()))

@@ -11,8 +11,8 @@ use std::{
 use miette::{Result, miette};
 use pith_store::{Contents, Files, Space};
 
-use super::{CONFIG, Registry, SCHEMAS, differences, listed, loaded};
-use crate::config::Config;
+use super::{Registry, differences, listed, loaded};
+use crate::config::{Config, RESTORED_CONFIG, RESTORED_SCHEMAS};
 
 /// The configuration's `file`, and the users and schemas that it names, or else those that the
 /// directory's gateway last used.
@@ -25,11 +25,11 @@ pub fn outside_files(config: &Config, file: Option<&Path>) -> Result<Files> {
     if let Some(users) = config.auth.users.as_ref().or(last_used.users.as_ref()) {
         files.insert(Registry::Users.name().into(), read(users)?);
     }
-    let restored = data.join(CONFIG);
+    let restored = data.join(RESTORED_CONFIG);
     if let Some(file) = file.or(restored.is_file().then_some(&restored)) {
-        files.insert(CONFIG.into(), read(file)?);
+        files.insert(RESTORED_CONFIG.into(), read(file)?);
     }
-    let is_named = !config.schemas.is_empty() && config.schemas != [data.join(SCHEMAS)];
+    let is_named = !config.schemas.is_empty() && config.schemas != [data.join(RESTORED_SCHEMAS)];
     let uses_own = is_named || last_used.schemas.is_empty();
     let schemas = if uses_own {
         &config.schemas
@@ -38,9 +38,9 @@ pub fn outside_files(config: &Config, file: Option<&Path>) -> Result<Files> {
     };
     for file in schema_files(schemas) {
         let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-        let mut name = format!("{SCHEMAS}/{stem}.toml");
+        let mut name = format!("{RESTORED_SCHEMAS}/{stem}.toml");
         if files.contains_key(&name) {
-            name = format!("{SCHEMAS}/{stem}-{}.toml", files.len());
+            name = format!("{RESTORED_SCHEMAS}/{stem}-{}.toml", files.len());
         }
         files.insert(name, read(&file)?);
     }
@@ -71,14 +71,18 @@ pub fn revise(config: &Config, contents: &mut Contents) -> Result<Vec<String>, S
         // Some may have been revoked since, and the store that knew which is being replaced.
         contents.left_out.push(Space::Rest.key("token/"));
     }
-    if contents.files.keys().any(|name| name.starts_with(SCHEMAS)) {
-        let schemas = data.join(SCHEMAS).display().to_string();
+    if contents
+        .files
+        .keys()
+        .any(|name| name.starts_with(RESTORED_SCHEMAS))
+    {
+        let schemas = data.join(RESTORED_SCHEMAS).display().to_string();
         notes.push(format!(
             "The backup's schemas are in {schemas}, and apply if no others are named."
         ));
     }
-    if contents.files.contains_key(CONFIG) {
-        let file = data.join(CONFIG).display().to_string();
+    if contents.files.contains_key(RESTORED_CONFIG) {
+        let file = data.join(RESTORED_CONFIG).display().to_string();
         notes.push(format!(
             "The backup's configuration is in {file}. Its rules apply if no other file is given."
         ));

@@ -16,10 +16,6 @@ use pith_access::{Place, Places, devices::Devices};
 
 use crate::config::Config;
 
-/// Where a restore puts the backup's schemas and configuration, in the data directory.
-pub const SCHEMAS: &str = "site/schemas";
-pub const CONFIG: &str = "site/pith.toml";
-
 /// One of the two files that say who may come in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Registry {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use pith_access::Policy;
-use pith_mavlink::{Error, Packet};
 use pith_model::{Mavlink, NodeId, Reading};
 use pith_plugin::{
     Context, Origin, Publish, Publisher, Reason, Refusal, Reject, write_user_property,
 };
 
 use super::{signatures::Signatures, vehicles::Vehicles};
+use crate::{Error, Packet};
 
 /// Who may send, and as which network's nodes.
 pub struct Access {

@@ -3,10 +3,10 @@
 
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
-use miette::{Result, miette};
-use pith_mavlink::{Packet, SignatureError, SigningKey, Timestamps};
 use pith_plugin::{Change, Context, Key, Publisher, Space};
 use tokio::time::timeout;
+
+use crate::{Packet, SignatureError, SigningKey, Timestamps};
 
 /// The least time between two writes, which is also what a crash may forget.
 const SAVE_EVERY_MS: u64 = 100;
@@ -32,9 +32,9 @@ pub struct Signatures {
 }
 
 impl Signatures {
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path) -> Result<Self, String> {
         let wrong = |problem: &dyn std::fmt::Display| {
-            miette!("`mavlink.signing_key_file`: {}: {problem}", path.display())
+            format!("`mavlink.signing_key_file`: {}: {problem}", path.display())
         };
         let file = fs::read(path).map_err(|error| wrong(&error))?;
         let key = SigningKey::parse(&file)

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use pith_mavlink::{Dialect, Error, Stream};
+use crate::{Dialect, Error, Stream};
 
 /// How long the start of a packet waits for more.
 const PATIENCE_MS: u64 = 3_000;

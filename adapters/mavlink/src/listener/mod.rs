@@ -1,21 +1,23 @@
-//! MAVLink over UDP. It only listens: nothing is ever sent to a vehicle.
+//! The plugin: MAVLink over UDP. It only listens: nothing is ever sent to a vehicle.
 
 mod intake;
 mod senders;
 mod signatures;
 mod vehicles;
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use metrics::Counter;
-use miette::{Result, miette};
 use pith_clock::steady_ms;
-use pith_compact::{Ingress, Transport, frames_received};
-use pith_mavlink::Dialect;
-use pith_model::Catalog;
+use pith_plugin::{
+    Context, Declaration, Host, Plugin, PluginError, cannot_listen, frames_received,
+};
 use serde::Deserialize;
+use socket2::SockRef;
 use tokio::{
     net::UdpSocket,
+    sync::oneshot,
+    task::JoinHandle,
     time::{MissedTickBehavior, sleep},
 };
 
@@ -24,7 +26,7 @@ use self::{
     senders::Senders,
     signatures::Signatures,
 };
-use crate::listeners;
+use crate::Dialect;
 
 /// Room for the datagrams that come while a batch is on its way. The system may grant less.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -54,14 +56,71 @@ pub struct Config {
 
 impl Config {
     /// Whether the table itself says who may send, so that `[auth]` need not.
-    pub fn has_own_access(&self) -> bool {
+    fn has_own_access(&self) -> bool {
         self.anonymous || self.signing_key_file.is_some()
     }
 }
 
-/// The other listeners work meanwhile, and a reload can bring the set.
-pub fn warn_without_set(catalog: &Catalog) {
-    if Dialect::new(catalog).is_empty() {
+#[derive(Default)]
+pub struct Mavlink(Option<Running>);
+
+struct Running {
+    context: Context,
+    /// Dropping it has the task save the signatures' timestamps, and end.
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Plugin for Mavlink {
+    const NAME: &str = "mavlink";
+    const PROVIDES: &str = "MAVLink 1 and 2 telemetry over UDP, as readings";
+    type Config = Option<Config>;
+
+    fn declare(
+        config: &mut Option<Config>,
+        declaration: &mut Declaration,
+    ) -> Result<(), PluginError> {
+        if let Some(config) = config {
+            declaration.paths(&mut config.signing_key_file);
+            declaration.listener(config.listen).has_own_access = config.has_own_access();
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, config: &Option<Config>, host: &mut Host) -> Result<(), PluginError> {
+        let Some(config) = config else { return Ok(()) };
+        let context = host.context.clone();
+        warn_without_set(&context);
+        let listener = Listener::bind(config).await?;
+        (host.listeners).announce("mavlink", listener.socket.local_addr()?);
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(listener.serve(context.clone(), stopped));
+        self.0 = Some(Running {
+            context,
+            stop,
+            task,
+        });
+        Ok(())
+    }
+
+    fn reload(&mut self, _: &Option<Config>) {
+        if let Some(running) = &self.0 {
+            warn_without_set(&running.context);
+        }
+    }
+
+    async fn stop(&mut self) {
+        if let Some(Running { stop, task, .. }) = self.0.take() {
+            drop(stop);
+            // A panic has been reported where it happened.
+            task.await.ok();
+        }
+    }
+}
+
+/// This is no error, because the other listeners work meanwhile, and a reload can bring the set.
+fn warn_without_set(context: &Context) {
+    if Dialect::new(&context.catalog()).is_empty() {
         tracing::warn!(
             "[mavlink] refuses every packet until it has a MAVLink message set: make one with \
              `pith schema import ardupilotmega.xml --first-id 1000 > mavlink.toml`, \
@@ -70,32 +129,23 @@ pub fn warn_without_set(catalog: &Catalog) {
     }
 }
 
-pub struct Listener {
+struct Listener {
     socket: UdpSocket,
     access: Access,
     frames: Counter,
 }
 
 impl Listener {
-    pub async fn bind(config: &Config) -> Result<Self> {
+    async fn bind(config: &Config) -> Result<Self, PluginError> {
         let (listen, key_file) = (config.listen, config.signing_key_file.as_deref());
         let access = Access {
             network: config.network,
             is_open: config.has_own_access(),
             signatures: key_file.map(Signatures::load).transpose()?,
         };
-        let bound = async {
-            let socket = UdpSocket::bind(listen).await?;
-            listeners::announce("mavlink", socket.local_addr()?);
-            io::Result::Ok(socket)
-        };
-        let socket = bound.await.map_err(|error| {
-            miette!(
-                "cannot listen on {listen}: {error}; choose another address with `mavlink.listen`"
-            )
-        })?;
-        if let Err(error) = rustix::net::sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)
-        {
+        let socket = UdpSocket::bind(listen).await;
+        let socket = socket.map_err(|error| cannot_listen(listen, &error, "`mavlink.listen`"))?;
+        if let Err(error) = SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES) {
             tracing::warn!(%error, "the MAVLink receive buffer keeps its default size");
         }
         let frames = frames_received("mavlink");
@@ -105,12 +155,10 @@ impl Listener {
             frames,
         })
     }
-}
 
-impl Transport for Listener {
-    async fn serve(self, ingress: Ingress) {
-        let mut intake = Intake::new(ingress.context().clone(), self.access);
-        let mut catalog = ingress.context().catalog();
+    async fn serve(self, context: Context, mut stopped: oneshot::Receiver<()>) {
+        let mut intake = Intake::new(context.clone(), self.access);
+        let mut catalog = context.catalog();
         let mut dialect = Dialect::new(&catalog);
         let (mut datagram, mut whole) = (vec![0; MAX_DATAGRAM], Vec::new());
         let mut senders = Senders::default();
@@ -119,7 +167,7 @@ impl Transport for Listener {
         loop {
             let save_in = (intake.access.signatures.as_ref()).and_then(Signatures::save_in);
             tokio::select! {
-                () = ingress.stopped() => return intake.stop().await,
+                _ = &mut stopped => return intake.stop().await,
                 _ = tick.tick() => {
                     intake.announce(steady_ms());
                     senders.expire(steady_ms()).for_each(|error| intake.reject(&error));
@@ -127,7 +175,7 @@ impl Transport for Listener {
                 () = sleep(save_in.unwrap_or_default()), if save_in.is_some() => {}
                 _ = self.socket.readable() => {}
             }
-            let current = ingress.context().catalog();
+            let current = context.catalog();
             if !Arc::ptr_eq(&current, &catalog) {
                 dialect = Dialect::new(&current);
                 catalog = current;

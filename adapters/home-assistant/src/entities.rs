@@ -3,7 +3,7 @@
 use pith_model::{Catalog, Field, Kind, MessageType, NodeId};
 use serde_json::{Value, json};
 
-use super::{Config, classes};
+use crate::{classes, config::Config};
 
 pub const COMPONENTS: [&str; 2] = ["sensor", "binary_sensor"];
 /// A longer array is a waveform or a buffer, and no set of sensors.

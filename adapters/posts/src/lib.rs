@@ -1,4 +1,7 @@
-//! `POST /v1/frames`: the HTTP side of [`Posts`].
+//! `POST /v1/frames`, for back ends that carry a device's compact frames over HTTP.
+//!
+//! This is only the HTTP side of [`pith_compact::Posts`]. It is a crate of its own so that the
+//! compact adapter builds without the REST API.
 
 use std::{num::NonZeroU16, sync::Arc, time::Duration};
 
@@ -16,8 +19,9 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, general_purpose::PAD},
 };
 use pith_access::Denied;
-use pith_compact::{Ingress, Post, PostError, Posts};
-use pith_rest::{Caller, Peer, Problem, Query, Result, Routes};
+use pith_compact::{Post, PostError, Posts};
+use pith_plugin::{Host, Plugin, PluginError};
+use pith_rest::{Caller, Peer, Problem, Query, RestApi, Result, Routes};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -109,10 +113,21 @@ impl Encoding {
     }
 }
 
-pub fn routes(ingress: Ingress) -> Routes {
-    Routes::default()
-        .routes(routes!(post_frames))
-        .layer(Extension(Arc::new(Posts::new(ingress))))
+#[derive(Default)]
+pub struct PostsPlugin;
+
+impl Plugin for PostsPlugin {
+    const NAME: &str = "posts";
+    const PROVIDES: &str = "Compact frames that a back end posts to /v1/frames";
+    type Config = ();
+
+    async fn start(&mut self, _: &(), host: &mut Host) -> Result<(), PluginError> {
+        let posts = Arc::new(Posts::new(host.require()?));
+        let routes = Routes::default().routes(routes!(post_frames));
+        host.require::<RestApi>()?
+            .add(routes.layer(Extension(posts)));
+        Ok(())
+    }
 }
 
 /// Pass on a device's compact frames

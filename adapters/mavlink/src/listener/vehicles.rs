@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use pith_access::Identity;
-use pith_mavlink::Header;
 use pith_model::NodeId;
 use pith_plugin::{NodeState, Publisher, RateLimiter};
+
+use crate::Header;
 
 /// Ten heartbeats.
 const OFFLINE_AFTER_MS: u64 = 10_000;

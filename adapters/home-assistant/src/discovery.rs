@@ -1,11 +1,10 @@
-//! MQTT discovery for Home Assistant: a device's fields are announced with its first reading.
+//! Watches readings through a session, and announces each new device's fields.
 //!
 //! The retained announcements are the only record of what has been announced. So a restart or a
 //! reload finds them again, and corrects or clears those that the schemas no longer give.
-
-mod classes;
-mod config;
-mod entities;
+//!
+//! Only the gateway with the lease watches. One that starts or reloads asks for a handover, because
+//! it has the latest table and schemas. The others stand by until the lease is free.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -15,58 +14,40 @@ use std::{
     time::Duration,
 };
 
-pub use config::Config;
-use entities::{COMPONENTS, Source, source_of};
 use pith_access::Identity;
 use pith_model::{Catalog, NodeId};
 use pith_plugin::{
-    Context, Delivery, DisconnectReason, Open, Origin, Outbox, Publish, Publisher, RateLimiter,
-    Reason, Refusal, Reject, RetainHandling, Session, SessionKey, Subscribe, Taken,
+    Context, Delivery, DisconnectReason, Lease, Open, Origin, Outbox, Publish, Publisher,
+    RateLimiter, Reason, Refusal, Reject, RetainHandling, Session, SessionKey, Subscribe, Taken,
 };
 use tokio::{
-    sync::watch,
-    task::JoinSet,
+    sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
 
+use crate::{
+    config::Config,
+    entities::{COMPONENTS, Source, source_of},
+};
+
+const LEASE: &str = "r$home-assistant";
 const CLIENT: &str = "pith-home-assistant";
 /// Birth messages that come within this time are answered together.
 const BIRTH_DELAY: Duration = Duration::from_secs(1);
-/// How often a gateway that has lost the session to another asks whether it is to take it back.
+/// How often a gateway that stands by asks whether the lease is free.
 const STAND_BY: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 64 << 10;
 
-/// The configuration is to be sent again at each reload, changed or not, as the schemas may have.
-pub async fn start(
-    context: &Context,
-    config: &Config,
-    tasks: &mut JoinSet<()>,
-) -> watch::Sender<Config> {
-    let mut discovery = Discovery {
-        context: context.clone(),
-        publisher: context.publisher(),
-        identity: Identity::service(CLIENT),
-        config: Config::default(),
-        catalog: context.catalog(),
-        session: None,
-        announced: HashSet::new(),
-        entities: 0,
-        is_full: false,
-    };
-    discovery.adopt(config.clone()).await;
-    let (reloads, receiver) = watch::channel(config.clone());
-    tasks.spawn(discovery.run(receiver));
-    reloads
-}
-
-struct Discovery {
+pub struct Discovery {
     context: Context,
     publisher: Publisher,
     identity: Identity,
     config: Config,
     catalog: Arc<Catalog>,
-    /// Only while discovery is on.
+    /// Only while discovery is on, and this gateway has the lease.
     session: Option<Session>,
+    lease: Option<Lease>,
+    handover_requested: Arc<Notify>,
     /// The topics of readings that have entities.
     announced: HashSet<String>,
     entities: usize,
@@ -74,7 +55,7 @@ struct Discovery {
 }
 
 /// What one drain of the session brought.
-struct News<'a> {
+struct Events<'a> {
     discovery: &'a Discovery,
     /// Nodes with message ids.
     sources: BTreeSet<(NodeId, u16)>,
@@ -82,8 +63,8 @@ struct News<'a> {
     has_deletion: bool,
 }
 
-impl Outbox for News<'_> {
-    /// Declines all, since a look is no delivery.
+impl Outbox for Events<'_> {
+    /// Declines every message, so that watching it does not count as a delivery.
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
         let (discovery, topic) = (self.discovery, delivery.topic);
         if discovery.announced.contains(topic) {
@@ -112,7 +93,7 @@ impl Outbox for News<'_> {
     }
 }
 
-async fn news_of(session: Option<&Session>) {
+async fn deliveries_for(session: Option<&Session>) {
     match session {
         Some(session) => poll_fn(|cx| session.poll_ready(cx)).await,
         None => pending().await,
@@ -120,7 +101,25 @@ async fn news_of(session: Option<&Session>) {
 }
 
 impl Discovery {
-    async fn run(mut self, mut reloads: watch::Receiver<Config>) {
+    pub async fn start(context: &Context, config: &Config) -> Self {
+        let mut discovery = Self {
+            context: context.clone(),
+            publisher: context.publisher(),
+            identity: Identity::service(CLIENT),
+            config: Config::default(),
+            catalog: context.catalog(),
+            session: None,
+            lease: None,
+            handover_requested: Arc::default(),
+            announced: HashSet::new(),
+            entities: 0,
+            is_full: false,
+        };
+        discovery.adopt(config.clone()).await;
+        discovery
+    }
+
+    pub async fn run(mut self, mut reloads: watch::Receiver<Config>) {
         let mut repeat_at = None;
         loop {
             tokio::select! {
@@ -128,8 +127,8 @@ impl Discovery {
                     let config = reloads.borrow_and_update().clone();
                     self.adopt(config).await;
                 }
-                () = news_of(self.session.as_ref()) => {
-                    if self.take_news().await {
+                () = deliveries_for(self.session.as_ref()) => {
+                    if self.drain().await {
                         repeat_at.get_or_insert(Instant::now() + BIRTH_DELAY);
                     }
                     tokio::task::yield_now().await;
@@ -139,12 +138,34 @@ impl Discovery {
                     self.publish(self.retained()).await;
                 }
                 () = sleep(STAND_BY), if self.config.discovery && self.session.is_none() => {
-                    if self.context.cluster().is_some_and(|cluster| cluster.is_leader()) {
+                    if self.acquire(false).await {
                         self.adopt(self.config.clone()).await;
                     }
                 }
+                () = self.handover_requested.notified(), if self.lease.is_some() => self.release(),
             }
         }
+    }
+
+    /// Says whether this gateway has the lease now.
+    async fn acquire(&mut self, asks_for_handover: bool) -> bool {
+        if self.lease.is_none() {
+            // A new one, so that a request for an earlier lease does not end this lease.
+            self.handover_requested = Arc::default();
+            let requested = self.handover_requested.clone();
+            let agree = Box::new(move |_: &[u8]| {
+                requested.notify_one();
+                true
+            });
+            let request = asks_for_handover.then(Default::default);
+            let lease = (self.context.coordinator()).acquire(LEASE.into(), request, agree);
+            self.lease = lease.await.ok().flatten();
+        }
+        self.lease.is_some()
+    }
+
+    fn release(&mut self) {
+        (self.session, self.lease) = (None, None);
     }
 
     async fn adopt(&mut self, config: Config) {
@@ -163,11 +184,13 @@ impl Discovery {
                     wanted.extend(self.enrol(node, id));
                 }
             }
-            if let Err(refusal) = self.subscribe().await {
+            if self.acquire(true).await
+                && let Err(refusal) = self.subscribe().await
+            {
                 tracing::warn!(%refusal, "Home Assistant will not hear of every device");
             }
         } else {
-            self.session = None;
+            self.release();
         }
         let gone = present.keys().filter(|topic| !wanted.contains_key(*topic));
         let mut changes: Vec<_> = gone.map(|topic| (topic.clone(), String::new())).collect();
@@ -221,28 +244,29 @@ impl Discovery {
     }
 
     /// Says whether Home Assistant has started.
-    async fn take_news(&mut self) -> bool {
+    async fn drain(&mut self) -> bool {
         if let Some(why) = self
             .session
             .as_ref()
             .and_then(|session| session.disconnect_reason())
         {
             self.session = None;
-            if why == DisconnectReason::Administrative {
-                self.adopt(self.config.clone()).await;
+            match why {
+                DisconnectReason::Administrative => self.adopt(self.config.clone()).await,
+                _ => self.release(),
             }
         }
-        let mut news = News {
+        let mut events = Events {
             discovery: self,
             sources: BTreeSet::new(),
             has_birth: false,
             has_deletion: false,
         };
         if let Some(session) = &self.session {
-            session.drain(&mut news);
+            session.drain(&mut events);
         }
-        let (sources, has_birth) = (mem::take(&mut news.sources), news.has_birth);
-        if news.has_deletion {
+        let (sources, has_birth) = (mem::take(&mut events.sources), events.has_birth);
+        if events.has_deletion {
             self.forget_deleted();
         }
         for (node, id) in sources {

@@ -44,7 +44,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn announces(&self, message: &str) -> bool {
+    pub(crate) fn announces(&self, message: &str) -> bool {
         self.messages.is_empty() || self.messages.iter().any(|name| name == message)
     }
 }

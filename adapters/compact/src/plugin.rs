@@ -1,0 +1,38 @@
+//! The plugin, which starts the adapter with the listeners and ports of the `[compact]` table.
+
+use pith_plugin::{Declaration, Host, Plugin, PluginError};
+
+use crate::config::Config;
+use crate::listen::{self, Adapter};
+
+/// Offers its [`Ingress`](crate::Ingress) to later plugins that bring frames another way.
+#[derive(Default)]
+pub struct Compact(Option<Adapter>);
+
+impl Plugin for Compact {
+    const NAME: &str = "compact";
+    const PROVIDES: &str = "Devices that send compact frames, over UDP, TCP, TLS and serial ports";
+    type Config = Config;
+
+    fn declare(config: &mut Config, declaration: &mut Declaration) -> Result<(), PluginError> {
+        declaration.paths(config.serial.iter_mut().map(|port| &mut port.path));
+        declaration.listener(config.listen);
+        for listener in &mut config.listener {
+            declaration.tls_listener("listener", listener.listen, &mut listener.tls);
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, config: &Config, host: &mut Host) -> Result<(), PluginError> {
+        let adapter = listen::start(host.context.clone(), config, &mut host.listeners).await?;
+        host.offer(adapter.ingress());
+        self.0 = Some(adapter);
+        Ok(())
+    }
+
+    async fn stop(&mut self) {
+        if let Some(adapter) = self.0.take() {
+            adapter.stop().await;
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The list of built-in plugins. Nothing else in the server names one, except `pith migrate`.
+
+use crate::plugins::Plugins;
+
+/// Adds each plugin whose feature is on. Of the others it notes the table, so that a configuration
+/// which names one is told which feature it needs.
+macro_rules! built_in {
+    ($plugins:ident, $($feature:literal $([$table:ident])? => $plugin:ty,)*) => {$(
+        #[cfg(feature = $feature)]
+        $plugins.add(<$plugin>::default());
+        #[cfg(not(feature = $feature))]
+        $plugins.leave_out($feature, concat!($(stringify!($table))?));
+    )*};
+}
+
+/// In the order of their start. Those that subscribe come before those that listen, so that they
+/// miss no message, and before the tiers, which tell other gateways what this one wants.
+pub fn plugins() -> Plugins {
+    let mut plugins = Plugins::default();
+    built_in!(plugins,
+        "rest" [rest] => pith_rest::Rest,
+        "home-assistant" [home_assistant] => pith_home_assistant::HomeAssistant,
+        "bridge" [bridge] => crate::wrappers::Bridges,
+        "tiers" [tier] => crate::wrappers::Tiers,
+        "mqtt" [mqtt] => pith_mqtt::Mqtt,
+        "compact" [compact] => pith_compact::Compact,
+        "mavlink" [mavlink] => pith_mavlink::Mavlink,
+        "cayenne-lpp" [cayenne_lpp] => pith_cayenne_lpp::CayenneLpp,
+        "posts" => pith_posts::PostsPlugin,
+        "console" => pith_console::ConsolePlugin,
+    );
+    #[cfg(feature = "callbacks")]
+    plugins.list(
+        "callbacks",
+        "Callbacks, which post a REST subscription's messages to a URL",
+    );
+    plugins
+}

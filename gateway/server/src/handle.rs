@@ -1,0 +1,61 @@
+//! The process as plugins see it, through [`Server`].
+
+use std::{path::Path, pin::Pin, sync::Arc};
+
+use metrics_exporter_prometheus::PrometheusHandle;
+use pith_access::Place;
+use pith_plugin::{Name, Reloaded, Server};
+use pith_store::control::Request;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::{backend::Backend, config::Config, log};
+
+pub struct Handle {
+    pub running: Arc<Config>,
+    pub reloaded: watch::Receiver<Arc<Config>>,
+    pub backend: Arc<dyn Backend>,
+    pub requests: mpsc::Sender<Request>,
+    pub metrics: PrometheusHandle,
+}
+
+impl Server for Handle {
+    fn name(&self) -> Option<&Name> {
+        self.running.name.as_ref()
+    }
+
+    fn data_directory(&self) -> &Path {
+        self.running.data()
+    }
+
+    fn max_age_s(&self) -> u64 {
+        self.backend.max_age_s()
+    }
+
+    fn users(&self) -> Place {
+        self.backend.users(&self.reloaded.borrow())
+    }
+
+    fn reload(&self) -> Pin<Box<dyn Future<Output = Option<Reloaded>> + Send + '_>> {
+        Box::pin(async {
+            let (reply, outcome) = oneshot::channel();
+            let request = Request::Reload {
+                accepts_breaking: false,
+                reply,
+            };
+            self.requests.send(request).await.ok()?;
+            outcome.await.ok()
+        })
+    }
+
+    fn metrics(&self) -> String {
+        self.metrics.render()
+    }
+
+    fn log_level(&self) -> tracing::Level {
+        log::level()
+    }
+
+    fn set_log_level(&self, level: tracing::Level) {
+        log::set_level(level);
+    }
+}

@@ -1,0 +1,42 @@
+//! Assembles what the broker runs with: the schemas, the access policy and the rules for topics.
+//! Both backends call it, at the start and at each reload.
+
+use std::sync::Arc;
+
+use miette::{Report, Result};
+use pith_access::{Places, Policy};
+use pith_broker::{Setup, Topics};
+use pith_model::Catalog;
+
+use crate::config::Config;
+
+/// Takes the rules from `config`, and the listeners from `running`, since a reload moves none.
+pub fn assemble(
+    config: &Config,
+    running: &Config,
+    mut catalog: Catalog,
+    places: &Places,
+    accepts_breaking: bool,
+) -> Result<Setup> {
+    let policy = Policy::load_from(&config.auth, places, running.is_exposed())?;
+    catalog.name_nodes(policy.device_names());
+    let catalog = Arc::new(catalog);
+    let declared = || config.declarations();
+    Ok(Setup {
+        policy: Arc::new(policy.with_catalog(catalog.clone())),
+        catalog,
+        views: config.view.clone(),
+        topics: Topics {
+            priorities: config.priority.clone(),
+            history: config.history.clone(),
+            decoders: declared().flat_map(|it| it.decoders.clone()).collect(),
+        },
+        accepts_breaking,
+    })
+}
+
+/// An error with its causes, on one line.
+pub fn causes(error: &Report) -> String {
+    let causes = error.chain().map(ToString::to_string);
+    causes.collect::<Vec<_>>().join(": ")
+}
