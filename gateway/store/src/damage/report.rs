@@ -63,10 +63,15 @@ impl Report {
         self.lines.push(line);
     }
 
+    /// Gives a file new contents, once the original is kept.
+    pub fn replace(&mut self, file: &Path, contents: &[u8]) -> io::Result<()> {
+        self.keep(file)?;
+        files::replace(file, |out| out.write_all(contents))
+    }
+
     /// Keeps a damaged file whose right contents are known, and writes it anew.
     pub(crate) fn rewrite(&mut self, file: &Path, contents: &[u8]) -> io::Result<()> {
-        self.keep(file)?;
-        files::replace(file, |out| out.write_all(contents))?;
+        self.replace(file, contents)?;
         let file = file.display();
         self.note(format!(
             "{file} was damaged, and is written anew. Nothing is lost."
