@@ -4,8 +4,9 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use pith_access::Policy;
-use pith_broker::{Broker, Limits, Overlap, Settings, Setup};
+use pith_broker::{Broker, Overlap, Settings, Setup};
 use pith_mqtt::{Config, Listener};
+use pith_plugin::Limits;
 use pith_store::Memory;
 use pith_tests::{
     eventually,

@@ -1,102 +1,55 @@
-//! The broker as a whole: its start, its reload and its stop.
+//! The broker as the server sees it: its start, its reload and its stop.
+//!
+//! The start is the one place that asks whether the store is a cluster's. It chooses the log and
+//! the ownership of sessions accordingly, and everything else is written against those two traits.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use parking_lot::{Mutex, RwLock};
-use pith_access::Policy;
 use pith_clock::steady_ms;
-use pith_filter::Views;
 use pith_model::Catalog;
-use pith_store::{Cluster, Space, Store, StoreError};
-use tokio::sync::Semaphore;
+use pith_plugin::{Change, Context, Coordinator, Services, Space, StoreError};
+use pith_store::{StateOf, Store};
+use tokio::runtime::Handle;
 
 use crate::{
-    Limits, Overlap, Topics,
-    cluster::OUTGOING_BYTES,
-    engine::{Engine, EngineError},
-    fanout::{Audience, Worker},
-    history::Watches,
+    dispatch::Dispatcher,
+    ingest::{Ingress, Publisher},
+    log::{
+        Log,
+        cluster::{ClusterLog, ClusterStore},
+        history::LogReader,
+        local::LocalLog,
+    },
     meters::Meters,
     outcomes::Outcomes,
-    publications::Publications,
-    refusal::Reporter,
+    parts::Parts,
+    rejects::Reporter,
     retained::Retained,
-    schemas::{SchemaError, Schemas},
-    session::{self, Announcements, Registry},
-    table::Table,
-    wills::WaitingWills,
+    routes::Routes,
+    rules::{self, Rules, SchemaError, Topics},
+    session::{Lifecycle, Ownership, Registry, Resident, Roaming, SessionManager},
+    settings::{Settings, Setup, StartError},
+    storage::WriteState,
 };
 
 /// How often sessions' progress is written behind. A crash repeats this much at QoS 1.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
-/// What is fixed for as long as the broker runs.
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub limits: Limits,
-    pub overlap: Overlap,
-    pub workers: usize,
-}
-
-/// What a reload replaces.
-pub struct Setup {
-    pub catalog: Arc<Catalog>,
-    pub policy: Arc<Policy>,
-    pub views: Views,
-    pub topics: Topics,
-    /// Whether the catalog may change what the bytes of a message in use mean.
-    pub accepts_breaking: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct Rules {
-    pub catalog: Arc<Catalog>,
-    pub policy: Arc<Policy>,
-    pub views: Views,
-    pub topics: Topics,
-    pub schemas: Schemas,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Engine(#[from] EngineError),
-    #[error(transparent)]
-    Schemas(#[from] SchemaError),
-    #[error("{0} in the data directory cannot be read; restore a backup")]
-    Unreadable(&'static str),
-}
+/// How often a gateway looks for what no gateway owns, besides when one comes or goes.
+const ADOPTION: Duration = Duration::from_secs(600);
+const RETRY: Duration = Duration::from_secs(1);
+/// Covers the fixed parts of a message's stored form, and the share members that it names.
+const MESSAGE_SPARE_BYTES: usize = 4096;
 
 pub struct Broker {
-    pub(crate) settings: Settings,
-    pub(crate) store: Arc<dyn Store>,
-    pub(crate) engine: Engine,
-    pub(crate) table: RwLock<Table>,
-    pub(crate) retained: Mutex<Retained>,
-    pub(crate) registry: Registry,
-    pub(crate) audiences: Vec<Audience>,
-    pub(crate) watches: Watches,
-    pub(crate) outcomes: Outcomes,
-    pub(crate) announcements: Announcements,
-    pub(crate) publications: Publications,
-    pub(crate) wills: WaitingWills,
-    /// The bytes of QoS 0 history that the store has yet to write.
-    pub(crate) history_bytes: AtomicUsize,
-    /// Room for what is on its way to a cluster's log.
-    pub(crate) outgoing: Arc<Semaphore>,
-    pub(crate) connections: AtomicUsize,
-    pub(crate) stopping: AtomicBool,
-    pub(crate) reporter: Reporter,
-    pub(crate) meters: Meters,
-    pub(crate) runtime: tokio::runtime::Handle,
+    parts: Arc<Parts>,
+    log: Arc<dyn Log>,
+    ingress: Arc<Ingress>,
+    sessions: Arc<Lifecycle>,
+    ownership: Arc<dyn Ownership>,
 }
 
 impl Broker {
@@ -106,145 +59,120 @@ impl Broker {
         settings: Settings,
         setup: Setup,
     ) -> Result<Arc<Self>, StartError> {
-        let (engine, feeds) = Engine::start(settings.workers.max(1))?;
-        let rules = Rules {
-            catalog: Arc::default(),
-            policy: setup.policy.clone(),
-            views: Views::new(),
-            topics: Topics::default(),
-            schemas: Schemas::default(),
-        };
-        let broker = Arc::new_cyclic(|broker| {
-            let (reporter, reports) = Reporter::start(broker.clone());
-            tokio::spawn(reports);
-            Self {
-                settings,
-                table: RwLock::new(Table::new(Arc::new(rules), store.clone())),
-                store,
-                engine,
-                retained: Mutex::default(),
-                registry: Registry::default(),
-                audiences: feeds.iter().map(|_| Audience::default()).collect(),
-                watches: Watches::default(),
-                outcomes: Outcomes::default(),
-                announcements: Announcements::default(),
-                publications: Publications::default(),
-                wills: WaitingWills::default(),
-                history_bytes: AtomicUsize::new(0),
-                outgoing: Arc::new(Semaphore::new(OUTGOING_BYTES)),
-                connections: AtomicUsize::new(0),
-                stopping: AtomicBool::new(false),
-                reporter,
-                meters: Meters::register(),
-                runtime: tokio::runtime::Handle::current(),
-            }
+        let Settings {
+            limits,
+            overlap,
+            workers,
+        } = settings;
+        let (meters, registry) = (Meters::register(), Arc::new(Registry::default()));
+        let dispatcher = Dispatcher::start(workers.max(1))?;
+        let rules = Rules::new(setup.policy.clone());
+        let routes = Arc::new(Routes::new(rules, limits.clone(), meters.routes.clone()));
+        let (reporter, reports) = Reporter::new(meters.unreported.clone());
+        let (outcomes, events) =
+            Outcomes::new(routes.clone(), dispatcher.clone(), registry.clone());
+        let parts = Arc::new(Parts {
+            message_bytes: store.max_record_bytes().saturating_sub(MESSAGE_SPARE_BYTES),
+            retained: Retained::new(store.clone(), &limits, meters.retained.clone()),
+            directory: registry.clone(),
+            watches: Default::default(),
+            announcements: Default::default(),
+            publications: Default::default(),
+            wills: Default::default(),
+            runtime: Handle::current(),
+            stopping: false.into(),
+            limits,
+            overlap,
+            store,
+            routes,
+            dispatcher,
+            outcomes,
+            reporter,
+            meters,
         });
-        for (number, feed) in feeds.into_iter().enumerate() {
-            let mut worker = Worker::new(broker.clone(), number);
-            let work = tokio::spawn(feed.run(move |entry| worker.deliver(entry)));
-            let broker = broker.clone();
-            tokio::spawn(async move {
-                match work.await {
-                    Ok(error) => broker.engine.fail(&error),
-                    Err(panic) => broker.engine.fail(&panic),
-                }
-            });
-        }
-        if let Some(cluster) = broker.cluster() {
-            broker.mirror(cluster).await?;
-            broker.adopt(setup).await?;
-            broker.take_part(cluster);
-        } else {
-            broker.load().await?;
-            broker.adopt(setup).await?;
-            session::restore(&broker).await?;
-            broker.restore_trackers().await?;
-        }
+        let sessions_with = |log| Lifecycle::new(parts.clone(), log, registry);
+        let (sessions, ownership): (_, Arc<dyn Ownership>) = match ClusterStore::of(&parts.store) {
+            Some(cluster) => {
+                let log = Arc::new(ClusterLog::new(parts.clone(), cluster));
+                let sessions = sessions_with(log.clone() as Arc<dyn Log>);
+                (sessions.clone(), Arc::new(Roaming::new(sessions, log)))
+            }
+            None => {
+                let sessions = sessions_with(Arc::new(LocalLog::new(parts.clone())));
+                (sessions.clone(), Arc::new(Resident(sessions)))
+            }
+        };
+        let log = sessions.log.clone();
+        let ingress = Ingress::start(parts.clone(), log.clone(), reports, events);
+        let broker = Arc::new(Self {
+            parts,
+            log,
+            ingress,
+            sessions,
+            ownership,
+        });
+        broker.log.load().await?;
+        broker.adopt(setup).await?;
+        broker.ownership.restore().await?;
+        broker.log.start().await?;
+        tokio::spawn(broker.clone().adopt_strays());
         tokio::spawn(broker.clone().keep_house());
         Ok(broker)
     }
 
-    async fn load(&self) -> Result<(), StartError> {
-        let mut rules = Rules::clone(&self.rules());
-        for (name, text) in self.store.scan(Space::Schemas).await? {
-            let known = rules.schemas.learn(&name, &text);
-            known.ok_or(StartError::Unreadable("a message definition"))?;
-        }
-        self.table.write().rules = Arc::new(rules);
-        let records = self.store.scan(Space::Retained).await?;
-        let mut retained = self.retained.lock();
-        for (_, record) in records {
-            let kept = retained.load(record);
-            kept.ok_or(StartError::Unreadable("a retained message"))?;
-        }
-        self.meters.retained.set(retained.count() as f64);
-        Ok(())
+    /// The broker as plugins see it.
+    pub fn context(&self, coordinator: Arc<dyn Coordinator>) -> Context {
+        Context::new(Services {
+            rules: self.parts.routes.clone(),
+            ingest: self.ingress.clone(),
+            sessions: Arc::new(SessionManager::new(
+                self.sessions.clone(),
+                self.ownership.clone(),
+            )),
+            log: Arc::new(LogReader::new(self.parts.clone(), self.log.clone())),
+            state: Arc::new(StateOf(self.parts.store.clone())),
+            coordinator,
+        })
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.settings.limits
+    /// Refuses message sets that would change what the bytes of a message in use mean. This only
+    /// reads the store, so it can run before a broker starts. The changes that it returns are to
+    /// be stored if the sets are adopted.
+    pub async fn check_schemas(
+        store: &dyn Store,
+        catalog: &Catalog,
+        topics: &Topics,
+        accepts_breaking: bool,
+    ) -> Result<Vec<Change>, SchemaError> {
+        rules::check_schemas(store, catalog, topics, accepts_breaking).await
     }
 
-    pub fn store(&self) -> &Arc<dyn Store> {
-        &self.store
-    }
-
-    /// `None` for a gateway on its own.
-    #[inline]
-    pub fn cluster(&self) -> Option<&dyn Cluster> {
-        self.store.cluster()
-    }
-
-    /// To be awaited before subscribing. In a cluster, a subscription may otherwise get what
-    /// another gateway acknowledged just before it was made.
-    pub async fn catch_up(&self) -> Result<(), StoreError> {
-        if self.cluster().is_some() {
-            self.store.settle().await?;
-        }
-        Ok(())
-    }
-
-    pub fn policy(&self) -> Arc<Policy> {
-        self.table.read().rules.policy.clone()
-    }
-
-    pub fn catalog(&self) -> Arc<Catalog> {
-        self.table.read().rules.catalog.clone()
-    }
-
-    pub(crate) fn rules(&self) -> Arc<Rules> {
-        self.table.read().rules.clone()
-    }
-
-    /// Takes new schemas, users and rules, and dismisses whoever is no longer admitted.
-    /// If it fails, the old ones stay in force. One reload must finish before the next starts.
-    pub async fn reload(self: &Arc<Self>, setup: Setup) -> Result<(), SchemaError> {
+    /// Takes new schemas, users and rules, and disconnects whoever is no longer admitted. If the
+    /// reload fails, the old ones stay in force. One reload must finish before the next starts.
+    pub async fn reload(&self, setup: Setup) -> Result<(), SchemaError> {
         self.adopt(setup).await?;
-        self.review_sessions();
+        self.sessions.review_all();
         Ok(())
     }
 
     async fn adopt(&self, setup: Setup) -> Result<(), SchemaError> {
+        let Parts { routes, store, .. } = &*self.parts;
+        let mut changes = self.log.check_schemas(&setup).await?;
+        changes.extend(routes.rules().schemas.clone().adopt(&setup.catalog));
+        if !changes.is_empty() {
+            store.write_state(changes, true, || {}).await?;
+        }
+        // The schemas are read again, because another gateway may have added some meanwhile.
+        let mut table = routes.write();
+        let mut schemas = table.rules.schemas.clone();
+        schemas.adopt(&setup.catalog);
         let Setup {
             catalog,
             policy,
             views,
             topics,
-            accepts_breaking,
+            ..
         } = setup;
-        let mut changes = match self.cluster() {
-            None => Self::check_schemas(&*self.store, &catalog, &topics, accepts_breaking).await?,
-            // The gateway that offered these sets to the cluster has checked them.
-            Some(_) => Vec::new(),
-        };
-        changes.extend(self.rules().schemas.clone().adopt(&catalog));
-        if !changes.is_empty() {
-            self.write(changes, true, || {}).await?;
-        }
-        // Again, as a cluster may have brought other definitions meanwhile.
-        let mut table = self.table.write();
-        let mut schemas = table.rules.schemas.clone();
-        schemas.adopt(&catalog);
         table.rules = Arc::new(Rules {
             catalog,
             policy,
@@ -257,31 +185,53 @@ impl Broker {
 
     /// Resolves, with the cause, if the engine dies. The process must then exit.
     pub async fn failed(&self) -> String {
-        self.engine.failed().await
+        self.parts.dispatcher.engine.failed().await
     }
 
-    /// Lets what was accepted reach the sessions, dismisses them, and saves their progress.
-    /// Wills are left for the next start.
-    pub async fn stop(self: &Arc<Self>) -> Result<(), StoreError> {
-        self.stopping.store(true, Ordering::SeqCst);
-        self.engine.settle().await;
-        self.dismiss_sessions().await;
-        self.publish_waiting_wills().await;
-        self.save_sessions();
-        self.tidy_retained(steady_ms());
-        self.write(Vec::new(), true, || {}).await
+    /// Lets what was accepted reach the sessions, disconnects them, and saves their progress.
+    /// Their wills are left for the next start.
+    pub async fn stop(&self) -> Result<(), StoreError> {
+        self.parts.stopping.store(true, Ordering::SeqCst);
+        self.parts.dispatcher.engine.settle().await;
+        self.sessions.disconnect_all().await;
+        self.write_behind().await;
+        self.parts.store.write_state(Vec::new(), true, || {}).await
     }
 
     async fn keep_house(self: Arc<Self>) {
-        while !self.stopping.load(Ordering::SeqCst) {
+        while !self.parts.is_stopping() {
             tokio::time::sleep(HOUSEKEEPING).await;
-            // First, because saving the sessions erases the stored copies of their wills.
-            self.publish_waiting_wills().await;
-            self.save_sessions();
-            let now_ms = steady_ms();
-            self.announcements.expire(now_ms);
-            self.publications.expire(now_ms);
-            self.tidy_retained(now_ms);
+            self.write_behind().await;
+            self.parts.announcements.expire(steady_ms());
+            self.parts.publications.expire(steady_ms());
+        }
+    }
+
+    async fn write_behind(&self) {
+        // The wills go first, because saving the sessions erases their stored copies.
+        Publisher::new(&self.parts, &self.log)
+            .publish_waiting_wills()
+            .await;
+        self.sessions.store.save_all();
+        self.parts
+            .retained
+            .tidy(steady_ms(), self.log.coordinator().is_leader());
+    }
+
+    /// Takes over what gateways that are gone have left behind.
+    async fn adopt_strays(self: Arc<Self>) {
+        let coordinator = self.log.coordinator();
+        while !self.parts.is_stopping() {
+            let mut gateways = coordinator.gateways();
+            let adopt = async {
+                coordinator.refresh(Space::Gateways).await?;
+                if coordinator.is_leader() {
+                    self.log.adopt_strays().await?;
+                }
+                self.ownership.adopt_strays().await
+            };
+            let pause = adopt.await.map_or(RETRY, |()| ADOPTION);
+            let _ = tokio::time::timeout(pause, gateways.changed()).await;
         }
     }
 }

@@ -1,57 +1,49 @@
-//! Admission, matching, sessions and delivery, for every protocol.
+//! The broker: admission, the log, matching, sessions and delivery, for every protocol.
 //!
-//! A front hands what it reads to a [`Publisher`], and takes what it must write from a
-//! [`Session`]. In between, a batch passes `admit`, `route`, `table`, the store, `engine` and
-//! `fanout`. In a `cluster`, `table` comes after the store.
+//! The server starts a [`Broker`], and plugins reach it through the traits of `pith_plugin`. A
+//! message passes `ingest`, which decodes and admits it, the `log`, which stores it and has
+//! `routes` match it, and `dispatch`, which takes it through the engine to each `session`.
+//!
+//! The modules are declared from the bottom up, and each imports only from the groups before its
+//! own and from its neighbours. Where a lower one must reach a session, it uses the traits in
+//! `routes::subscriber`. Where it must publish, it sends on a channel that `ingest` reads.
 //!
 //! Locks are taken in this order, and none is held across an `await`: the session registry,
-//! the table, a session, a worker's audience, the retained messages.
+//! the routes table, a session, a worker's audience, the retained messages.
 
-mod admit;
-mod broker;
-mod cluster;
-mod engine;
-mod entry;
-mod envelope;
-mod extras;
-mod fanout;
-mod history;
-mod limits;
-mod log;
 mod message;
 mod meters;
-mod node_states;
-mod outcomes;
+mod storage;
+
 mod publications;
-mod publisher;
-mod refusal;
-mod render;
-mod retained;
-mod route;
-mod schemas;
-mod services;
-mod session;
-mod table;
-mod topics;
+mod rejects;
+mod rules;
 mod wills;
 
-pub use admit::{Admitted, Publish};
-pub use broker::{Broker, Settings, Setup, StartError};
-pub use cluster::runs_of;
-pub use envelope::Envelope;
-pub use extras::{Extras, Visibility};
-pub use limits::{ConnectionSlot, Limit, Limits, RateLimiter};
-pub use message::Origin;
-pub use meters::Dropped;
-pub use node_states::NodeState;
-pub use outcomes::{Ticket, Verdict};
-pub use pith_plugin::{component, user_properties, write_user_property};
-pub use publisher::{Publisher, Receipt};
-pub use refusal::{Reason, Refusal, Reject, Reported};
-pub use schemas::SchemaError;
-pub use session::{
-    Answer, Delivery, DisconnectReason, NEVER_EXPIRES, Open, Outbox, Overlap, RetainHandling,
-    Session, SessionInfo, SessionKey, Subscribe, Subscribed, Taken, Will,
+mod announcements;
+mod retained;
+mod routes;
+
+mod dispatch;
+
+mod outcomes;
+
+mod settings;
+
+mod parts;
+
+mod log;
+
+mod ingest;
+
+mod session;
+
+mod broker;
+
+pub use self::{
+    broker::Broker,
+    log::cluster::runs_of,
+    rules::{History, Priority, SchemaError, Topics},
+    session::Subscribed,
+    settings::{Overlap, Settings, Setup, StartError},
 };
-pub use table::Interest;
-pub use topics::{History, PRIORITIES, Priority, Topics};

@@ -1,9 +1,7 @@
-//! The broker's metrics.
+//! The broker's metrics, which are registered once at the start.
 
 use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
-pub use pith_plugin::Dropped;
-
-use crate::{Limit, Reason};
+use pith_plugin::{Dropped, Limit, Reason};
 
 /// Handles for what changes too often to look up by name.
 pub(crate) struct Meters {
@@ -13,7 +11,7 @@ pub(crate) struct Meters {
     pub unreported: Counter,
     pub sessions: Gauge,
     pub subscriptions: Gauge,
-    pub rows: Gauge,
+    pub routes: Gauge,
     pub retained: Gauge,
 }
 
@@ -59,7 +57,7 @@ impl Meters {
             unreported: counter("pith_rejects_unreported_total", "Rejects left out of $SYS"),
             sessions: gauge("pith_sessions", "Sessions, online or not"),
             subscriptions: gauge("pith_subscriptions", "Subscriptions of all sessions"),
-            rows: gauge("pith_subscription_rows", "Distinct subscriptions"),
+            routes: gauge("pith_subscription_rows", "Distinct subscriptions"),
             retained: gauge("pith_retained_messages", "Retained messages"),
         }
     }

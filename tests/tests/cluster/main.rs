@@ -4,6 +4,7 @@ mod addressees;
 mod clocks;
 mod commands;
 mod devices;
+mod either_log;
 mod failover;
 mod files;
 mod messages;

@@ -3,9 +3,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pith_access::Policy;
-use pith_broker::{Broker, Limits, Overlap, Settings, Setup};
+use pith_broker::{Broker, Overlap, Settings, Setup};
 use pith_compact::{Adapter, Config};
 use pith_filter::Views;
+use pith_plugin::Limits;
 use pith_store::Memory;
 use pith_wire::{Body, Code, Connect, Frame, Packet, Publish, QoS, Subscriptions};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

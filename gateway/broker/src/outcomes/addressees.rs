@@ -5,23 +5,15 @@
 
 use pith_access::Identity;
 use pith_model::{Catalog, Direction, MessageType, NodeId};
-use pith_store::RowId;
 
 use crate::{
-    Broker, SessionKey, broker::Rules, extras::Notes, message::Message, session::SessionId,
+    message::Notes,
+    routes::{Role, SessionId},
 };
-
-/// What a subscriber is to the outcome of one message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    Addressee,
-    /// A bridge or a link to another gateway, behind which an addressee may be.
-    Link,
-}
 
 /// The sessions that are to get a tracked message, at one gateway or at all of a cluster's.
 #[derive(Clone, prost::Message)]
-pub(crate) struct Takers {
+pub(crate) struct Addressees {
     #[prost(fixed64, repeated, tag = "1")]
     pub sessions: Vec<SessionId>,
     /// Those of `sessions` that are links.
@@ -38,10 +30,10 @@ pub(crate) struct Takers {
     pub is_device_ours: bool,
 }
 
-impl Takers {
-    pub fn add(&mut self, session: SessionId, role: Role, is_at_qos_0: bool) {
+impl Addressees {
+    pub fn add(&mut self, session: SessionId, is_link: bool, is_at_qos_0: bool) {
         self.sessions.push(session);
-        self.links.extend((role == Role::Link).then_some(session));
+        self.links.extend(is_link.then_some(session));
         self.at_qos_0.extend(is_at_qos_0.then_some(session));
     }
 
@@ -90,7 +82,7 @@ pub(crate) fn commanded_device(
     (!is_reading).then_some(u32::from(node.network) << 16 | u32::from(node.node))
 }
 
-fn node_of(device: u32) -> NodeId {
+pub(super) fn node_of(device: u32) -> NodeId {
     NodeId::new((device >> 16) as u16, device as u16)
 }
 
@@ -114,37 +106,5 @@ pub(crate) fn role_of(
         _ if is_link => Some(Role::Link),
         Some(device) if !is_device(catalog, who, node_of(device)) => None,
         _ => Some(Role::Addressee),
-    }
-}
-
-impl Broker {
-    /// The sessions here that count for a message that matched these rows.
-    pub(crate) fn takers(&self, rules: &Rules, rows: &[RowId], message: &Message<'_>) -> Takers {
-        let mut found = Vec::new();
-        for &row in rows {
-            for session in (self.audiences.iter()).flat_map(|audience| audience.of_row(row)) {
-                let taken = session.will_get(self, rules, row, message);
-                found.extend(taken.map(|(role, qos)| (session.id, role, qos)));
-            }
-        }
-        found.sort_unstable_by_key(|&(session, ..)| session);
-        let mut takers = Takers {
-            device: message.notes().device,
-            ..Takers::default()
-        };
-        for of_session in found.chunk_by(|a, b| a.0 == b.0) {
-            let (session, role, _) = of_session[0];
-            takers.add(session, role, of_session.iter().all(|&(.., qos)| qos == 0));
-        }
-        takers
-    }
-
-    /// It takes the registry's lock, so it cannot be a part of admission, which has the table's.
-    pub(super) fn look_for_device(&self, takers: &mut Takers) {
-        takers.is_device_ours = takers.device.map(node_of).is_some_and(|id| {
-            let NodeId { network, node } = id;
-            self.policy().device_key(id).is_some()
-                || (self.registry.find(&SessionKey::Node { network, node })).is_some()
-        });
     }
 }

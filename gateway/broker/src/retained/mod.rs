@@ -1,349 +1,95 @@
 //! The last retained message of each topic, which new subscriptions search.
 //!
-//! A publish changes it only once the store has the change; `staged` keeps it until then.
+//! `index` holds the messages in memory. A publish changes them only once the store has the
+//! change, and `staged` keeps the change until then. [`Retained`] adds the lock, and writes what
+//! the store has missed.
 
+mod index;
+pub(crate) mod node_states;
 mod staged;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    ops::Bound,
-    sync::Arc,
-};
+use std::{mem, sync::Arc};
 
 use bytes::Bytes;
-use pith_filter::topic;
-use pith_model::NodeId;
-use pith_store::{Change, Key, Space};
+use metrics::Gauge;
+use parking_lot::{Mutex, MutexGuard};
+use pith_plugin::Limits;
+use pith_store::{Change, Space, Store};
+use tokio::runtime::Handle;
 
-pub(crate) use self::staged::StagedChanges;
-use crate::{
-    Broker, Limit, Limits, NodeState, Origin, Refusal, SessionKey,
-    entry::Entry,
-    message::Message,
-    node_states::{self, NodeStates},
+use self::index::Index;
+pub(crate) use self::{
+    index::{Found, record_of},
+    staged::StagedChanges,
 };
+use crate::storage::WriteState;
 
-/// How many topics one step of a search looks at, while it holds the lock.
-const SEARCH_STEP: usize = 1000;
-
-#[derive(Default)]
 pub(crate) struct Retained {
-    topics: BTreeMap<Arc<str>, Kept>,
-    pub nodes: NodeStates,
-    expiring: BTreeSet<(u64, Arc<str>)>,
-    /// Counts the changes, so that a subscription can pass over what it also gets live.
-    generation: u64,
-    /// What the limits count, as it will be once all that is staged has been stored. The gateway's
-    /// own messages are not counted, limited or stored.
-    count: usize,
-    bytes: usize,
-    /// The changes on their way to the store, by topic and generation, with the new record's size.
-    staged: BTreeMap<(Arc<str>, u64), Option<usize>>,
-    /// The sessions whose search waits for one of those.
-    searchers: HashSet<SessionKey>,
-    /// Topics on which the store is behind memory.
-    unsaved: BTreeSet<Arc<str>>,
-}
-
-struct Kept {
-    entry: Arc<Entry>,
-    generation: u64,
-    /// What it counts for in the limits.
-    size: Option<usize>,
-}
-
-pub(crate) enum Found {
-    Message(Arc<str>, Arc<Entry>),
-    /// Nothing up to this topic; the search is not over.
-    NothingUpTo(Arc<str>),
-    End,
+    index: Mutex<Index>,
+    store: Arc<dyn Store>,
+    most_unsaved: usize,
+    gauge: Gauge,
+    runtime: Handle,
 }
 
 impl Retained {
-    pub fn count(&self) -> usize {
-        self.count
+    pub fn new(store: Arc<dyn Store>, limits: &Limits, gauge: Gauge) -> Arc<Self> {
+        Arc::new(Self {
+            index: Mutex::default(),
+            store,
+            most_unsaved: limits.retained_messages,
+            gauge,
+            runtime: Handle::current(),
+        })
     }
 
-    pub fn generation(&self) -> u64 {
-        self.generation
+    pub fn lock(&self) -> MutexGuard<'_, Index> {
+        self.index.lock()
     }
 
-    pub fn get(&self, topic: &str) -> Option<Arc<Entry>> {
-        let kept = self.topics.get(topic).map(|kept| kept.entry.clone());
-        kept.or_else(|| Some(self.nodes.get(topic)?.entry(topic)))
+    /// Takes what the store has for a topic.
+    pub fn load(&self, topic: &str, record: Option<Bytes>) {
+        let mut index = self.lock();
+        index.replace(topic, record);
+        self.gauge.set(index.count as f64);
     }
 
-    pub fn set_node(&mut self, node: NodeId, state: NodeState, message: &Message<'_>) {
-        self.generation += 1;
-        let kept = node_states::Kept::new(state, message, self.generation);
-        self.nodes.insert(node, kept);
-    }
-
-    /// Replaces or clears a topic's message at once: one of the gateway's own, or what a
-    /// cluster has stored.
-    pub fn replace(&mut self, topic: &str, record: Option<Bytes>) {
-        self.generation += 1;
-        self.recount(&topic.into(), |retained, topic| {
-            retained.apply(topic, record, retained.generation)
-        });
-    }
-
-    /// Adds a message from the store. Returns `None` if it cannot be read.
-    pub fn load(&mut self, record: Bytes) -> Option<()> {
-        let topic = Message::read(&record)?.topic.to_owned();
-        self.replace(&topic, Some(record));
-        Some(())
-    }
-
-    /// Whether the limits let `topic` hold a record of this size.
-    pub fn check_room(
-        &self,
-        topic: &Arc<str>,
-        size: usize,
-        limits: &Limits,
-    ) -> Result<(), Refusal> {
-        let old_size = self.counted_size(topic);
-        if old_size.is_none() && self.count >= limits.retained_messages {
-            return Err(Limit::RetainedMessages.refuse(limits.retained_messages));
-        }
-        if self.bytes - old_size.unwrap_or(0) + size > limits.retained_bytes {
-            return Err(Limit::RetainedBytes.refuse(limits.retained_bytes));
-        }
-        Ok(())
-    }
-
-    /// The size that a topic counts for: that of its last staged change, or else of its message.
-    fn counted_size(&self, topic: &Arc<str>) -> Option<usize> {
-        match self.last_staged(topic) {
-            Some(size) => size,
-            None => self.topics.get(topic)?.size,
-        }
-    }
-
-    /// Makes a change to one topic, and keeps the totals in step with it.
-    fn recount(&mut self, topic: &Arc<str>, change: impl FnOnce(&mut Self, &Arc<str>)) {
-        let before = self.counted_size(topic);
-        change(self, topic);
-        let after = self.counted_size(topic);
-        self.count = self.count + usize::from(after.is_some()) - usize::from(before.is_some());
-        self.bytes = self.bytes + after.unwrap_or(0) - before.unwrap_or(0);
-    }
-
-    /// To be called within [`Self::recount`].
-    fn apply(&mut self, topic: &Arc<str>, record: Option<Bytes>, generation: u64) {
-        let old = self.topics.remove(topic);
-        if let Some(expires_ms) = old.and_then(|old| old.entry.message(0)?.expires_ms) {
-            self.expiring.remove(&(expires_ms, topic.clone()));
-        }
-        let Some(entry) = record.map(Entry::unlogged).map(Arc::new) else {
+    /// Removes expired messages, and writes what the store has missed. Without the latter, a
+    /// message that was replaced or cleared while the disk was full would be back after a restart.
+    pub fn tidy(self: &Arc<Self>, now_ms: u64, is_leader: bool) {
+        // The lock is held until the writes are queued, so that no later change overtakes them.
+        let mut index = self.lock();
+        let expired = index.expire(now_ms);
+        self.gauge.set(index.count as f64);
+        if !self.store.is_writable() {
             return;
-        };
-        let Some(message) = entry.message(0) else {
-            return;
-        };
-        if let Some(expires_ms) = message.expires_ms {
-            self.expiring.insert((expires_ms, topic.clone()));
         }
-        let kept = Kept {
-            size: (message.origin != Origin::Gateway).then_some(entry.record().len()),
-            entry,
-            generation,
-        };
-        self.topics.insert(topic.clone(), kept);
-    }
-
-    /// Removes the messages whose time is up, and gives their topics and records.
-    pub fn expire(&mut self, now_ms: u64) -> Vec<(Arc<str>, Bytes)> {
-        let mut expired = Vec::new();
-        while let Some((_, topic)) =
-            (self.expiring.first().filter(|(at, _)| *at <= now_ms)).cloned()
-        {
-            expired.push((topic.clone(), self.topics[&topic].entry.record().clone()));
-            self.recount(&topic, |retained, topic| retained.apply(topic, None, 0));
+        for (topic, record) in expired.into_iter().filter(|_| is_leader) {
+            // The store may have a newer message on the topic already.
+            let delete = change_of(&topic, None);
+            let changes = vec![Change::Expect(delete.key().clone(), Some(record)), delete];
+            drop(self.store.write_state(changes, false, || {}));
         }
-        expired
-    }
-
-    /// The first message after the topic `after` that fits `filter` and is no newer than
-    /// `generation`. Whole branches that cannot fit are jumped over.
-    pub fn next(&self, filter: &str, after: Option<&str>, generation: u64) -> Found {
-        let mut from = after.map_or(Bound::Unbounded, |topic| Bound::Excluded(topic.to_owned()));
-        let mut seen = 0;
-        loop {
-            let bounds = (from.as_ref().map(String::as_str), Bound::Unbounded);
-            let message = self.topics.range::<str, _>(bounds).next();
-            let node = self.nodes.first(bounds.0);
-            let fits = |topic: &str, made: u64| made <= generation && topic::matches(filter, topic);
-            let topic = match (&node, message) {
-                (Some((topic, kept)), _) if message.is_none_or(|(other, _)| topic < other) => {
-                    if fits(topic, kept.generation()) {
-                        return Found::Message(topic.clone(), kept.entry(topic));
-                    }
-                    topic
-                }
-                (_, Some((topic, kept))) if fits(topic, kept.generation) => {
-                    return Found::Message(topic.clone(), kept.entry.clone());
-                }
-                (_, Some((topic, _))) => topic,
-                (_, None) => return Found::End,
-            };
-            seen += 1;
-            if seen == SEARCH_STEP {
-                return Found::NothingUpTo(topic.clone());
+        for topic in mem::take(&mut index.unsaved) {
+            // A staged change may be ahead in the store's queue, and must not be overwritten.
+            if index.last_staged(&topic).is_some() {
+                index.unsaved.insert(topic);
+                continue;
             }
-            match skip(filter, topic) {
-                Some(next) => from = next,
-                None => return Found::End,
-            }
+            let record = index.get(&topic).map(|entry| entry.record().clone());
+            let (retained, change) = (self.clone(), change_of(&topic, record));
+            drop(self.store.write_state(vec![change], false, move || {
+                retained.lock().unsaved.insert(topic);
+            }));
         }
     }
 }
 
-impl Broker {
-    /// Shows the payload of each retained message under `prefix`, with the rest of its topic.
-    /// No rule is applied, and the states of nodes are left to [`Self::node_states`].
-    pub fn each_retained(&self, prefix: &str, mut each: impl FnMut(&str, &[u8])) {
-        let from = (Bound::Included(prefix), Bound::Unbounded);
-        let entries: Vec<_> = (self.retained.lock().topics.range::<str, _>(from))
-            .take_while(|(topic, _)| topic.starts_with(prefix))
-            .map(|(_, kept)| kept.entry.clone())
-            .collect();
-        for message in entries.iter().filter_map(|entry| entry.message(0)) {
-            each(&message.topic[prefix.len()..], message.payload);
-        }
-    }
-}
-
-/// What a message leaves retained on its topic: nothing, if it is empty and has no schema.
-pub(crate) fn record_of(message: &Message<'_>) -> Option<Bytes> {
-    (!message.payload.is_empty() || message.schema.is_some()).then(|| {
-        let mut record = Vec::new();
-        message.write(&[], &mut record);
-        record.into_boxed_slice().into()
-    })
-}
-
-pub(crate) fn key_of(topic: &str) -> Key {
-    Space::Retained.key(topic.to_owned())
-}
-
-/// What makes the store hold `record` on a topic.
-pub(crate) fn change_of(topic: &str, record: Option<Bytes>) -> Change {
+/// The change that makes the store hold `record` on a topic.
+fn change_of(topic: &str, record: Option<Bytes>) -> Change {
+    let key = Space::Retained.key(topic.to_owned());
     match record {
-        Some(record) => Change::Put(key_of(topic), record),
-        None => Change::Delete(key_of(topic)),
-    }
-}
-
-/// Where the next topic that fits `filter` can be, going on from `topic`.
-fn skip(filter: &str, topic: &str) -> Option<Bound<String>> {
-    if !filter.contains(['+', '#']) {
-        return (topic < filter).then(|| Bound::Included(filter.to_owned()));
-    }
-    let mut start = 0;
-    for (wanted, level) in filter
-        .split('/')
-        .take_while(|&level| level != "#")
-        .zip(topic.split('/'))
-    {
-        if wanted != "+" && wanted != level {
-            let parent = &topic[..start];
-            let candidate = format!("{parent}{wanted}");
-            if topic < candidate.as_str() {
-                return Some(Bound::Included(candidate));
-            }
-            // Such as `a-b`, which sorts between `a` and `a/b`.
-            if topic.starts_with(&candidate) {
-                break;
-            }
-            // '0' follows '/', so this is the first topic outside the parent's branch.
-            return Some(Bound::Included(format!("{}0", parent.strip_suffix('/')?)));
-        }
-        start += level.len() + 1;
-    }
-    Some(Bound::Excluded(topic.to_owned()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn keep(retained: &mut Retained, topic: &str) {
-        let message = Message::own(topic, b"x", 0);
-        retained.replace(topic, record_of(&message));
-    }
-
-    /// The topics found, and the steps that it took.
-    fn search(retained: &Retained, filter: &str) -> (Vec<String>, usize) {
-        let (mut found, mut after, mut steps) = (Vec::new(), None::<Arc<str>>, 0);
-        loop {
-            steps += 1;
-            after = match retained.next(filter, after.as_deref(), u64::MAX) {
-                Found::Message(topic, _) => {
-                    found.push(topic.to_string());
-                    Some(topic)
-                }
-                Found::NothingUpTo(topic) => Some(topic),
-                Found::End => return (found, steps),
-            };
-        }
-    }
-
-    #[test]
-    fn jumping_finds_what_looking_at_every_topic_finds() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut name = |levels: &[&str]| {
-            let depth = random.usize(1..=4);
-            (0..depth)
-                .map(|_| levels[random.usize(..levels.len())])
-                .collect::<Vec<_>>()
-                .join("/")
-        };
-        let topics: BTreeSet<String> = (0..400)
-            .map(|_| name(&["a", "a-", "a0", "b", "", "$c", "é"]))
-            .filter(|t| !t.is_empty())
-            .collect();
-        let mut retained = Retained::default();
-        topics.iter().for_each(|topic| keep(&mut retained, topic));
-        for round in 0..500 {
-            let tail = if round % 3 == 0 { "/#" } else { "" };
-            let filter = name(&["a", "a-", "b", "", "+", "+", "$c"]) + tail;
-            let expected: Vec<_> = topics
-                .iter()
-                .filter(|t| topic::matches(&filter, t))
-                .cloned()
-                .collect();
-            assert_eq!(search(&retained, &filter).0, expected, "{filter}");
-        }
-    }
-
-    #[test]
-    fn the_states_of_nodes_are_found_in_order_among_the_messages() {
-        let mut retained = Retained::default();
-        let mut topics = BTreeSet::from(["$SYS/a", "$SYS/pith/z", "a"].map(String::from));
-        topics.iter().for_each(|topic| keep(&mut retained, topic));
-        for node in ["1", "10", "2", "1:1", "65535:65535"].map(|it| it.parse().unwrap()) {
-            retained.set_node(node, NodeState::default(), &Message::own("", b"", 0));
-            topics.insert(node_states::topic_of(node));
-        }
-        let longer = "$SYS/pith/nodes/65535:655351";
-        for filter in ["#", "$SYS/#", "$SYS/+/+/1", "$SYS/pith/nodes/+", longer] {
-            let expected = topics.iter().filter(|topic| topic::matches(filter, topic));
-            assert!(search(&retained, filter).0.iter().eq(expected), "{filter}");
-        }
-        assert!(topics.iter().all(|topic| retained.get(topic).is_some()));
-        assert!(retained.get(longer).is_none());
-    }
-
-    #[test]
-    fn a_narrow_filter_does_not_walk_the_other_topics() {
-        let mut retained = Retained::default();
-        for number in 0..5 * SEARCH_STEP {
-            keep(&mut retained, &format!("site/{number:04}/state"));
-        }
-        assert_eq!(
-            search(&retained, "+/2500/#"),
-            (vec!["site/2500/state".to_owned()], 2)
-        );
+        Some(record) => Change::Put(key, record),
+        None => Change::Delete(key),
     }
 }

@@ -1,17 +1,21 @@
 //! Retained messages between their admission and the store's answer.
 //!
-//! A refused publish must change nothing, so a change is only *staged* at admission: it takes its
-//! generation and its room in the limits, and no subscriber can find it. A subscription that is
-//! made meanwhile was not matched and will not get it live, so its search waits for the outcome.
+//! A refused publish must change nothing, so admission only *stages* a change: the change takes its
+//! generation and its room in the limits, and no subscriber can find it yet. A single gateway's log
+//! applies the change once it is stored. A cluster's log gets it back through the mirror, and keeps
+//! it staged until then, so that a burst cannot pass the limits while the mirror lags.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, task::Waker};
 
 use bytes::Bytes;
 use pith_filter::topic;
-use pith_store::Change;
+use pith_plugin::{Change, Limits, Origin, Refusal};
 
-use super::{Retained, change_of, key_of};
-use crate::{Broker, SessionKey};
+use super::{
+    Retained, change_of,
+    index::{Index, record_of},
+};
+use crate::message::{Message, Now};
 
 struct Staged {
     topic: Arc<str>,
@@ -22,23 +26,39 @@ struct Staged {
 
 /// The staged changes of one batch. Dropping them gives them up.
 #[derive(Default)]
-pub(crate) struct StagedChanges(Option<(Arc<Broker>, Vec<Staged>)>);
+pub(crate) struct StagedChanges(Option<(Arc<Retained>, Vec<Staged>)>);
 
 impl StagedChanges {
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    /// `retained` is the broker's, locked.
+    /// Stages what `message` leaves retained on its topic, unless `limits` have no room for that.
+    /// The gateway's own messages are never stored, so they take effect at once.
     pub fn push(
         &mut self,
-        broker: &Arc<Broker>,
-        retained: &mut Retained,
-        topic: Arc<str>,
-        record: Option<Bytes>,
-    ) {
-        let (_, changes) = self.0.get_or_insert_with(|| (broker.clone(), Vec::new()));
-        changes.push(retained.stage(topic, record));
+        retained: &Arc<Retained>,
+        message: &Message<'_>,
+        now: Now,
+        limits: Option<&Limits>,
+    ) -> Result<(), Refusal> {
+        let stamped = now.stamp(message);
+        let extras = stamped.as_deref().unwrap_or(message.extras);
+        let (topic, record) = (
+            Arc::from(message.topic),
+            record_of(&Message { extras, ..*message }),
+        );
+        let mut index = retained.lock();
+        if let (Some(record), Some(limits)) = (&record, limits) {
+            index.check_room(&topic, record.len(), limits)?;
+        }
+        if message.origin == Origin::Gateway {
+            index.replace(&topic, record);
+        } else {
+            let (_, changes) = self.0.get_or_insert_with(|| (retained.clone(), Vec::new()));
+            changes.push(index.stage(topic, record));
+        }
+        Ok(())
     }
 
     /// The last change to each topic, for the store.
@@ -49,8 +69,8 @@ impl StagedChanges {
         (last.into_iter()).map(|staged| change_of(&staged.topic, staged.record.clone()))
     }
 
-    /// Lets subscribers find the changes. Those that the store did not take, which only happens
-    /// at QoS 0, are written when it can.
+    /// Lets subscribers find the changes. If the store did not take them, which only happens at QoS
+    /// 0, they are written once it can.
     pub fn apply(&mut self, is_stored: bool) {
         self.finish(|retained, staged, most_unsaved| {
             if !is_stored && retained.unsaved.len() < most_unsaved {
@@ -60,23 +80,22 @@ impl StagedChanges {
         });
     }
 
-    fn finish(&mut self, each: impl Fn(&mut Retained, Staged, usize)) {
-        let Some((broker, changes)) = self.0.take() else {
+    fn finish(&mut self, each: impl Fn(&mut Index, Staged, usize)) {
+        let Some((retained, changes)) = self.0.take() else {
             return;
         };
-        let mut retained = broker.retained.lock();
+        let mut index = retained.lock();
         for staged in changes {
-            each(&mut retained, staged, broker.limits().retained_messages);
+            each(&mut index, staged, retained.most_unsaved);
         }
-        broker.meters.retained.set(retained.count() as f64);
-        let searchers = mem::take(&mut retained.searchers);
-        drop(retained);
+        retained.gauge.set(index.count as f64);
+        let searchers = mem::take(&mut index.searchers);
+        drop(index);
         if !searchers.is_empty() {
-            // In a task, because the caller may hold a lock that comes after a session's.
-            broker.runtime.clone().spawn(async move {
-                let sessions = searchers.iter().filter_map(|key| broker.registry.find(key));
-                sessions.for_each(|session| session.wake());
-            });
+            // Waking takes a session's lock, and the caller may hold a lock that comes after it.
+            retained
+                .runtime
+                .spawn(async { searchers.into_values().for_each(Waker::wake) });
         }
     }
 }
@@ -87,7 +106,7 @@ impl Drop for StagedChanges {
     }
 }
 
-impl Retained {
+impl Index {
     fn stage(&mut self, topic: Arc<str>, record: Option<Bytes>) -> Staged {
         self.generation += 1;
         let (generation, size) = (self.generation, record.as_ref().map(Bytes::len));
@@ -110,18 +129,14 @@ impl Retained {
         });
     }
 
-    /// The size of the record in a topic's last staged change, if it has such a change.
-    pub(super) fn last_staged(&self, topic: &Arc<str>) -> Option<Option<usize>> {
-        let changes = (topic.clone(), 0)..=(topic.clone(), u64::MAX);
-        self.staged
-            .range(changes)
-            .next_back()
-            .map(|(_, size)| *size)
-    }
-
     /// Whether a search of `filter` up to `generation` must wait for a staged change. If so, the
     /// session is woken when the next batch of changes has ended.
-    pub fn holds_up(&mut self, session: &SessionKey, filter: &str, generation: u64) -> bool {
+    pub fn holds_up(
+        &mut self,
+        session: impl FnOnce() -> (u64, Waker),
+        filter: &str,
+        generation: u64,
+    ) -> bool {
         if self.staged.is_empty() {
             return false;
         }
@@ -132,62 +147,17 @@ impl Retained {
             .take_while(|(topic, _)| topic.starts_with(prefix))
             .any(|(topic, staged)| *staged <= generation && topic::matches(filter, topic));
         if must_wait {
-            self.searchers.insert(session.clone());
+            self.searchers.extend([session()]);
         }
         must_wait
-    }
-}
-
-impl Broker {
-    /// Removes expired messages, and writes what the store has missed. Without that, a message
-    /// that was replaced or cleared while the disk was full would be back after a restart.
-    pub(crate) fn tidy_retained(self: &Arc<Self>, now_ms: u64) {
-        let mut retained = self.retained.lock();
-        let expired = retained.expire(now_ms);
-        self.meters.retained.set(retained.count() as f64);
-        match self.cluster() {
-            None => (retained.unsaved).extend(expired.into_iter().map(|(topic, _)| topic)),
-            // Another gateway may have replaced the message already.
-            Some(cluster) if cluster.is_leader() => {
-                for (topic, record) in expired {
-                    let key = key_of(&topic);
-                    let changes = vec![
-                        Change::Expect(key.clone(), Some(record)),
-                        Change::Delete(key),
-                    ];
-                    drop(self.write(changes, false, || {}));
-                }
-            }
-            Some(_) => {}
-        }
-        if self.store.is_writable() {
-            self.save_retained(&mut retained);
-        }
-    }
-
-    /// The lock is held until the writes are queued, so that no later change gets ahead of them.
-    fn save_retained(self: &Arc<Self>, retained: &mut Retained) {
-        for topic in mem::take(&mut retained.unsaved) {
-            // A staged change may be ahead in the store's queue, and must not be overwritten.
-            if retained.last_staged(&topic).is_some() {
-                retained.unsaved.insert(topic);
-                continue;
-            }
-            let record = (retained.topics.get(&topic)).map(|kept| kept.entry.record().clone());
-            let (broker, change) = (self.clone(), change_of(&topic, record));
-            drop(self.write(vec![change], false, move || {
-                broker.retained.lock().unsaved.insert(topic);
-            }));
-        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Limits, Origin, message::Message, retained::record_of};
 
-    fn stage(retained: &mut Retained, topic: &str, payload: &[u8]) -> Staged {
+    fn stage(retained: &mut Index, topic: &str, payload: &[u8]) -> Staged {
         let message = Message {
             origin: Origin::Client("c"),
             ..Message::own(topic, payload, 0)
@@ -195,13 +165,13 @@ mod tests {
         retained.stage(topic.into(), record_of(&message))
     }
 
-    fn payload(retained: &Retained, topic: &str) -> Option<Vec<u8>> {
+    fn payload(retained: &Index, topic: &str) -> Option<Vec<u8>> {
         Some(retained.get(topic)?.message(0)?.payload.to_vec())
     }
 
     #[test]
     fn a_change_is_found_only_once_it_is_accepted() {
-        let mut retained = Retained::default();
+        let mut retained = Index::default();
         let first = stage(&mut retained, "t", b"first");
         assert_eq!(payload(&retained, "t"), None);
         retained.unstage(first, true);
@@ -218,7 +188,7 @@ mod tests {
             retained_messages: 1,
             ..Limits::default()
         };
-        let mut retained = Retained::default();
+        let mut retained = Index::default();
         let staged = stage(&mut retained, "a", b"x");
         assert!(retained.check_room(&"a".into(), 1, &limits).is_ok());
         assert!(retained.check_room(&"b".into(), 1, &limits).is_err());
@@ -229,7 +199,7 @@ mod tests {
     #[test]
     fn the_totals_are_exact_whatever_order_the_changes_end_in() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut retained = Retained::default();
+        let mut retained = Index::default();
         for _ in 0..300 {
             let mut changes: Vec<_> = (0..random.usize(1..8))
                 .map(|_| {
@@ -246,7 +216,7 @@ mod tests {
 
     #[test]
     fn only_a_search_that_could_miss_a_change_waits_for_it() {
-        let (mut retained, session) = (Retained::default(), SessionKey::Client("s".into()));
+        let (mut retained, session) = (Index::default(), || (1, Waker::noop().clone()));
         let staged = stage(&mut retained, "a/b", b"x");
         for (filter, waits) in [
             ("a/b", true),
@@ -254,9 +224,9 @@ mod tests {
             ("+/b", true),
             ("a/c", false),
         ] {
-            let is_held = retained.holds_up(&session, filter, staged.generation);
+            let is_held = retained.holds_up(session, filter, staged.generation);
             assert_eq!(is_held, waits, "{filter}");
         }
-        assert!(!retained.holds_up(&session, "#", staged.generation - 1));
+        assert!(!retained.holds_up(session, "#", staged.generation - 1));
     }
 }

@@ -1,11 +1,13 @@
-//! Reads a session's backlog from the log, a page ahead of what its front takes.
+//! Reads a session's backlog from the log, a page ahead of what its adapter takes. So a slow or
+//! absent subscriber costs a page of memory, however far behind it is.
 
 use std::{sync::Arc, time::Duration};
 
-use pith_store::{Offset, Page};
+use pith_plugin::{Dropped, Offset};
+use pith_store::Page;
 
-use super::{Shared, State};
-use crate::{Broker, Dropped, log::Sought};
+use super::{shared::Shared, state::State};
+use crate::log::Sought;
 
 const PAGE_BYTES: usize = 256 << 10;
 const RETRY: Duration = Duration::from_secs(1);
@@ -26,27 +28,28 @@ impl State {
 
 impl Shared {
     /// Starts reading, if the session is behind and has room.
-    pub(super) fn catch_up(self: &Arc<Self>, broker: &Arc<Broker>, state: &mut State) {
-        if state.wants_page() && !state.queue.is_reading {
+    pub(super) fn catch_up(&self, state: &mut State) {
+        if state.wants_page()
+            && !state.queue.is_reading
+            && let Some(this) = self.this.upgrade()
+        {
             state.queue.is_reading = true;
-            broker
-                .runtime
-                .spawn(self.clone().read_pages(broker.clone()));
+            self.parts.runtime.spawn(this.read_pages());
         }
     }
 
-    async fn read_pages(self: Arc<Self>, broker: Arc<Broker>) {
+    async fn read_pages(self: Arc<Self>) {
         while let Some(Read {
             from,
             sought,
             epoch,
-        }) = self.next_read(&broker)
+        }) = self.next_read()
         {
-            match broker.read(from, sought, PAGE_BYTES).await {
+            match self.log.read(from, sought, PAGE_BYTES).await {
                 Ok(page) => {
                     let state = &mut *self.state.lock();
                     if state.queue.reading_epoch == epoch {
-                        self.take_page(&broker, state, page);
+                        self.take_page(state, page);
                     }
                 }
                 Err(error) => {
@@ -58,31 +61,29 @@ impl Shared {
         }
     }
 
-    fn next_read(&self, broker: &Broker) -> Option<Read> {
+    fn next_read(&self) -> Option<Read> {
         let mut state = self.state.lock();
         state.queue.is_reading = state.wants_page();
         state.queue.is_reading.then(|| Read {
             from: state.queue.queued,
-            sought: self.sought(
-                broker,
-                state.subscriptions.all().filter(|held| held.is_logged()),
-            ),
+            sought: self.sought(state.subscriptions.all().filter(|held| held.is_logged())),
             epoch: state.queue.reading_epoch,
         })
     }
 
-    fn take_page(&self, broker: &Broker, state: &mut State, page: Page) {
+    fn take_page(&self, state: &mut State, page: Page) {
         let Some(mut backlog) = state.queue.backlog.take() else {
             return;
         };
         if page.trimmed {
-            // Retention has taken the oldest, which are the ones that were to be skipped.
+            // Retention has removed the oldest deliveries, which are the ones that were to be
+            // skipped.
             backlog.to_skip = 0;
             backlog.gone = Some(Dropped::Retention);
         }
         for record in page.records {
             let was_counted = record.offset < backlog.until;
-            let mut run = self.select_logged(broker, state, record);
+            let mut run = self.select_logged(state, record);
             run.sift(|position| match position {
                 Some((offset, subscription)) if backlog.to_skip > 0 => {
                     backlog.to_skip -= 1;

@@ -1,73 +1,74 @@
-//! Hands a session's deliveries to its front: repeats, retained and pulled messages, the queue.
+//! Hands a session's deliveries to its adapter's outbox, in this order: repeats, retained messages,
+//! pulled messages, and the queue.
+//!
+//! The access rules and the expiry are applied here, at the last moment, so that they hold for
+//! live, stored and retained messages alike.
 
 use std::sync::Arc;
 
 use pith_access::Identity;
-use pith_clock::{steady_ms, to_steady, wall_ms};
+use pith_clock::{steady_ms, to_steady};
 use pith_filter::Format;
 use pith_model::Reading;
+use pith_plugin::{Delivery, Dropped, Origin, Outbox, Taken, Ticket, Verdict};
 
 use super::{
-    Delivery, Outbox, Presence, Session, Shared, State, Taken,
-    flights::{Cargo, Flight, Flights},
+    in_flight::{InFlight, Payload, Unanswered},
     notice::{self, Notice},
-    subscriptions::{Horizon, Route, Subscription},
+    shared::Shared,
+    state::{Presence, State},
+    store::SessionStore,
+    subscriptions::{Horizon, Presentation, Subscription},
 };
 use crate::{
-    Broker, Dropped, Origin, Ticket,
-    broker::Rules,
-    entry::Entry,
-    extras::Notes,
-    message::{Message, ZERO_EXPIRY_MS},
-    outcomes::{Tracking, Verdict},
-    render,
+    message::{Entry, Message, Notes, ZERO_EXPIRY_MS},
+    outcomes::Tracking,
+    parts::Parts,
     retained::Found,
+    rules::{Rules, render},
 };
 
 /// How many steps of a search for retained messages one `drain` takes before it yields.
 const SEARCH_STEPS: usize = 256;
 
-impl Session {
-    /// Gives the sink all that waits, or as much as it takes.
-    pub fn drain(&self, sink: &mut dyn Outbox) {
-        let rules = self.broker.rules();
-        let state = &mut *self.shared.state.lock();
-        if let Presence::Online { has_news, .. } = &mut state.presence {
-            *has_news = false;
-        }
-        let mut drain = Drain {
-            broker: &self.broker,
-            shared: &self.shared,
-            rules: &rules,
-            sink,
-            now_ms: None,
-            reading: Reading::default(),
-            rendered: Vec::new(),
-            delivered: 0,
-            highest_qos: 0,
-        };
-        let _ = drain
-            .repeats(state)
-            .and_then(|()| drain.retained(state))
-            .and_then(|()| drain.pulled(state))
-            .and_then(|()| drain.queue(state));
-        self.broker.meters.delivered.increment(drain.delivered);
-        if drain.highest_qos > 0 {
-            self.shared
-                .note_progress(&self.broker, state, drain.highest_qos == 2);
-        }
-        self.shared.catch_up(&self.broker, state);
+/// Gives the outbox all that waits, or as much as it takes.
+pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn Outbox) {
+    let rules = shared.parts.routes.rules();
+    let state = &mut *shared.state.lock();
+    if let Presence::Online { has_events, .. } = &mut state.presence {
+        *has_events = false;
     }
+    let mut drain = Drain {
+        parts: &shared.parts,
+        shared,
+        rules: &rules,
+        outbox,
+        now_ms: None,
+        reading: Reading::default(),
+        rendered: Vec::new(),
+        delivered: 0,
+        highest_qos: 0,
+    };
+    let _ = drain
+        .repeats(state)
+        .and_then(|()| drain.retained(state))
+        .and_then(|()| drain.pulled(state))
+        .and_then(|()| drain.queue(state));
+    shared.parts.meters.delivered.increment(drain.delivered);
+    if drain.highest_qos > 0 {
+        store.note_progress(shared, state, drain.highest_qos == 2);
+    }
+    shared.catch_up(state);
 }
 
-/// The sink takes no more for now.
+/// The outbox takes no more for now.
 struct Blocked;
 
 struct Drain<'a> {
-    broker: &'a Arc<Broker>,
-    shared: &'a Shared,
+    parts: &'a Parts,
+    shared: &'a Arc<Shared>,
     rules: &'a Rules,
-    sink: &'a mut dyn Outbox,
+    outbox: &'a mut dyn Outbox,
     now_ms: Option<u64>,
     reading: Reading,
     rendered: Vec<u8>,
@@ -77,27 +78,27 @@ struct Drain<'a> {
 
 /// A delivery before it is presented.
 #[derive(Clone, Copy)]
-struct Parcel<'a> {
+struct Outgoing<'a> {
     entry: &'a Arc<Entry>,
     index: u32,
-    route: &'a Arc<Route>,
+    presentation: &'a Arc<Presentation>,
     qos: u8,
     retained: bool,
 }
 
-impl Cargo {
-    fn parcel(&self, qos: u8) -> Parcel<'_> {
-        Parcel {
+impl Payload {
+    fn outgoing(&self, qos: u8) -> Outgoing<'_> {
+        Outgoing {
             entry: &self.entry,
             index: self.index,
-            route: &self.route,
+            presentation: &self.presentation,
             qos,
             retained: self.retained,
         }
     }
 }
 
-/// A delivery that the sink took.
+/// A delivery that the outbox took.
 struct Sent {
     id: u16,
     tracking: Option<Tracking>,
@@ -105,21 +106,22 @@ struct Sent {
 
 impl Drain<'_> {
     fn repeats(&mut self, state: &mut State) -> Result<(), Blocked> {
-        while let Some(flight) = state.flights.to_repeat() {
-            let sent = match &flight.cargo {
-                Some(cargo) => {
-                    let (parcel, carried) = (cargo.parcel(flight.qos), state.flights.carried);
-                    self.present(&state.identity, parcel, flight.id, true, carried)?
+        while let Some(delivery) = state.in_flight.to_repeat() {
+            let sent = match &delivery.payload {
+                Some(payload) => {
+                    let (outgoing, carried) =
+                        (payload.outgoing(delivery.qos), state.in_flight.carried);
+                    self.present(&state.identity, outgoing, delivery.id, true, carried)?
                 }
-                None if self.sink.release(flight.id) => Some(Sent {
-                    id: flight.id,
+                None if self.outbox.release(delivery.id) => Some(Sent {
+                    id: delivery.id,
                     tracking: None,
                 }),
                 None => return Err(Blocked),
             };
             match sent {
-                Some(sent) => state.flights.note_repeat(sent.tracking),
-                None => state.flights.remove(state.flights.carried),
+                Some(sent) => state.in_flight.note_repeat(sent.tracking),
+                None => state.in_flight.remove(state.in_flight.carried),
             }
         }
         Ok(())
@@ -135,9 +137,12 @@ impl Drain<'_> {
             };
             let mut after = None;
             if let Some(subscription) = state.subscriptions.get(search.subscription) {
-                let filter = &subscription.hold.key.topic_filter;
-                let mut retained = self.broker.retained.lock();
-                if search.after.is_none() && retained.holds_up(&self.shared.key, filter, generation)
+                let filter = &subscription.binding.key.topic_filter;
+                let mut retained = self.parts.retained.lock();
+                let searcher = || (self.shared.id, self.shared.clone().into());
+                if search.awaits_staged
+                    && search.after.is_none()
+                    && retained.holds_up(searcher, filter, generation)
                 {
                     return Err(Blocked);
                 }
@@ -147,14 +152,14 @@ impl Drain<'_> {
                     Found::Message(topic, entry) => {
                         if self.is_wanted(&state.identity, subscription, &entry) {
                             let qos = entry.qos(0).min(subscription.qos);
-                            let parcel = Parcel {
+                            let outgoing = Outgoing {
                                 entry: &entry,
                                 index: 0,
-                                route: &subscription.route,
+                                presentation: &subscription.presentation,
                                 qos,
                                 retained: true,
                             };
-                            self.send(&state.identity, &mut state.flights, parcel)?;
+                            self.send(&state.identity, &mut state.in_flight, outgoing)?;
                         }
                         Some(topic)
                     }
@@ -188,50 +193,59 @@ impl Drain<'_> {
         if subscription.no_local && message.origin == Origin::Client(&identity.client) {
             return false;
         }
-        let hold = &subscription.hold;
-        hold.key.holder.takes(&message, false)
-            && (hold.key.expression.is_none()
+        let binding = &subscription.binding;
+        binding.key.kind.takes(&message, false)
+            && (binding.key.expression.is_none()
                 || self
                     .rules
                     .schemas
-                    .matches(&hold.filter, &message, &mut self.reading))
+                    .matches(&binding.filter, &message, &mut self.reading))
     }
 
     fn pulled(&mut self, state: &mut State) -> Result<(), Blocked> {
-        while let Some((cargo, qos)) = state.pulled.front() {
-            self.send(&state.identity, &mut state.flights, cargo.parcel(*qos))?;
+        while let Some((payload, qos)) = state.pulled.front() {
+            self.send(
+                &state.identity,
+                &mut state.in_flight,
+                payload.outgoing(*qos),
+            )?;
             state.pulled.pop_front();
         }
         Ok(())
     }
 
     fn queue(&mut self, state: &mut State) -> Result<(), Blocked> {
-        while let Some((run, sent, newest)) = state.queue.front() {
+        let newest = &mut state.newest;
+        while let Some((run, sent)) = state.queue.front() {
             while let Some(&hit) = run.hits.front() {
-                let route = &run.routes[hit.route as usize];
-                let parcel = Parcel {
+                let presentation = &run.presentations[hit.presentation as usize];
+                let outgoing = Outgoing {
                     entry: &run.entry,
                     index: hit.index,
-                    route,
+                    presentation,
                     qos: hit.qos,
                     retained: false,
                 };
                 let position = run.position(hit);
                 let latest = position
-                    .filter(|_| route.latest)
+                    .filter(|_| presentation.latest)
                     .and_then(|at| Some((at, run.entry.message(hit.index)?)));
                 match latest {
                     Some((at, message)) if newest.supersedes(at, message.topic) => {
                         Dropped::Superseded.count(1);
-                        // Its publisher has been told already, unless a restart came between.
-                        if run.routes.iter().all(|route| route.latest) {
+                        // The message's publisher has been told already, unless a restart came
+                        // between.
+                        if run
+                            .presentations
+                            .iter()
+                            .all(|presentation| presentation.latest)
+                        {
                             let tracking = self.tracking(&state.identity, message.notes());
-                            self.shared
-                                .confirm(self.broker, tracking, Verdict::Superseded);
+                            self.shared.confirm(tracking, Verdict::Superseded);
                         }
                     }
                     _ => {
-                        self.send(&state.identity, &mut state.flights, parcel)?;
+                        self.send(&state.identity, &mut state.in_flight, outgoing)?;
                         if let Some((at, message)) = latest {
                             newest.forget(at, message.topic);
                         }
@@ -250,55 +264,55 @@ impl Drain<'_> {
     fn send(
         &mut self,
         identity: &Identity,
-        flights: &mut Flights,
-        parcel: Parcel<'_>,
+        in_flight: &mut InFlight,
+        outgoing: Outgoing<'_>,
     ) -> Result<(), Blocked> {
-        let Parcel {
+        let Outgoing {
             entry,
             index,
-            route,
+            presentation,
             qos,
             retained,
-        } = parcel;
+        } = outgoing;
         if qos == 0 {
             return self
-                .present(identity, parcel, 0, false, flights.carried)
+                .present(identity, outgoing, 0, false, in_flight.carried)
                 .map(drop);
         }
-        let has_room = flights.bytes < self.broker.limits().queue_bytes;
-        let free_id = flights.free_id().filter(|_| has_room).ok_or(Blocked)?;
+        let has_room = in_flight.bytes < self.parts.limits.queue_bytes;
+        let free_id = in_flight.free_id().filter(|_| has_room).ok_or(Blocked)?;
         if let Some(Sent { id, tracking }) =
-            self.present(identity, parcel, free_id, false, flights.carried)?
+            self.present(identity, outgoing, free_id, false, in_flight.carried)?
         {
-            let cargo = || Cargo {
+            let payload = || Payload {
                 entry: entry.clone(),
                 index,
-                route: route.clone(),
+                presentation: presentation.clone(),
                 retained,
             };
-            flights.push(Flight {
+            in_flight.push(Unanswered {
                 id,
                 qos,
                 received: false,
                 tracking,
-                cargo: self.shared.durable.then(cargo),
+                payload: self.shared.durable.then(payload),
             });
         }
         self.highest_qos = self.highest_qos.max(qos);
         Ok(())
     }
 
-    /// `None` if it is not to be sent at all.
+    /// Applies the access rules and offers the delivery. `None` if it is not to be sent at all.
     #[inline]
     fn present(
         &mut self,
         identity: &Identity,
-        parcel: Parcel<'_>,
+        outgoing: Outgoing<'_>,
         id: u16,
         is_repeat: bool,
         unanswered: usize,
     ) -> Result<Option<Sent>, Blocked> {
-        let Some(message) = parcel.entry.message(parcel.index) else {
+        let Some(message) = outgoing.entry.message(outgoing.index) else {
             Dropped::Store.count(1);
             return Ok(None);
         };
@@ -309,26 +323,30 @@ impl Drain<'_> {
             Notes::default()
         };
         let tracking = self.tracking(identity, notes);
-        let (shared, broker) = (self.shared, self.broker);
-        let confirm = |tracking, verdict| shared.confirm(broker, tracking, verdict);
-        if !notes.is_directed && !broker.may_see(&self.rules.policy, identity, &message) {
+        let (shared, parts) = (self.shared, self.parts);
+        let confirm = |tracking, verdict| shared.confirm(tracking, verdict);
+        if !notes.is_directed
+            && !parts
+                .publications
+                .may_see(&self.rules.policy, identity, &message)
+        {
             // A retained message is not owed to a subscriber that may not see it.
-            if !parcel.retained {
+            if !outgoing.retained {
                 Dropped::Denied.count(1);
             }
             confirm(tracking, Verdict::Failed);
             return Ok(None);
         }
-        let is_relayed = self.sink.relays_outcomes();
+        let is_relayed = self.outbox.relays_outcomes();
         let ticket = tracking
-            .filter(|_| is_relayed && !parcel.retained)
+            .filter(|_| is_relayed && !outgoing.retained)
             .map(|tracking| Ticket {
                 tracker: tracking.tracker,
                 session: shared.id,
                 is_reading: message.node.is_some() && notes.device.is_none(),
             });
         let reason = match self.offer(
-            parcel,
+            outgoing,
             &message,
             (notes, ticket),
             (id, is_repeat, unanswered),
@@ -339,11 +357,11 @@ impl Drain<'_> {
                     && is_new
                     && let Some(publication) = message.extras().publication
                 {
-                    broker.publications.count_delivery(publication);
+                    parts.publications.count_delivery(publication);
                 }
                 // After a notice, the subscriber has the message only once it has pulled it.
                 let tracking = tracking.filter(|_| !is_notice && !is_relayed);
-                if parcel.qos == 0 {
+                if outgoing.qos == 0 {
                     confirm(tracking, Verdict::SentAtQos0);
                 }
                 self.delivered += u64::from(is_new);
@@ -369,25 +387,25 @@ impl Drain<'_> {
         self.shared.tracking(&self.rules.catalog, identity, notes)
     }
 
-    /// Shows the sink the message in its subscriber's format, or a notice of it. The flag is set
+    /// Shows the outbox the message in its subscriber's format, or a notice of it. The flag is set
     /// for a notice.
     #[inline]
     fn offer(
         &mut self,
-        Parcel {
+        Outgoing {
             entry,
             index,
-            route,
+            presentation,
             qos,
             retained,
-        }: Parcel<'_>,
+        }: Outgoing<'_>,
         message: &Message<'_>,
         (notes, ticket): (Notes, Option<Ticket>),
         (id, is_repeat, unanswered): (u16, bool, usize),
     ) -> Result<(Taken, bool), Dropped> {
         // MQTT finishes a delivery that has begun; a device is never sent what has expired.
         let expiry_s = self.time_left_s(message, is_repeat && self.shared.key.node().is_none())?;
-        let format = (route.format).filter(|&format| message.needs_rendering(format));
+        let format = (presentation.format).filter(|&format| message.needs_rendering(format));
         let payload = match format.map(|format| (format, entry.rendering(index, format))) {
             None => message.payload,
             Some((_, Some(rendered))) => rendered,
@@ -400,7 +418,7 @@ impl Drain<'_> {
             )?,
         };
         let mut delivery = Delivery {
-            prefix: &route.prefix,
+            prefix: &presentation.prefix,
             topic: message.topic,
             message_id: message
                 .schema
@@ -409,11 +427,11 @@ impl Drain<'_> {
             payload,
             is_converted: matches!(format, Some(Format::Proto | Format::Frame)),
             qos,
-            retain: retained || message.retain && route.retain_as_published,
+            retain: retained || message.retain && presentation.retain_as_published,
             id,
             is_repeat,
             unanswered,
-            identifiers: &route.identifiers,
+            identifiers: &presentation.identifiers,
             expiry_s,
             properties: message.properties,
             origin: message.origin,
@@ -428,15 +446,15 @@ impl Drain<'_> {
         };
         let size = notes.announced_bytes.unwrap_or(payload.len() as u64);
         let is_above = |above: u32| above == 0 || size > above.into();
-        if notes.announced_bytes.is_none() && !route.notify_above.is_some_and(is_above) {
-            return Ok((self.sink.publish(&delivery), false));
+        if notes.announced_bytes.is_none() && !presentation.notify_above.is_some_and(is_above) {
+            return Ok((self.outbox.publish(&delivery), false));
         }
-        let notice = Notice::new(message, delivery.offset, size, expiry_s, wall_ms())
-            .into_bytes(route.format);
-        if route.format.is_none() {
+        let notice = Notice::new(message, delivery.offset, size, expiry_s, steady_ms())
+            .into_bytes(presentation.format);
+        if presentation.format.is_none() {
             delivery.prefix = notice::DEVICE_PREFIX;
         }
-        let taken = self.sink.publish(&Delivery {
+        let taken = self.outbox.publish(&Delivery {
             payload: &notice,
             message_id: 0,
             is_converted: true,

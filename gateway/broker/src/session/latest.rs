@@ -1,18 +1,18 @@
 //! `$latest/`: of the QoS 1 and 2 messages that wait on one topic, only the newest is sent.
-
-use std::sync::Arc;
+//!
+//! The older ones stay in the queue or the log. The session notes the newest here as it is
+//! offered, and `drain` passes over the others.
 
 use foldhash::HashMap;
-use pith_store::Offset;
+use pith_plugin::Offset;
 
 use super::{
-    Shared,
     queue::{Position, Run},
     subscriptions::SubscriptionId,
 };
-use crate::{Broker, extras::Notes, outcomes::Verdict};
+use crate::message::Notes;
 
-/// For one session. The messages of any further topics are all sent.
+/// The most topics for one session. The messages of any further topics are all sent.
 const MOST_TOPICS: usize = 10_000;
 
 /// For each subscription and topic, the newest message that waits.
@@ -21,19 +21,23 @@ pub(super) struct Newest(HashMap<(SubscriptionId, Box<str>), Waiting>);
 
 struct Waiting {
     offset: Offset,
-    /// Only of a message whose publisher waits for its outcome.
+    /// Kept only for a message whose publisher waits for its outcome.
     notes: Option<Box<Notes>>,
 }
 
 impl Newest {
-    /// Returns the notes of the tracked messages that those of this run replace.
+    /// Notes the run's messages, and returns the notes of the tracked messages that they replace.
     pub fn note(&mut self, run: &Run) -> Vec<Notes> {
         let mut replaced = Vec::new();
-        if !run.routes.iter().any(|route| route.latest) {
+        if !run
+            .presentations
+            .iter()
+            .any(|presentation| presentation.latest)
+        {
             return replaced;
         }
-        let is_latest = |route: u32| run.routes[route as usize].latest;
-        for &hit in run.hits.iter().filter(|hit| is_latest(hit.route)) {
+        let is_latest = |presentation: u32| run.presentations[presentation as usize].latest;
+        for &hit in run.hits.iter().filter(|hit| is_latest(hit.presentation)) {
             let Some(((offset, subscription), message)) =
                 run.position(hit).zip(run.entry.message(hit.index))
             else {
@@ -45,7 +49,7 @@ impl Newest {
             }
             // A copy for another of the session's subscriptions is sent in any case.
             let has_other_copy =
-                || (run.hits.iter()).any(|it| it.index == hit.index && !is_latest(it.route));
+                || (run.hits.iter()).any(|it| it.index == hit.index && !is_latest(it.presentation));
             let notes = message.notes();
             let notes = (notes.tracker.is_some() && !has_other_copy()).then(|| Box::new(notes));
             let older = self.0.insert(key, Waiting { offset, notes });
@@ -64,17 +68,5 @@ impl Newest {
     /// Once the newest message of a topic has been sent, a later one cannot replace it.
     pub fn forget(&mut self, (_, subscription): Position, topic: &str) {
         self.0.remove(&(subscription, topic.into()));
-    }
-}
-
-impl Shared {
-    /// A replaced message stays in the log until the subscriber is back, which may be after its
-    /// deadline. So its publisher is told at once. The session's lock must not be held.
-    pub(super) fn tell_superseded(&self, broker: &Arc<Broker>, replaced: Vec<Notes>) {
-        for notes in replaced {
-            let catalog = broker.catalog();
-            let tracking = self.tracking(&catalog, &self.state.lock().identity, notes);
-            self.confirm(broker, tracking, Verdict::Superseded);
-        }
     }
 }

@@ -1,13 +1,16 @@
-//! A notice: what a subscriber gets in the place of a message that it may then pull.
+//! A notice: what `drain` gives a subscriber in the place of a message that it may then pull.
 
 use pith_filter::Format;
-use pith_store::Offset;
+use pith_plugin::Offset;
 use pith_wire::varint;
 use serde::Serialize;
 
-use crate::message::Message;
+use crate::{
+    announcements::id_of,
+    message::{Message, arrival},
+};
 
-/// What goes before the topic of a notice to a device, which has no prefix to tell it by.
+/// Marks a notice to a device, whose deliveries carry no prefix of their subscription.
 pub(super) const DEVICE_PREFIX: &str = "$notice/";
 
 #[derive(Serialize)]
@@ -15,21 +18,12 @@ pub(super) struct Notice<'a> {
     topic: &'a str,
     size: u64,
     age_s: u64,
-    /// `None` for as long as the log keeps it.
+    /// `None` if the message is valid for as long as the log keeps it.
     validity_s: Option<u32>,
     /// `None` for a retained message, which a subscription to its topic brings.
     id: Option<u64>,
-    /// The subscription that brings it.
+    /// The filter to subscribe to in order to get the message.
     pull: String,
-}
-
-/// An id is never 0, so that a device's notice can use that for none.
-pub(crate) fn id_of(offset: Offset) -> u64 {
-    offset + 1
-}
-
-pub(crate) fn offset_of(id: u64) -> Option<Offset> {
-    id.checked_sub(1)
 }
 
 impl<'a> Notice<'a> {
@@ -38,9 +32,9 @@ impl<'a> Notice<'a> {
         offset: Option<Offset>,
         size: u64,
         validity_s: Option<u32>,
-        now_ms: u64,
+        steady_ms: u64,
     ) -> Self {
-        let age_s = now_ms.saturating_sub(message.received_ms) / 1000;
+        let age_s = steady_ms.saturating_sub(arrival::steady_ms(message)) / 1000;
         Self {
             topic: message.topic,
             size,

@@ -1,32 +1,14 @@
-//! What waits for one session: in memory up to a limit, and beyond it in the log.
+//! The deliveries that wait for one session: in memory up to a limit, and beyond it in the log.
+//!
+//! A queue holds shared entries and small references into them, so a message with many
+//! subscribers is in memory once.
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
-use pith_access::Policy;
-use pith_store::{Offset, Record};
-use serde::Deserialize;
+use pith_plugin::{Dropped, Limit, Offset};
 
-use super::{
-    SessionKey, Shared, State,
-    latest::Newest,
-    subscriptions::{Route, SubscriptionId},
-};
-use crate::{
-    Broker, Dropped, Limit, Origin,
-    entry::{Entry, Match},
-    message::Message,
-};
-
-/// What an MQTT client gets when several of its subscriptions match one message.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Overlap {
-    /// A copy for each.
-    #[default]
-    Each,
-    /// One copy, with all their identifiers and the highest QoS.
-    Once,
-}
+use super::subscriptions::{Presentation, SubscriptionId};
+use crate::message::Entry;
 
 /// Orders a session's deliveries from the log.
 pub(super) type Position = (Offset, SubscriptionId);
@@ -35,14 +17,14 @@ pub(super) type Position = (Offset, SubscriptionId);
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Hit {
     pub index: u32,
-    pub route: u32,
+    pub presentation: u32,
     pub qos: u8,
 }
 
 /// A session's deliveries from one entry.
 pub(super) struct Run {
     pub entry: Arc<Entry>,
-    pub routes: Vec<Arc<Route>>,
+    pub presentations: Vec<Arc<Presentation>>,
     pub hits: VecDeque<Hit>,
 }
 
@@ -50,7 +32,7 @@ impl Run {
     /// `None` at QoS 0, which is never read from the log.
     pub fn position(&self, hit: Hit) -> Option<Position> {
         let offset = self.entry.offset(hit.index).filter(|_| hit.qos > 0)?;
-        Some((offset, self.routes[hit.route as usize].id))
+        Some((offset, self.presentations[hit.presentation as usize].id))
     }
 
     /// Keeps the hits that `keep` accepts, and counts the others.
@@ -83,27 +65,31 @@ impl Run {
     }
 
     /// Folds the hits of one message into the first, where `alike` says that they may be.
-    fn merge(&mut self, alike: impl Fn(&Route, &Route) -> bool) {
+    pub fn merge(&mut self, alike: impl Fn(&Presentation, &Presentation) -> bool) {
         let mut merged: VecDeque<Hit> = VecDeque::with_capacity(self.hits.len());
         for hit in mem::take(&mut self.hits) {
-            let route = self.routes[hit.route as usize].clone();
+            let presentation = self.presentations[hit.presentation as usize].clone();
             let mut earlier = merged
                 .iter_mut()
                 .rev()
                 .take_while(|first| first.index == hit.index);
-            let Some(first) =
-                earlier.find(|first| alike(&self.routes[first.route as usize], &route))
-            else {
+            let Some(first) = earlier.find(|first| {
+                alike(
+                    &self.presentations[first.presentation as usize],
+                    &presentation,
+                )
+            }) else {
                 merged.push_back(hit);
                 continue;
             };
             first.qos = first.qos.max(hit.qos);
-            if !route.identifiers.is_empty() || route.retain_as_published {
-                let mut both = Route::clone(&self.routes[first.route as usize]);
-                both.identifiers.extend(&route.identifiers);
-                both.retain_as_published |= route.retain_as_published;
-                first.route = self.routes.len() as u32;
-                self.routes.push(Arc::new(both));
+            if !presentation.identifiers.is_empty() || presentation.retain_as_published {
+                let mut both =
+                    Presentation::clone(&self.presentations[first.presentation as usize]);
+                both.identifiers.extend(&presentation.identifiers);
+                both.retain_as_published |= presentation.retain_as_published;
+                first.presentation = self.presentations.len() as u32;
+                self.presentations.push(Arc::new(both));
             }
         }
         self.hits = merged;
@@ -112,9 +98,9 @@ impl Run {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// Each with the bytes that it was counted as, and whether it came from the log.
+    /// Each run has the bytes that it was counted as, and whether it holds QoS 1 or 2.
     runs: VecDeque<(Run, usize, bool)>,
-    bytes: usize,
+    pub bytes: usize,
     /// The part of `bytes` that holds QoS 1 and 2 deliveries.
     pub logged_bytes: usize,
     /// Deliveries from the log before this have been sent. A restart goes on from here.
@@ -122,7 +108,7 @@ pub(super) struct Queue {
     /// Deliveries from the log before this have been sent or are in `runs`.
     pub queued: Offset,
     pub backlog: Option<Backlog>,
-    pub newest: Newest,
+
     /// Changes whenever a read of the log that is under way has become useless.
     pub reading_epoch: u32,
     pub is_reading: bool,
@@ -137,7 +123,7 @@ pub(super) struct Backlog {
     pub waiting: u64,
     /// The oldest deliveries, which the limit has pushed out.
     pub to_skip: u64,
-    /// Why any that are counted as waiting may turn out to be gone.
+    /// The reason to count if waiting deliveries turn out to be gone from the log.
     pub gone: Option<Dropped>,
 }
 
@@ -176,10 +162,8 @@ impl Queue {
         self.runs.push_back((run, bytes, logged));
     }
 
-    pub fn front(&mut self) -> Option<(&mut Run, &mut Position, &mut Newest)> {
-        self.runs
-            .front_mut()
-            .map(|(run, ..)| (run, &mut self.sent, &mut self.newest))
+    pub fn front(&mut self) -> Option<(&mut Run, &mut Position)> {
+        self.runs.front_mut().map(|(run, ..)| (run, &mut self.sent))
     }
 
     pub fn pop(&mut self) {
@@ -213,7 +197,7 @@ impl Queue {
     /// Drops up to `count` of the oldest deliveries, and says how many.
     pub fn shed(&mut self, count: u64) -> u64 {
         let mut left = count;
-        while let Some((run, sent, _)) = self.front().filter(|_| left > 0) {
+        while let Some((run, sent)) = self.front().filter(|_| left > 0) {
             let Some(hit) = run.hits.pop_front() else {
                 self.pop();
                 continue;
@@ -240,149 +224,5 @@ impl Queue {
         if let Some(backlog) = &mut self.backlog {
             backlog.gone.get_or_insert(Dropped::Unsubscribed);
         }
-    }
-}
-
-/// How soon a member of a share group would get a message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Readiness {
-    Offline,
-    Behind,
-    Ready,
-}
-
-impl Readiness {
-    pub fn is_best(self) -> bool {
-        self == Self::Ready
-    }
-}
-
-impl Shared {
-    /// `None` if the session may not have the message.
-    pub(crate) fn readiness(
-        &self,
-        broker: &Broker,
-        policy: &Policy,
-        message: &Message<'_>,
-    ) -> Option<Readiness> {
-        let state = self.state.lock();
-        broker
-            .may_see(policy, &state.identity, message)
-            .then(|| match state.queue.backlog {
-                _ if !state.presence.is_online() => Readiness::Offline,
-                Some(_) => Readiness::Behind,
-                None => Readiness::Ready,
-            })
-    }
-
-    /// Takes a live entry. `matches` has a slice for each of the session's rows.
-    pub(crate) fn offer<'a>(
-        self: &Arc<Self>,
-        broker: &Arc<Broker>,
-        entry: &Arc<Entry>,
-        matches: impl Iterator<Item = &'a [Match]>,
-    ) {
-        let mut locked = self.state.lock();
-        let state = &mut *locked;
-        let mut run = self.select(broker, state, entry, matches);
-        let queue = &mut state.queue;
-        let replaced = queue.newest.note(&run);
-        let is_online = state.presence.is_online();
-        let has_room = is_online && queue.bytes < broker.limits().queue_bytes;
-        if let Some(offsets) = entry.offsets() {
-            if has_room && queue.backlog.is_none() {
-                queue.queued = queue.queued.max(offsets.end);
-            } else if let missed @ 1.. = run.sift(|position| position.is_none()) {
-                if queue.backlog.is_none() {
-                    queue.queued = offsets.start;
-                    Limit::QueueBytes.count(is_online.into());
-                }
-                let backlog = queue.backlog.get_or_insert_default();
-                backlog.until = backlog.until.max(offsets.end);
-                backlog.add(missed, broker.limits().backlog_messages);
-            }
-        }
-        if run.hits.is_empty() {
-        } else if has_room {
-            queue.push(run);
-            state.presence.wake();
-        } else if is_online {
-            Limit::QueueBytes.count(1);
-            Dropped::QueueFull.count(run.hits.len() as u64);
-        } else {
-            Dropped::Offline.count(run.hits.len() as u64);
-        }
-        self.catch_up(broker, state);
-        drop(locked);
-        self.tell_superseded(broker, replaced);
-    }
-
-    /// As [`Self::select`], for a record that was read back from the log.
-    pub(super) fn select_logged(&self, broker: &Broker, state: &State, record: Record) -> Run {
-        let mut matches = Vec::new();
-        let entry = Arc::new(Entry::from_log(record, &mut matches));
-        self.select(broker, state, &entry, matches.chunk_by(|a, b| a.0 == b.0))
-    }
-
-    /// The step for each subscriber: QoS, no-local and overlap, less what it has had already.
-    fn select<'a>(
-        &self,
-        broker: &Broker,
-        state: &State,
-        entry: &Arc<Entry>,
-        matches: impl Iterator<Item = &'a [Match]>,
-    ) -> Run {
-        let own = Origin::Client(&state.identity.client);
-        let is_own = |index| {
-            entry
-                .message(index)
-                .is_some_and(|message| message.origin == own)
-        };
-        let (mut routes, mut hits) = (Vec::new(), Vec::new());
-        for of_row in matches {
-            for subscription in state.subscriptions.of_row(of_row[0].0) {
-                let route = routes.len() as u32;
-                routes.push(subscription.route.clone());
-                hits.reserve(of_row.len());
-                let first = entry.first_since(subscription.hold.generation);
-                for &(_, index) in of_row {
-                    let offset = entry.offset(index);
-                    let is_older = offset.is_some_and(|offset| offset < subscription.since);
-                    let is_wanted = first.map_or(!is_older, |first| index >= first);
-                    if is_wanted && !(subscription.no_local && is_own(index)) {
-                        hits.push(Hit {
-                            index,
-                            route,
-                            qos: entry.qos(index).min(subscription.granted(offset)),
-                        });
-                    }
-                }
-            }
-        }
-        let overlaps = routes.len() > 1;
-        if overlaps {
-            hits.sort_unstable_by_key(|hit| (hit.index, routes[hit.route as usize].id));
-        }
-        let mut run = Run {
-            entry: entry.clone(),
-            routes,
-            hits: hits.into(),
-        };
-        match self.key {
-            SessionKey::Node { .. } | SessionKey::Publisher { .. } | SessionKey::Service(_)
-                if overlaps =>
-            {
-                run.merge(|a, b| a.notify_above == b.notify_above)
-            }
-            SessionKey::Client(_) if overlaps && broker.settings.overlap == Overlap::Once => {
-                run.merge(|a, b| a.prefix == b.prefix && !a.shared && !b.shared);
-            }
-            _ => {}
-        }
-        let first_new = state.queue.sent.max((state.queue.queued, 0));
-        if entry.offset(0).is_some_and(|offset| offset <= first_new.0) {
-            run.sift(|position| position.is_none_or(|position| position >= first_new));
-        }
-        run
     }
 }

@@ -1,104 +1,133 @@
-//! In a cluster, each session is in the memory of the one gateway that has its claim.
+//! The ownership of a cluster: each session is in the memory of the one gateway that has its lease.
 //!
-//! It moves when its client comes to another, which asks for it. When a gateway goes, the others
-//! share out its stored sessions, so that their wills and their expiry still fall due.
+//! A session moves when its client comes to another gateway, which sends a handover request. When a
+//! gateway goes, the others share out its stored sessions, so that their wills and their expiry
+//! still fall due.
 
 use std::{
-    mem,
+    future::ready,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use bytes::Bytes;
 use crc::{CRC_32_ISCSI, Crc};
+use futures_util::future::BoxFuture;
 use pith_access::Identity;
-use pith_store::{Change, Cluster, Lease, Offset, Space, StoreError};
+use pith_plugin::{DisconnectReason, Lease, Pending, SessionKey, Space, StoreError};
 use prost::Message as _;
 use tokio::task::JoinSet;
 
 use super::{
-    DisconnectReason, Presence, Session, SessionKey, Shared, State, restore,
-    subscriptions::{Horizon, Subscription},
+    lifecycle::Lifecycle,
+    ownership::{Fetched, Ownership},
+    restore::Restore,
+    saved::{SavedProgress, SavedSession, UNREADABLE, part_key},
+    shared::Shared,
 };
-use crate::{Broker, Receipt, cluster::Seat};
+use crate::{
+    log::{Log, cluster::ClusterLog},
+    settings::StartError,
+};
 
 const ADOPTED_AT_ONCE: usize = 32;
-/// While a session that another gateway asks for is still being loaded here.
+/// How often a handover looks again for a session that is still being loaded here.
 const LOADING: Duration = Duration::from_millis(10);
+const RESUMING_FILTERS: Duration = Duration::from_secs(5);
 
-/// The right to a session.
-pub(crate) struct Tenancy {
-    _claim: Lease,
-    /// Tells those who hand the session over that it is still here.
-    _alive: Arc<()>,
+#[derive(Clone)]
+pub(crate) struct Roaming {
+    sessions: Arc<Lifecycle>,
+    log: Arc<ClusterLog>,
 }
 
-pub(super) enum Fetched {
-    /// It is in the registry now.
-    Loaded,
-    /// Nothing is stored under this key, and the session may be made here.
-    New(Tenancy),
-    Kept,
-}
-
-impl Broker {
-    /// Brings a session here, for `taker`, or else only if no gateway has it. Cancel-safe.
-    pub(super) async fn fetch(
-        self: &Arc<Self>,
-        key: SessionKey,
-        taker: Option<&Identity>,
-    ) -> Result<Fetched, StoreError> {
-        let (broker, plea) = (self.clone(), taker.map(|taker| taker.to_bytes().into()));
-        let fetching = self.runtime.spawn(broker.claim_and_load(key, plea));
-        (fetching.await).map_err(|error| StoreError::Unavailable(error.to_string()))?
+impl Ownership for Roaming {
+    /// Sessions come with their clients, or are adopted.
+    fn restore(&self) -> BoxFuture<'_, Result<(), StartError>> {
+        Box::pin(ready(Ok(())))
     }
 
-    async fn claim_and_load(
-        self: Arc<Self>,
+    fn fetch(&self, key: &SessionKey, client: &Identity) -> Pending<'static, Fetched> {
+        let request = Some(client.to_bytes().into());
+        let fetching = tokio::spawn(self.clone().acquire(key.clone(), request));
+        Box::pin(async {
+            fetching
+                .await
+                .map_err(|error| StoreError::Unavailable(error.to_string()))?
+        })
+    }
+
+    fn adopt_strays(&self) -> Pending<'_, ()> {
+        Box::pin(self.adopt())
+    }
+
+    fn syncs_wills(&self) -> bool {
+        true
+    }
+}
+
+impl Roaming {
+    pub fn new(sessions: Arc<Lifecycle>, log: Arc<ClusterLog>) -> Self {
+        Self { sessions, log }
+    }
+
+    /// Takes a session's lease and loads the session. A handover request names the client that
+    /// wants it; without one, the session is taken only if no gateway has it.
+    async fn acquire(
+        self,
         key: SessionKey,
-        plea: Option<Bytes>,
+        handover_request: Option<Bytes>,
     ) -> Result<Fetched, StoreError> {
-        let stopping = || StoreError::Unavailable("the gateway is stopping".into());
-        let cluster = self.running_cluster().ok_or_else(stopping)?;
-        let (name, alive) = ([&b"s"[..], &key.to_stored()].concat(), Arc::new(()));
-        let (broker, wanted, is_here) = (self.clone(), key.clone(), Arc::downgrade(&alive));
-        let on_plea = move |plea: &[u8]| {
-            let taker = Identity::from_bytes(plea).filter(|taker| broker.yields(&wanted, taker));
-            let hand_over = |taker| {
-                broker
+        let parts = &self.sessions.parts;
+        if parts.is_stopping() {
+            return Err(StoreError::Unavailable("the gateway is stopping".into()));
+        }
+        // `held` lives as long as the lease, and tells a handover that the session is still here.
+        let (name, held) = ([&b"s"[..], &key.to_stored()].concat(), Arc::new(()));
+        let (roaming, wanted, is_here) = (self.clone(), key.clone(), Arc::downgrade(&held));
+        let on_request = move |request: &[u8]| {
+            let client =
+                Identity::from_bytes(request).filter(|client| roaming.yields(&wanted, client));
+            let hand_over = |client| {
+                roaming
                     .clone()
-                    .hand_over(wanted.clone(), taker, is_here.clone())
+                    .hand_over(wanted.clone(), client, is_here.clone())
             };
-            taker
-                .map(|taker| broker.runtime.spawn(hand_over(taker)))
+            client
+                .map(|client| roaming.sessions.parts.runtime.spawn(hand_over(client)))
                 .is_some()
         };
-        let Some(claim) = cluster
-            .acquire(name.into(), plea, Box::new(on_plea))
-            .await?
-        else {
+        let acquired =
+            self.log
+                .coordinator()
+                .acquire(name.into(), handover_request, Box::new(on_request));
+        let Some(lease) = acquired.await? else {
             return Ok(Fetched::Kept);
         };
-        let tenancy = Tenancy {
-            _claim: claim,
-            _alive: alive,
+        let lease = Box::new((lease, held));
+        let Some(saved) = parts
+            .store
+            .get(Space::Sessions.key(key.to_stored()))
+            .await?
+        else {
+            return Ok(Fetched::New(lease));
         };
-        let Some(saved) = cluster.get(Space::Sessions.key(key.to_stored())).await? else {
-            return Ok(Fetched::New(tenancy));
-        };
-        let loaded = restore::load(&self, cluster, &key, &saved, tenancy).await;
+        let loaded = self.load(&key, &saved, lease).await;
         loaded.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         Ok(Fetched::Loaded)
     }
 
-    fn yields(&self, key: &SessionKey, taker: &Identity) -> bool {
-        let (found, policy) = (self.registry.find(key), self.policy());
-        found.is_none_or(|shared| shared.state.lock().may_pass(key, taker, &policy))
+    fn yields(&self, key: &SessionKey, client: &Identity) -> bool {
+        let (found, rules) = (
+            self.sessions.registry.find(key),
+            self.sessions.parts.routes.rules(),
+        );
+        found.is_none_or(|shared| shared.state.lock().may_pass(key, client, &rules.policy))
     }
 
-    async fn hand_over(self: Arc<Self>, key: SessionKey, taker: Identity, is_here: Weak<()>) {
-        while is_here.strong_count() > 0 && self.yields(&key, &taker) {
-            let Some(shared) = self.registry.find(&key) else {
+    async fn hand_over(self, key: SessionKey, client: Identity, is_here: Weak<()>) {
+        while is_here.strong_count() > 0 && self.yields(&key, &client) {
+            let Some(shared) = self.sessions.registry.find(&key) else {
                 tokio::time::sleep(LOADING).await;
                 continue;
             };
@@ -106,36 +135,38 @@ impl Broker {
                 .state
                 .lock()
                 .presence
-                .dismiss(DisconnectReason::TakenOver);
+                .disconnect(DisconnectReason::TakenOver);
             shared.vacated().await;
-            let offered = self.store.end();
-            self.engine.settle().await;
-            shared.unload(&self, offered);
+            let offered = shared.parts.store.end();
+            shared.parts.dispatcher.engine.settle().await;
+            self.sessions.unload(&shared, offered);
         }
     }
 
-    /// This gateway's share of the stored sessions that none has.
-    pub(crate) async fn adopt_sessions(
-        self: &Arc<Self>,
-        cluster: &dyn Cluster,
-    ) -> Result<(), StoreError> {
+    async fn adopt(&self) -> Result<(), StoreError> {
         const SPREAD: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
-        let gateways = cluster.gateways().borrow().clone();
+        let (
+            Lifecycle {
+                parts, registry, ..
+            },
+            coordinator,
+        ) = (&*self.sessions, self.log.coordinator());
+        let gateways = coordinator.gateways().borrow().clone();
         let mut fetching = JoinSet::new();
-        for (name, _) in cluster.scan(Space::Sessions).await? {
+        for (name, _) in parts.store.scan(Space::Sessions).await? {
             let place = SPREAD.checksum(&name) as usize % gateways.len().max(1);
-            let is_ours = gateways.get(place) == Some(&cluster.id());
+            let is_ours = gateways.get(place) == Some(&coordinator.id());
             let is_wanted = |key: &SessionKey| {
-                let sessions = self.registry.sessions.lock();
-                is_ours && sessions.len() < self.limits().sessions && !sessions.contains_key(key)
+                let sessions = registry.sessions.lock();
+                is_ours && sessions.len() < parts.limits.sessions && !sessions.contains_key(key)
             };
             if let Some(key) = SessionKey::from_stored(&name).filter(is_wanted) {
-                fetching.spawn(self.clone().claim_and_load(key, None));
+                fetching.spawn(self.clone().acquire(key, None));
             }
             if fetching.len() == ADOPTED_AT_ONCE
                 && let Some(Ok(Err(error))) = fetching.join_next().await
             {
-                // One that is cut short while it loads would never be free again.
+                // A session that is cut short while it loads would never be free again.
                 fetching.detach_all();
                 return Err(error);
             }
@@ -143,107 +174,73 @@ impl Broker {
         let all = fetching.join_all().await;
         all.into_iter().try_for_each(|fetched| fetched.map(drop))
     }
-}
 
-impl Shared {
-    /// Stores an offline session and forgets it. It has been offered all before `offered`.
-    fn unload(self: &Arc<Self>, broker: &Arc<Broker>, offered: Offset) {
-        let mut sessions = broker.registry.sessions.lock();
-        let mut table = broker.table.write();
-        let state = &mut *self.state.lock();
-        if !matches!(state.presence, Presence::Offline { .. }) {
-            return;
+    /// Reads all of a session's records first, so that a failure leaves nothing of it here.
+    async fn load(&self, key: &SessionKey, saved: &[u8], lease: Lease) -> Result<(), StartError> {
+        let (restore, store) = (Restore::new(&self.sessions), &self.sessions.parts.store);
+        let saved = SavedSession::decode(saved).map_err(|_| UNREADABLE)?;
+        let under = |space| part_key(space, saved.id, &[]);
+        let (subscriptions, unreleased, progress, _) = tokio::try_join!(
+            store.scan_under(under(Space::Subscriptions)),
+            store.scan_under(under(Space::Unreleased)),
+            store.get(under(Space::Progress)),
+            // The session's last gateway may have read further than this one.
+            store.settle(),
+        )?;
+        let progress =
+            SavedProgress::decode(progress.unwrap_or_default()).map_err(|_| UNREADABLE)?;
+
+        let in_flight = restore.in_flight(&progress).await?;
+
+        let since_ms = saved.offline_since_ms;
+        let shared = restore
+            .session(key.clone(), saved, Some(lease))
+            .ok_or(UNREADABLE)?;
+        for (_, value) in subscriptions {
+            if restore
+                .subscription(&shared, &value, &progress.restarts)
+                .is_none()
+            {
+                tracing::error!(session = %key, "a stored subscription cannot be read");
+            }
         }
-        if state.queue.is_empty() {
-            state.queue.sent = state.queue.sent.max((offered, 0));
-        }
-        state.unsaved.progress = true;
-        drop(self.save(broker, state, true));
-        self.unsubscribe_all(broker, &mut table, state);
-        self.forget(broker, &mut sessions, state);
-    }
-
-    /// Notes that the session has come or gone, for the share groups that it is in.
-    pub(super) fn note_seats(&self, broker: &Broker, state: &mut State) {
-        if broker.cluster().is_some() {
-            let shared = state.subscriptions.all().filter(|held| held.route.shared);
-            state.subscriptions.unseated = shared
-                .map(Subscription::key)
-                .chain(state.subscriptions.unseated.iter().copied())
-                .collect();
-        }
-    }
-
-    /// `None` if no seat has changed.
-    pub(super) fn save_seats(&self, broker: &Broker, state: &mut State) -> Option<Receipt> {
-        let changed = mem::take(&mut state.subscriptions.unseated);
-        let gateway = broker.cluster().filter(|_| !changed.is_empty())?.id();
-        let changes = changed.into_iter().map(|key| {
-            let Some(held) = state.subscriptions.get(key) else {
-                return Change::Delete(Seat::key(key.0));
-            };
-            let seat = Seat {
-                group: (&*held.hold.key).into(),
-                identity: state.identity.to_bytes(),
-                gateway,
-                is_online: state.presence.is_online(),
-                is_durable: self.durable,
-            };
-            Change::Put(Seat::key(key.0), seat.encode_to_vec().into())
-        });
-        Some(broker.write(changes.collect(), true, || {}))
-    }
-
-    /// Lets searches begin once the mirror has every retained message that was published before
-    /// their subscriptions. Those that come later come live.
-    pub(super) async fn find_horizons(self: Arc<Self>, broker: Arc<Broker>) {
-        let set = |from: Horizon, to: Horizon| {
-            let state = &mut *self.state.lock();
-            let searches = state.subscriptions.searches.iter_mut();
-            let found = searches.filter(|search| search.horizon == from);
-            let count = found.fold(0, |count, search| {
-                search.horizon = to;
-                count + 1
-            });
-            state.presence.wake();
-            count > 0
-        };
-        while let Some(cluster) = broker.cluster()
-            && set(Horizon::Unknown, Horizon::Asked)
+        let waiting = progress.waiting;
+        restore.progress(&shared, progress, in_flight);
         {
-            while cluster.refresh(Space::Retained).await.is_err() {}
-            let generation = broker.retained.lock().generation();
-            set(Horizon::Asked, Horizon::At(generation));
-            self.released.notify_waiters();
-        }
-    }
-}
+            let state = &mut *shared.state.lock();
+            let ids = unreleased.iter().filter_map(|(name, _)| name.last_chunk());
+            state
+                .unreleased
+                .extend(ids.map(|&id| u16::from_be_bytes(id)));
 
-impl Session {
-    /// Waits also until every gateway knows the session's seats, and its searches can begin.
-    pub(super) fn save_to_cluster(&self) -> Receipt {
-        let (broker, shared) = (self.broker.clone(), self.shared.clone());
-        let state = &mut *self.shared.state.lock();
-        let (saved, seated) = (
-            shared.save(&broker, state, true),
-            shared.save_seats(&broker, state),
-        );
-        if seated.is_none() && state.subscriptions.has_horizons() {
-            return saved;
+            // The backlog is not counted, which would mean reading it twice.
+            let logged = state.subscriptions.all().filter(|held| held.is_logged());
+            if let Some(since) = logged.map(|held| held.since).min() {
+                state.queue.queued = since.max(state.queue.sent.0);
+                let backlog = state.queue.backlog.get_or_insert_default();
+                (backlog.until, backlog.waiting) = (store.end(), backlog.waiting + waiting);
+            }
         }
-        self.broker.receipt_of(async move {
-            saved.await?;
-            if let (Some(seated), Some(cluster)) = (seated, broker.cluster()) {
-                seated.await?;
-                cluster.spread(Space::Seats).await?;
+        self.resume_filters(&shared).await;
+        // If this fails, `$latest` brings older messages too.
+        let _ = restore.newest(&shared).await;
+        restore.resume(&shared, since_ms);
+        self.sessions.review(&shared);
+        Ok(())
+    }
+
+    /// Lets `changed` and `every` go on as at the session's last gateway. At worst they start again.
+    async fn resume_filters(&self, shared: &Shared) {
+        let sought = shared.sought(shared.state.lock().subscriptions.all());
+        let resume = async {
+            for binding in sought.bindings.iter().flatten() {
+                let _ = self.log.resume_filter(binding).await;
             }
-            loop {
-                let found = shared.released.notified();
-                if shared.state.lock().subscriptions.has_horizons() {
-                    return Ok(());
-                }
-                found.await;
-            }
-        })
+        };
+        let _ = tokio::time::timeout(RESUMING_FILTERS, resume).await;
+        // What came meanwhile was matched without that memory, so it is read from the log too.
+        if let Some(backlog) = &mut shared.state.lock().queue.backlog {
+            backlog.until = backlog.until.max(shared.parts.store.end());
+        }
     }
 }

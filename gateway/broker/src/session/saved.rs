@@ -1,16 +1,22 @@
-//! A session's stored form. The field numbers are the stored format.
+//! A session's stored form, which `store` writes and `restore` reads. The field numbers are the
+//! stored format.
 
 use pith_filter::Format;
-pub use pith_plugin::Will;
-use pith_store::{Key, RowId, Space};
+use pith_plugin::{Key, SessionKey, Space, Will};
 use prost::Message;
 
 use super::{
-    SessionId, State,
-    flights::Flight,
-    subscriptions::{Route, Subscription, SubscriptionId},
+    in_flight::Unanswered,
+    state::State,
+    subscriptions::{Presentation, Subscription, SubscriptionId},
 };
-use crate::table::Holder;
+use crate::{
+    message::RouteId,
+    routes::{RouteKey, SessionId, SubscriberKind},
+    settings::StartError,
+};
+
+pub(super) const UNREADABLE: StartError = StartError::Unreadable("a session");
 
 #[derive(Message)]
 pub(super) struct SavedSession {
@@ -30,7 +36,7 @@ pub(super) struct SavedSession {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct SavedRoute {
+pub(super) struct SavedPresentation {
     #[prost(uint64, tag = "1")]
     id: SubscriptionId,
     #[prost(string, tag = "2")]
@@ -57,9 +63,9 @@ pub(super) struct SavedSubscription {
     #[prost(string, tag = "1")]
     pub text: String,
     #[prost(message, required, tag = "2")]
-    pub route: SavedRoute,
+    pub presentation: SavedPresentation,
     #[prost(uint64, tag = "3")]
-    pub row: RowId,
+    pub route: RouteId,
     #[prost(string, tag = "4")]
     pub topic_filter: String,
     #[prost(string, optional, tag = "5")]
@@ -87,7 +93,7 @@ pub(super) struct SavedProgress {
     #[prost(uint32, tag = "3")]
     pub last_id: u32,
     #[prost(message, repeated, tag = "4")]
-    pub flights: Vec<SavedFlight>,
+    pub in_flight: Vec<SavedDelivery>,
     #[prost(message, repeated, tag = "5")]
     pub searches: Vec<SavedSearch>,
     /// The size of the backlog, by which a start can tell what retention has taken from it.
@@ -106,16 +112,17 @@ pub(super) struct SavedRestarts {
     pub offsets: Vec<u64>,
 }
 
-/// Names its message, by offset or as a topic's retained one: payloads are stored once.
+/// A delivery in flight. It names its message by offset or by retained topic, so that a payload is
+/// stored once.
 #[derive(Clone, Message)]
-pub(super) struct SavedFlight {
+pub(super) struct SavedDelivery {
     #[prost(uint32, tag = "1")]
     pub id: u32,
     #[prost(uint32, tag = "2")]
     pub qos: u32,
     /// Absent once PUBREC has come.
     #[prost(message, optional, tag = "3")]
-    pub route: Option<SavedRoute>,
+    pub presentation: Option<SavedPresentation>,
     #[prost(uint64, tag = "4")]
     pub offset: u64,
     #[prost(string, optional, tag = "5")]
@@ -125,32 +132,32 @@ pub(super) struct SavedFlight {
 #[derive(Message)]
 pub(super) struct SavedSearch {
     #[prost(uint64, tag = "1")]
-    pub row: RowId,
+    pub route: RouteId,
     #[prost(uint64, tag = "2")]
     pub subscription: SubscriptionId,
     #[prost(string, optional, tag = "3")]
     pub after: Option<String>,
 }
 
-impl From<&Route> for SavedRoute {
-    fn from(route: &Route) -> Self {
+impl From<&Presentation> for SavedPresentation {
+    fn from(presentation: &Presentation) -> Self {
         Self {
-            id: route.id,
-            prefix: route.prefix.clone(),
+            id: presentation.id,
+            prefix: presentation.prefix.clone(),
             format: (0..)
                 .zip(FORMATS)
-                .find_map(|(place, known)| (Some(known) == route.format).then_some(place)),
-            identifiers: route.identifiers.clone(),
-            retain_as_published: route.retain_as_published,
-            shared: route.shared,
-            notify_above: route.notify_above,
-            latest: route.latest,
+                .find_map(|(place, known)| (Some(known) == presentation.format).then_some(place)),
+            identifiers: presentation.identifiers.clone(),
+            retain_as_published: presentation.retain_as_published,
+            shared: presentation.shared,
+            notify_above: presentation.notify_above,
+            latest: presentation.latest,
         }
     }
 }
 
-impl From<SavedRoute> for Route {
-    fn from(saved: SavedRoute) -> Self {
+impl From<SavedPresentation> for Presentation {
+    fn from(saved: SavedPresentation) -> Self {
         Self {
             id: saved.id,
             prefix: saved.prefix,
@@ -166,13 +173,32 @@ impl From<SavedRoute> for Route {
     }
 }
 
+impl SavedSubscription {
+    /// The subscription's presentation, and the key of its route.
+    pub fn route_key(&self, session: (&SessionKey, SessionId)) -> (Presentation, RouteKey) {
+        let presentation = Presentation::from(self.presentation.clone());
+        let key = RouteKey {
+            topic_filter: self.topic_filter.clone(),
+            expression: self.expression.clone(),
+            format: presentation.format,
+            share: self.share.clone(),
+            kind: presentation.kind(
+                session,
+                &self.topic_filter,
+                self.priority.map(|it| it as u8),
+            ),
+        };
+        (presentation, key)
+    }
+}
+
 impl From<&Subscription> for SavedSubscription {
     fn from(subscription: &Subscription) -> Self {
-        let key = &subscription.hold.key;
+        let key = &subscription.binding.key;
         Self {
             text: subscription.text.to_string(),
-            route: (&*subscription.route).into(),
-            row: subscription.hold.id,
+            presentation: (&*subscription.presentation).into(),
+            route: subscription.binding.id,
             topic_filter: key.topic_filter.clone(),
             expression: key.expression.clone(),
             share: key.share.clone(),
@@ -180,27 +206,27 @@ impl From<&Subscription> for SavedSubscription {
             no_local: subscription.no_local,
             since: subscription.since,
             owed_until: subscription.owed_until,
-            priority: match key.holder {
-                Holder::Service(priority) => priority.map(u32::from),
+            priority: match key.kind {
+                SubscriberKind::Service(priority) => priority.map(u32::from),
                 _ => None,
             },
         }
     }
 }
 
-impl From<&Flight> for SavedFlight {
-    fn from(flight: &Flight) -> Self {
+impl From<&Unanswered> for SavedDelivery {
+    fn from(delivery: &Unanswered) -> Self {
         let mut saved = Self {
-            id: flight.id.into(),
-            qos: flight.qos.into(),
+            id: delivery.id.into(),
+            qos: delivery.qos.into(),
             ..Self::default()
         };
-        if let Some(cargo) = &flight.cargo {
-            saved.route = Some((&*cargo.route).into());
-            saved.offset = cargo.entry.offset(cargo.index).unwrap_or(0);
-            let retained = cargo
+        if let Some(payload) = &delivery.payload {
+            saved.presentation = Some((&*payload.presentation).into());
+            saved.offset = payload.entry.offset(payload.index).unwrap_or(0);
+            let retained = payload
                 .retained
-                .then(|| cargo.entry.message(cargo.index))
+                .then(|| payload.entry.message(payload.index))
                 .flatten();
             saved.retained_topic = retained.map(|message| message.topic.to_owned());
         }
@@ -219,35 +245,40 @@ pub(super) fn unreleased_key(session: SessionId, id: u16) -> Key {
 
 pub(super) fn progress(state: &State) -> SavedProgress {
     // `$gone` is neither in the log nor retained, and is not repeated after a restart.
-    let is_findable = |flight: &&Flight| {
-        let cargo = flight.cargo.as_ref();
-        cargo.is_none_or(|cargo| cargo.retained || cargo.entry.offset(cargo.index).is_some())
+    let is_findable = |delivery: &&Unanswered| {
+        let payload = delivery.payload.as_ref();
+        payload
+            .is_none_or(|payload| payload.retained || payload.entry.offset(payload.index).is_some())
     };
     let searches = state
         .subscriptions
         .searches
         .iter()
         .map(|search| SavedSearch {
-            row: search.subscription.0,
+            route: search.subscription.0,
             subscription: search.subscription.1,
             after: search.after.as_deref().map(str::to_owned),
         });
     let restarts = state.subscriptions.all().filter_map(|held| {
         Some(SavedRestarts {
-            subscription: held.route.id,
-            offsets: held.hold.pace.as_ref()?.restarts_from(state.queue.sent.0),
+            subscription: held.presentation.id,
+            offsets: held
+                .binding
+                .pace
+                .as_ref()?
+                .restarts_from(state.queue.sent.0),
         })
     });
     SavedProgress {
         restarts: restarts.collect(),
         sent_offset: state.queue.sent.0,
         sent_subscription: state.queue.sent.1,
-        last_id: state.flights.last_id.into(),
-        flights: state
-            .flights
+        last_id: state.in_flight.last_id.into(),
+        in_flight: state
+            .in_flight
             .all()
             .filter(is_findable)
-            .map(SavedFlight::from)
+            .map(SavedDelivery::from)
             .collect(),
         searches: searches.collect(),
         waiting: (state.queue.backlog.as_ref()).map_or(0, |backlog| backlog.waiting),

@@ -1,0 +1,166 @@
+//! Announced messages whose bodies somebody has pulled.
+//!
+//! A publisher may announce a large message and keep its body. A session that pulls the message
+//! waits here, admission checks here that a body was asked for, and the log hands the body out
+//! once it is stored. A restart forgets all of this, and whoever still waits pulls again.
+
+use std::{mem, sync::Arc};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use pith_clock::steady_ms;
+use pith_plugin::{Offset, Origin, Reason, Refusal, SessionKey};
+use pith_store::Record;
+
+use crate::message::{Entry, Message, messages_of};
+
+const MOST_ANNOUNCEMENTS_PULLED: usize = 100_000;
+
+/// A further pull asks the publisher again after this long.
+const ASK_AGAIN_MS: u64 = 10_000;
+
+/// The id by which a notice names the message at `offset`. It is never 0, so that a device's
+/// notice can use 0 for none.
+pub(crate) fn id_of(offset: Offset) -> u64 {
+    offset + 1
+}
+
+pub(crate) fn offset_of(id: u64) -> Option<Offset> {
+    id.checked_sub(1)
+}
+
+/// Gives a body to the session that pulled it.
+pub(crate) type Waiter = Box<dyn FnOnce(Arc<Entry>) + Send>;
+
+/// Keyed by the offset of the announcement.
+#[derive(Default)]
+pub(crate) struct Announcements(Mutex<HashMap<Offset, Announcement>>);
+
+struct Announcement {
+    publisher: SessionKey,
+    topic: String,
+    expires_ms: u64,
+    asked_ms: u64,
+    body: Option<Offset>,
+    /// Keyed by session id.
+    waiting: HashMap<u64, Waiter>,
+}
+
+impl Announcement {
+    fn new(publisher: SessionKey, topic: &str, expires_ms: Option<u64>) -> Self {
+        Self {
+            publisher,
+            topic: topic.to_owned(),
+            expires_ms: expires_ms.unwrap_or(u64::MAX),
+            asked_ms: 0,
+            body: None,
+            waiting: HashMap::default(),
+        }
+    }
+}
+
+pub(crate) enum Wait {
+    /// The body is in the log already, at this offset.
+    Stored(Offset),
+    /// The caller must ask the publisher for the body.
+    Ask,
+    Asked,
+}
+
+impl Announcements {
+    /// Has a session wait for the body of the announcement `message`, which is at `offset`.
+    pub fn wait(
+        &self,
+        offset: Offset,
+        message: &Message<'_>,
+        publisher: &SessionKey,
+        (session, waiter): (u64, Waiter),
+    ) -> Result<Wait, Refusal> {
+        let mut announcements = self.0.lock();
+        if announcements.len() >= MOST_ANNOUNCEMENTS_PULLED && !announcements.contains_key(&offset)
+        {
+            let detail =
+                format!("{MOST_ANNOUNCEMENTS_PULLED} announced messages are being pulled already");
+            return Err(Refusal::new(Reason::Limit, detail));
+        }
+        let new = || Announcement::new(publisher.clone(), message.topic, message.expires_ms);
+        let announcement = announcements.entry(offset).or_insert_with(new);
+
+        if let Some(body) = announcement.body {
+            return Ok(Wait::Stored(body));
+        }
+        announcement.waiting.insert(session, waiter);
+        let now_ms = steady_ms();
+        if now_ms < announcement.asked_ms + ASK_AGAIN_MS {
+            return Ok(Wait::Asked);
+        }
+        announcement.asked_ms = now_ms;
+        Ok(Wait::Ask)
+    }
+
+    /// Checks that a body was asked for, of this publisher. Gives its announcement and expiry.
+    pub fn expect_body(
+        &self,
+        id: u64,
+        origin: Origin<'_>,
+        topic: &str,
+    ) -> Result<(Offset, u64), Refusal> {
+        let announcements = self.0.lock();
+        let found = offset_of(id).and_then(|offset| Some((offset, announcements.get(&offset)?)));
+        let is_own = |found: &Announcement| {
+            found.topic == topic && SessionKey::of(origin).as_ref() == Some(&found.publisher)
+        };
+        match found {
+            Some((offset, announcement)) if is_own(announcement) => {
+                Ok((offset, announcement.expires_ms))
+            }
+            _ => Err(Refusal::new(
+                Reason::Topic,
+                format!("this publisher has not been asked for body {id} on {topic:?}"),
+            )),
+        }
+    }
+
+    /// Hands the bodies in a record that has just been logged to the sessions that wait for them.
+    pub fn hand_out_bodies(&self, record: &Record) {
+        if self.0.lock().is_empty() {
+            return;
+        }
+        for (index, (_, message)) in (0..).zip(messages_of(&record.bytes)) {
+            let Some(announced_at) = message.notes().body_of else {
+                continue;
+            };
+            let body = Arc::new(Entry::from_log(record.clone(), &mut Vec::new()).extract([index]));
+            let waiting = self.0.lock().get_mut(&announced_at).map(|announcement| {
+                announcement.body = body.offset(0);
+                mem::take(&mut announcement.waiting)
+            });
+            for waiter in waiting.into_iter().flat_map(HashMap::into_values) {
+                waiter(body.clone());
+            }
+        }
+    }
+
+    /// Shows the topics on which bodies are expected, while no other can be added.
+    pub fn with_topics(&self, read: impl FnOnce(&[&str])) {
+        read(&Vec::from_iter(self.0.lock().values().map(|it| &*it.topic)));
+    }
+
+    /// Lets a publisher here answer a `$fetch` that another gateway made.
+    pub fn note_fetch(&self, message: &Message<'_>) -> Option<()> {
+        let (id, topic) = message.topic.strip_prefix("$fetch/")?.split_once('/')?;
+        let (offset, publisher) = (offset_of(id.parse().ok()?)?, message.recipient()?);
+        let mut announcements = self.0.lock();
+        if announcements.len() < MOST_ANNOUNCEMENTS_PULLED {
+            let new = || Announcement::new(publisher, topic, message.expires_ms);
+            announcements.entry(offset).or_insert_with(new);
+        }
+        Some(())
+    }
+
+    pub fn expire(&self, now_ms: u64) {
+        self.0
+            .lock()
+            .retain(|_, announcement| announcement.expires_ms > now_ms);
+    }
+}

@@ -1,0 +1,219 @@
+//! A publisher: collects what one read brought into a batch, and hands the batch to the log.
+//!
+//! Each connection has one, and so has each of the gateway's own tasks that publish. The batches
+//! of one publisher reach subscribers in order.
+
+use std::{
+    future::ready,
+    mem,
+    sync::{Arc, atomic::AtomicUsize},
+};
+
+use futures_util::future::BoxFuture;
+use pith_access::Identity;
+use pith_model::NodeId;
+use pith_plugin::{
+    Admitted, Change, DynPublisher, NodeState, Publish, RateLimiter, Reason, Receipt, Refusal,
+    SessionKey,
+};
+use prost::Message as _;
+
+use super::admit::{Admission, Pass};
+use crate::{
+    log::{Batch, Log, Reach},
+    message::{Message, Notes},
+    parts::Parts,
+    retained::{node_states, record_of},
+    routes::Matched,
+};
+
+pub(crate) struct Publisher {
+    pub(super) parts: Arc<Parts>,
+    log: Arc<dyn Log>,
+    pub(super) batch: Batch,
+    /// Counts the batches that wait in the store, which a later one must not overtake.
+    in_store: Arc<AtomicUsize>,
+}
+
+impl Publisher {
+    pub fn new(parts: &Arc<Parts>, log: &Arc<dyn Log>) -> Self {
+        Self {
+            parts: parts.clone(),
+            log: log.clone(),
+            batch: Batch::default(),
+            in_store: Arc::default(),
+        }
+    }
+
+    pub(super) fn admit_one(
+        &mut self,
+        who: &Identity,
+        rate_limiter: &mut RateLimiter,
+        publish: &Publish<'_>,
+    ) -> Result<Admitted, Refusal> {
+        let (table, now) = (self.parts.routes.read(), self.batch.now());
+        let admission = Admission {
+            parts: &self.parts,
+            log: &*self.log,
+            table: &table,
+            who,
+            publish,
+            now,
+        };
+        admission.run(|admission| {
+            admission.within_limits(rate_limiter)?;
+            admission.admit(&mut self.batch, Pass::Only)
+        })
+    }
+
+    /// Adds one of the gateway's own messages, which `retain` is shown if it is a retained one.
+    fn add_own(
+        &mut self,
+        topic: &str,
+        payload: &[u8],
+        retain: Option<impl FnOnce(&Parts, &Message<'_>)>,
+    ) {
+        let table = self.parts.routes.read();
+        let mut message = Message {
+            retain: retain.is_some(),
+            priority: table.rules.topics.priority(topic),
+            is_kept: table.rules.topics.keeps(topic, false),
+            ..Message::own(topic, payload, self.batch.now().wall_ms)
+        };
+        if let Some(retain) = retain {
+            retain(&self.parts, &message);
+        }
+        self.log.address(
+            &table,
+            &mut self.batch,
+            &mut message,
+            None,
+            Reach::Subscribers,
+            &mut Matched::default(),
+        );
+    }
+
+    /// Adds a message at QoS 1 for one session, which gets it if it subscribes to the topic.
+    pub fn tell(
+        &mut self,
+        recipient: &SessionKey,
+        topic: &str,
+        payload: &[u8],
+        properties: &[u8],
+        expires_ms: Option<u64>,
+    ) {
+        let message = Message {
+            qos: 1,
+            properties,
+            expires_ms,
+            extras: &Notes {
+                is_directed: true,
+                ..Notes::default()
+            }
+            .encode_to_vec(),
+            ..Message::own(topic, payload, self.batch.now().wall_ms)
+        };
+        self.log.address_to(recipient, &mut self.batch, message);
+    }
+}
+
+impl DynPublisher for Publisher {
+    fn admit(
+        &mut self,
+        who: &Identity,
+        rate_limiter: &mut RateLimiter,
+        publish: &Publish<'_>,
+    ) -> Result<Admitted, Refusal> {
+        if self.parts.wills.has_any() {
+            self.admit_earlier_wills(who, publish);
+        }
+        self.admit_one(who, rate_limiter, publish)
+    }
+
+    fn admit_all(
+        &mut self,
+        who: &Identity,
+        rate_limiter: &mut RateLimiter,
+        readings: &[Publish<'_>],
+    ) -> Result<(), Refusal> {
+        let count = readings.len();
+        if count <= 1 {
+            return readings
+                .iter()
+                .try_for_each(|only| self.admit(who, rate_limiter, only).map(drop));
+        }
+        // One lock covers both passes, so that no reload comes between the trial and the admission.
+        let (table, now) = (self.parts.routes.read(), self.batch.now());
+        let admission = |publish| Admission {
+            parts: &self.parts,
+            log: &*self.log,
+            table: &table,
+            who,
+            publish,
+            now,
+        };
+        for (number, reading) in (1..).zip(readings) {
+            admission(reading).run(|admission| {
+                let unused = &mut RateLimiter::default();
+                admission.within_limits(if number == 1 { rate_limiter } else { unused })?;
+                let tried = admission.admit(&mut self.batch, Pass::Trial);
+                tried.map_err(|Refusal { reason, detail }| {
+                    let place = format!("in reading {number} of a batch of {count}");
+                    match reason {
+                        Reason::Schema => Refusal::new(reason, format!("{place}, {detail}")),
+                        _ => Refusal { reason, detail },
+                    }
+                })
+            })?;
+        }
+        for reading in readings {
+            admission(reading)
+                .run(|admission| admission.admit(&mut self.batch, Pass::AfterTrial))?;
+        }
+        Ok(())
+    }
+
+    fn announce(&mut self, topic: &str, payload: &[u8], retain: bool) {
+        let keep = |parts: &Parts, message: &Message<'_>| {
+            parts.retained.lock().replace(topic, record_of(message))
+        };
+        self.add_own(topic, payload, retain.then_some(keep));
+    }
+
+    fn announce_node(&mut self, node: NodeId, state: NodeState) {
+        let keep = |parts: &Parts, message: &Message<'_>| {
+            parts.retained.lock().set_node(node, state, message)
+        };
+        self.add_own(&node_states::topic_of(node), &state.to_json(), Some(keep));
+    }
+
+    fn record(&mut self, change: Change) {
+        self.batch.changes.push(change);
+        self.batch.sync = true;
+    }
+
+    fn record_behind(&mut self, change: Change) {
+        self.batch.changes.push(change);
+    }
+
+    fn expect(&mut self, bytes: usize) {
+        self.batch.record.reserve(bytes + bytes / 2);
+    }
+
+    fn bytes(&self) -> usize {
+        self.batch.bytes()
+    }
+
+    fn flush(&mut self) -> BoxFuture<'_, Receipt> {
+        if self.batch.count == 0 && !self.batch.waits_for_store() {
+            self.parts
+                .meters
+                .published
+                .increment(mem::take(&mut self.batch).published);
+            return Box::pin(ready(Receipt::done()));
+        }
+        // A record that waits for the store is counted by its length, not by its capacity.
+        self.batch.record.shrink_to_fit();
+        self.log.append(&mut self.batch, &self.in_store)
+    }
+}

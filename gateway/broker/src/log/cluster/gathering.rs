@@ -1,0 +1,125 @@
+//! Outcomes in a cluster. The publisher's gateway asks all gateways who is to get a tracked message,
+//! and hears of each confirmation. Whatever gets lost on the way makes the outcome `expired`.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pith_model::Reading;
+use pith_plugin::{Space, StoreError};
+use pith_store::Cluster;
+use prost::Message as _;
+
+use super::{
+    logged::{Logged, named_members},
+    store::ClusterStore,
+};
+use crate::{
+    message::messages_of,
+    outcomes::{Addressees, CONFIRM, Confirmation, Tracker, UNKNOWN},
+    parts::Parts,
+    routes::Matched,
+    storage::WriteState,
+};
+
+/// The subject on which a gateway is asked for a message's addressees.
+const ADDRESSEES: &str = "takers";
+
+/// Has this gateway answer the others' questions.
+pub(super) fn answer(parts: &Arc<Parts>, cluster: &dyn Cluster) {
+    let answer = |subject, answer: fn(&Parts, Bytes) -> Vec<u8>| {
+        let parts = parts.clone();
+        let answerer = move |question| {
+            let answer = Bytes::from(answer(&parts, question));
+            Box::pin(std::future::ready(Ok(answer))) as _
+        };
+        cluster.answer(subject, Box::new(answerer));
+    };
+    answer(ADDRESSEES, |parts, stored| {
+        let mut addressees = addressees_here(parts, &stored).unwrap_or_default();
+        parts.outcomes.look_for_device(&mut addressees);
+        addressees.encode_to_vec()
+    });
+    answer(CONFIRM, |parts, said| {
+        if let Ok(said) = Confirmation::decode(said) {
+            parts.outcomes.confirm_here(said);
+        }
+        Vec::new()
+    });
+}
+
+fn addressees_here(parts: &Parts, stored: &[u8]) -> Option<Addressees> {
+    let (head, message) = messages_of(stored).next()?;
+    let (table, mut reading, mut matched) =
+        (parts.routes.read(), Reading::default(), Matched::default());
+    Logged::new(message, &table.rules, &mut reading).matches(&table, false, &mut matched);
+    matched.routes.extend(named_members(head));
+    Some(
+        parts
+            .outcomes
+            .addressees(&table.rules, &matched.routes, &message),
+    )
+}
+
+/// Starts tracking before the record is sent, so that no confirmation comes first. Returns each
+/// tracker's id with its message.
+pub(super) fn begin(parts: &Parts, trackers: Vec<Tracker>, record: &Bytes) -> Vec<(u64, Bytes)> {
+    if trackers.is_empty() {
+        return Vec::new();
+    }
+    for tracker in trackers {
+        parts.outcomes.track(Tracker {
+            awaited: vec![UNKNOWN],
+            addressees: None,
+            ..tracker
+        });
+    }
+    let mut rest = record.clone();
+    let tracked = messages_of(record).filter_map(|(head, message)| {
+        let stored = rest.split_to(head.length);
+        Some((message.notes().tracker?, stored))
+    });
+    tracked.collect()
+}
+
+/// Asks every gateway for the addressees of a message that has been stored.
+pub(super) async fn gather(
+    parts: Arc<Parts>,
+    cluster: ClusterStore,
+    id: u64,
+    message: Bytes,
+) -> Option<()> {
+    let (gateways, mut addressees) = (cluster.gateways().borrow().clone(), Addressees::default());
+    for gateway in gateways {
+        let answer = cluster
+            .ask(gateway, ADDRESSEES, message.clone())
+            .await
+            .ok()?;
+        addressees.merge(Addressees::decode(answer).ok()?);
+    }
+    parts.outcomes.name_addressees(id, addressees);
+    Some(())
+}
+
+/// Takes over the trackers of gateways that are gone, to tell their publishers at the deadline.
+pub(super) async fn adopt_trackers(parts: &Parts, cluster: &dyn Cluster) -> Result<(), StoreError> {
+    let stored = cluster.scan(Space::Outcomes).await?;
+    cluster.refresh(Space::Gateways).await?;
+    let gateways = cluster.gateways().borrow().clone();
+    for mut tracker in stored
+        .into_iter()
+        .filter_map(|(_, it)| Tracker::decode(it).ok())
+    {
+        // A migrated tracker names no gateway, and knows its sessions.
+        match tracker.gateway.replace(cluster.id()) {
+            Some(gateway) if gateways.contains(&gateway) => continue,
+            Some(_) => (tracker.awaited, tracker.addressees) = (vec![UNKNOWN], None),
+            None => {}
+        }
+        parts
+            .store
+            .write_state(vec![tracker.change()], false, || {})
+            .await?;
+        parts.outcomes.track(tracker);
+    }
+    Ok(())
+}

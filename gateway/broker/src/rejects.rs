@@ -1,0 +1,120 @@
+//! Reports of refused input, in the metrics, the log and `$SYS/pith/rejects`.
+//!
+//! Any part may report while it holds any lock, so the reports go onto a channel, and a task in
+//! `ingest` publishes them.
+
+use std::collections::VecDeque;
+
+use metrics::Counter;
+use parking_lot::Mutex;
+use pith_plugin::{RateLimiter, Refusal, Reject, Reported};
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+const REPORTS_PER_SECOND: u32 = 100;
+/// Longer texts and frames are cut in a report.
+const PART_BYTES: usize = 1024;
+const REPORTS_KEPT: usize = 500;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    reason: &'a str,
+    detail: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    network: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    topic: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    frame: Option<String>,
+}
+
+pub(crate) struct Reporter {
+    recent: Mutex<VecDeque<Reported>>,
+    rate_limiter: Mutex<RateLimiter>,
+    reports: mpsc::Sender<Vec<u8>>,
+    unreported: Counter,
+}
+
+impl Reporter {
+    /// Also returns the reports that are to be published, as JSON.
+    pub fn new(unreported: Counter) -> (Self, mpsc::Receiver<Vec<u8>>) {
+        let (reports, queue) = mpsc::channel(10 * REPORTS_PER_SECOND as usize);
+        let (recent, rate_limiter) = Default::default();
+        (
+            Self {
+                recent,
+                rate_limiter,
+                reports,
+                unreported,
+            },
+            queue,
+        )
+    }
+
+    /// Counts a refusal and, up to a rate, tells the log and `$SYS/pith/rejects`.
+    pub fn reject(&self, refusal: &Refusal, about: Reject<'_>) {
+        refusal.reason.counter().increment(1);
+        if !self
+            .rate_limiter
+            .lock()
+            .take(REPORTS_PER_SECOND, pith_clock::steady_ms())
+        {
+            return self.unreported.increment(1);
+        }
+        let report = Report {
+            reason: refusal.reason.name(),
+            detail: cut(&refusal.detail),
+            node: about.node.map(|id| id.node),
+            network: about.node.and_then(|id| id.other_network()),
+            client: about.client.filter(|client| !client.is_empty()).map(cut),
+            message: about.message,
+            topic: about.topic.filter(|topic| !topic.is_empty()).map(cut),
+            frame: about
+                .frame
+                .map(|frame| hex::encode(&frame[..frame.len().min(PART_BYTES)])),
+        };
+        let Report {
+            reason,
+            detail,
+            node,
+            network,
+            client,
+            topic,
+            ..
+        } = report;
+        tracing::warn!(reason, detail, node, network, client, topic, "rejected");
+        let sent =
+            serde_json::to_vec(&report).is_ok_and(|json| self.reports.try_send(json).is_ok());
+        if !sent {
+            self.unreported.increment(1);
+        }
+    }
+
+    pub fn keep(&self, report: &[u8]) {
+        let mut recent = self.recent.lock();
+        let number = recent.back().map_or(1, |last| last.number + 1);
+        if recent.len() == REPORTS_KEPT {
+            recent.pop_front();
+        }
+        recent.push_back(Reported {
+            number,
+            at_ms: pith_clock::wall_ms(),
+            json: report.into(),
+        });
+    }
+
+    /// The latest reports, oldest first.
+    pub fn recent(&self) -> Vec<Reported> {
+        self.recent.lock().iter().cloned().collect()
+    }
+}
+
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(PART_BYTES)]
+}

@@ -1,0 +1,105 @@
+//! What tells one route from another, a subscription's binding to a route, and the result of
+//! matching. The table, the log and the sessions all pass these around.
+
+use std::sync::Arc;
+
+use pith_filter::{Filter, Format};
+use pith_plugin::Interest;
+
+use super::pace::Pace;
+use crate::message::{Message, RouteId};
+
+/// Subscriptions with equal keys share one route.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct RouteKey {
+    pub topic_filter: String,
+    pub expression: Option<String>,
+    /// `None` for subscribers that take the compact payload as it is.
+    pub format: Option<Format>,
+    pub share: Option<String>,
+    pub kind: SubscriberKind,
+}
+
+impl RouteKey {
+    /// `None` for the routes of the gateway's own services and personal topics.
+    pub fn interest(&self) -> Option<Interest> {
+        let is_own = matches!(
+            self.kind,
+            SubscriberKind::Service(_) | SubscriberKind::Personal(_)
+        );
+        (!is_own).then(|| Interest {
+            topic_filter: self.topic_filter.clone(),
+            expression: self.expression.clone(),
+        })
+    }
+}
+
+/// Random, so that what an ended session left in the store is never taken for its successor's.
+pub(crate) type SessionId = u64;
+
+/// The kinds of subscriber that matching treats differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum SubscriberKind {
+    Plain,
+    /// A subscriber to notices. It may pull later, so its matches are logged before they are
+    /// delivered.
+    Notified,
+    /// A bridge or a link to another gateway, perhaps for one priority alone.
+    Service(Option<u8>),
+    /// One session's `$fetch/` or `$outcome/`, which the gateway names in what it sends to it.
+    Personal(SessionId),
+    Watch,
+}
+
+impl SubscriberKind {
+    /// Whether this kind of subscriber takes a message that its filter matches.
+    #[inline]
+    pub fn takes(self, message: &Message<'_>, is_announcement: bool) -> bool {
+        match self {
+            Self::Notified => true,
+            Self::Service(Some(priority)) if priority != message.priority => false,
+            _ => !is_announcement,
+        }
+    }
+}
+
+/// One subscription's or watch's tie to a route.
+#[derive(Clone)]
+pub(crate) struct Binding {
+    pub key: Arc<RouteKey>,
+    pub filter: Arc<Filter>,
+    pub id: RouteId,
+    /// Whether the log must note this route's matches for a session that outlives its connection.
+    pub durable: bool,
+    /// The route may be older than the binding, which does not get what earlier generations of the
+    /// table matched.
+    pub generation: u64,
+    /// Set for a filter with `changed` or `every`, if the log does not record its verdicts.
+    pub pace: Option<Arc<Pace>>,
+}
+
+/// What one message matched.
+#[derive(Default)]
+pub(crate) struct Matched {
+    /// Scratch space for the index.
+    pub slots: Vec<u32>,
+    pub routes: Vec<RouteId>,
+    /// The routes under which the log indexes the message: these above QoS 0, and `watches` always.
+    pub durable_routes: Vec<RouteId>,
+    pub watches: Vec<RouteId>,
+    pub formats: [bool; Format::ALL.len()],
+    pub needs_offset: bool,
+    /// How many subscriptions are bound to the routes.
+    pub deliveries: usize,
+    pub generation: u64,
+}
+
+impl Matched {
+    pub fn add(&mut self, route: RouteId, durable: bool) {
+        self.routes.push(route);
+        self.deliveries += 1;
+        if durable {
+            self.durable_routes.push(route);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! QoS 1 and 2 deliveries that have been sent and not yet answered in full. `drain` adds them and
+//! repeats them on a new connection, and the subscriber's answers remove them.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use pith_plugin::Answer;
+
+use super::subscriptions::Presentation;
+use crate::{message::Entry, outcomes::Tracking};
+
+pub(super) struct Unanswered {
+    pub id: u16,
+    pub qos: u8,
+    /// PUBREC has come: only PUBREL may be repeated.
+    pub received: bool,
+    /// What to repeat, for a session that can outlive its connection.
+    pub payload: Option<Payload>,
+    /// Set if the publisher waits to hear of the answer. After a restart, the repeat sets this.
+    pub tracking: Option<Tracking>,
+}
+
+#[derive(Clone)]
+pub(super) struct Payload {
+    pub entry: Arc<Entry>,
+    pub index: u32,
+    pub presentation: Arc<Presentation>,
+    /// The message was sent because the subscription was new, not because it was published.
+    pub retained: bool,
+}
+
+impl Unanswered {
+    fn bytes(&self) -> usize {
+        self.payload
+            .as_ref()
+            .map_or(0, |payload| payload.entry.size_of(payload.index))
+    }
+}
+
+/// The unanswered deliveries, in the order in which they were sent.
+#[derive(Default)]
+pub(super) struct InFlight {
+    list: VecDeque<Unanswered>,
+    /// How many of the oldest deliveries this connection has carried. The rest are to be repeated.
+    pub carried: usize,
+    pub bytes: usize,
+    pub last_id: u16,
+}
+
+impl InFlight {
+    pub fn all(&self) -> impl Iterator<Item = &Unanswered> {
+        self.list.iter()
+    }
+
+    pub fn unconfirmed(&self) -> u64 {
+        self.all().filter(|delivery| !delivery.received).count() as u64
+    }
+
+    pub fn start_connection(&mut self) {
+        self.carried = 0;
+    }
+
+    pub fn to_repeat(&self) -> Option<&Unanswered> {
+        self.list.get(self.carried)
+    }
+
+    /// Notes that this connection has carried the delivery that was to be repeated.
+    pub fn note_repeat(&mut self, tracking: Option<Tracking>) {
+        self.list[self.carried].tracking = tracking;
+        self.carried += 1;
+    }
+
+    /// Numbers are given in turn, so only the oldest delivery can be in the way.
+    pub fn free_id(&self) -> Option<u16> {
+        let id = self.last_id.checked_add(1).unwrap_or(1);
+        self.list
+            .front()
+            .is_none_or(|oldest| oldest.id != id)
+            .then_some(id)
+    }
+
+    pub fn push(&mut self, delivery: Unanswered) {
+        self.bytes += delivery.bytes();
+        self.last_id = delivery.id;
+        self.list.push_back(delivery);
+        self.carried += 1;
+    }
+
+    pub fn remove(&mut self, place: usize) {
+        if let Some(delivery) = self.list.remove(place) {
+            self.bytes -= delivery.bytes();
+            self.carried -= usize::from(place < self.carried);
+        }
+        if self.list.is_empty() {
+            self.list.shrink_to(4);
+        }
+    }
+
+    /// `None` if the answer is not expected. Otherwise it has the delivery's tracking, if any.
+    pub fn answer(&mut self, id: u16, answer: Answer) -> Option<Option<Tracking>> {
+        let place = self.list.iter().position(|delivery| delivery.id == id)?;
+        let delivery = &mut self.list[place];
+        let tracking = delivery.tracking;
+        match (answer, delivery.qos, delivery.received) {
+            (Answer::Received, 2, _) => {
+                self.bytes -= delivery.bytes();
+                (delivery.received, delivery.payload) = (true, None);
+            }
+            (Answer::Acknowledged, 1, _)
+            | (Answer::Refused | Answer::GivenUp, _, false)
+            | (Answer::Completed, 2, true) => {
+                self.remove(place);
+            }
+            _ => return None,
+        }
+        Some(tracking)
+    }
+}

@@ -1,0 +1,143 @@
+//! All that one session's lock guards, and the session's presence: whether a connection has it.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    task::Waker,
+};
+
+use pith_access::{Identity, Policy};
+use pith_plugin::{DisconnectReason, Lease, SessionKey, Will};
+use tokio::task::AbortHandle;
+
+use super::{
+    in_flight::{InFlight, Payload},
+    latest::Newest,
+    queue::Queue,
+    subscriptions::{SubscriptionId, Subscriptions},
+};
+use crate::message::RouteId;
+
+pub(super) struct State {
+    pub identity: Identity,
+    pub expiry_s: u32,
+    pub will: Option<Box<Will>>,
+    pub presence: Presence,
+    pub subscriptions: Subscriptions,
+    pub queue: Queue,
+    pub newest: Newest,
+    /// The messages that the subscriber has pulled, each with its QoS. They go before the queue.
+    pub pulled: VecDeque<(Payload, u8)>,
+    /// Counts the pulls that the adapter does not wait for.
+    pub pulls_under_way: u16,
+    pub in_flight: InFlight,
+    /// The client's QoS 2 publishes that it has not released yet.
+    pub unreleased: BTreeSet<u16>,
+    pub unsaved: Unsaved,
+    /// This gateway's right to the session, if another could have it.
+    pub lease: Option<Lease>,
+}
+
+impl State {
+    pub fn new(identity: Identity, lease: Option<Lease>) -> Self {
+        let (subscriptions, queue, newest, pulled, in_flight, unreleased, unsaved) =
+            Default::default();
+        Self {
+            identity,
+            expiry_s: 0,
+            will: None,
+            presence: Presence::Leaving,
+            subscriptions,
+            queue,
+            newest,
+            pulled,
+            pulls_under_way: 0,
+            in_flight,
+            unreleased,
+            unsaved,
+            lease,
+        }
+    }
+
+    /// A client id stays with the user who has its session.
+    pub fn may_pass(&self, key: &SessionKey, taker: &Identity, policy: &Policy) -> bool {
+        let owner = (self.identity.user.as_ref())
+            // A certificate's user needs no entry.
+            .filter(|owner| policy.has_user(owner) || policy.still_admits(&self.identity));
+        !matches!(key, SessionKey::Client(_)) || owner.is_none() || owner == taker.user.as_ref()
+    }
+
+    pub fn set_presence(&mut self, presence: Presence) {
+        if let Presence::Offline {
+            timer: Some(timer), ..
+        } = mem::replace(&mut self.presence, presence)
+        {
+            timer.abort();
+        }
+    }
+}
+
+pub(super) enum Presence {
+    Online {
+        waker: Option<Waker>,
+        has_events: bool,
+        disconnect_reason: Option<DisconnectReason>,
+    },
+    /// The will is being published, or the session is being ended. No connection may take it.
+    Leaving,
+    Offline {
+        since_ms: u64,
+        timer: Option<AbortHandle>,
+    },
+    Ended,
+}
+
+impl Presence {
+    pub const ONLINE: Self = Self::Online {
+        waker: None,
+        has_events: true,
+        disconnect_reason: None,
+    };
+
+    pub fn is_online(&self) -> bool {
+        matches!(self, Self::Online { .. })
+    }
+
+    pub fn wake(&mut self) {
+        if let Self::Online {
+            waker,
+            has_events: has_events @ false,
+            ..
+        } = self
+        {
+            *has_events = true;
+            waker.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    pub fn disconnect(&mut self, why: DisconnectReason) {
+        if let Self::Online {
+            waker,
+            disconnect_reason: disconnect_reason @ None,
+            ..
+        } = self
+        {
+            *disconnect_reason = Some(why);
+            waker.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+}
+
+/// Which parts of a session differ from what the store has.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Unsaved {
+    pub session: bool,
+    pub progress: bool,
+    pub subscriptions: Vec<(RouteId, SubscriptionId)>,
+    /// A step of a QoS 2 delivery must be synced before the subscriber hears of it.
+    pub blocks_output: bool,
+    /// The session is on the list of those to be written behind.
+    pub is_listed: bool,
+    /// The store may have a record of the session: it is durable, or has had a will.
+    pub is_stored: bool,
+}

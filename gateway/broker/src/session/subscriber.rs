@@ -1,0 +1,102 @@
+//! What a session answers to the layers below it: the dispatcher's offers, and the questions of
+//! the routes table, the log and the outcomes.
+
+use std::{sync::Arc, task::Wake};
+
+use pith_access::Policy;
+use pith_filter::topic;
+use pith_plugin::{Dropped, Limit, Origin, Verdict};
+
+use super::{shared::Shared, subscriptions::Subscription};
+use crate::{
+    message::{Entry, Match, Message, RouteId},
+    outcomes::Tracking,
+    routes::{Matched, Readiness, Role, Subscriber, SubscriberKind},
+    rules::Rules,
+};
+
+impl Subscriber for Shared {
+    fn offer(&self, entry: &Arc<Entry>, matches: &mut dyn Iterator<Item = &[Match]>) {
+        let mut locked = self.state.lock();
+        let state = &mut *locked;
+        let mut run = self.select(state, entry, matches);
+        let queue = &mut state.queue;
+        let replaced = state.newest.note(&run);
+        let is_online = state.presence.is_online();
+        let has_room = is_online && queue.bytes < self.parts.limits.queue_bytes;
+        if let Some(offsets) = entry.offsets() {
+            if has_room && queue.backlog.is_none() {
+                queue.queued = queue.queued.max(offsets.end);
+            } else if let missed @ 1.. = run.sift(|position| position.is_none()) {
+                if queue.backlog.is_none() {
+                    queue.queued = offsets.start;
+                    Limit::QueueBytes.count(is_online.into());
+                }
+                let backlog = queue.backlog.get_or_insert_default();
+                backlog.until = backlog.until.max(offsets.end);
+                backlog.add(missed, self.parts.limits.backlog_messages);
+            }
+        }
+        if run.hits.is_empty() {
+        } else if has_room {
+            queue.push(run);
+            state.presence.wake();
+        } else if is_online {
+            Limit::QueueBytes.count(1);
+            Dropped::QueueFull.count(run.hits.len() as u64);
+        } else {
+            Dropped::Offline.count(run.hits.len() as u64);
+        }
+        self.catch_up(state);
+        drop(locked);
+        // A message that `$latest` has replaced stays in the log until the subscriber is back,
+        // which may be after its deadline. So its publisher is told at once.
+        for notes in replaced {
+            let rules = self.parts.routes.rules();
+            let tracking = self.tracking(&rules.catalog, &self.state.lock().identity, notes);
+            self.confirm(tracking, Verdict::Superseded);
+        }
+    }
+
+    fn readiness(&self, policy: &Policy, message: &Message<'_>) -> Option<Readiness> {
+        let state = self.state.lock();
+        self.parts
+            .publications
+            .may_see(policy, &state.identity, message)
+            .then(|| match state.queue.backlog {
+                _ if !state.presence.is_online() => Readiness::Offline,
+                Some(_) => Readiness::Behind,
+                None => Readiness::Ready,
+            })
+    }
+
+    fn personal_routes(&self, topic: &str, matched: &mut Matched) {
+        for Subscription { binding, .. } in self.state.lock().subscriptions.all() {
+            let is_personal = matches!(binding.key.kind, SubscriberKind::Personal(_));
+            if is_personal
+                && topic::matches(&binding.key.topic_filter, topic)
+                && !matched.routes.contains(&binding.id)
+            {
+                matched.add(binding.id, binding.durable);
+            }
+        }
+    }
+
+    fn role(&self, rules: &Rules, route: RouteId, message: &Message<'_>) -> Option<(Role, u8)> {
+        let state = self.state.lock();
+        let who = &state.identity;
+        let is_own = message.origin == Origin::Client(&who.client);
+        let wanting =
+            (state.subscriptions.of_route(route)).filter(|held| !(held.no_local && is_own));
+        let qos = wanting.map(|held| held.qos.min(message.qos)).max()?;
+        let Tracking { role, .. } = self.tracking(&rules.catalog, who, message.notes())?;
+        (self.parts.publications.may_see(&rules.policy, who, message)).then_some((role, qos))
+    }
+}
+
+/// Has the session's connection look for deliveries again.
+impl Wake for Shared {
+    fn wake(self: Arc<Self>) {
+        self.state.lock().presence.wake();
+    }
+}
