@@ -3,30 +3,49 @@ PYTHON := $(VENV)/bin/python
 # Debian packages that the tests drive.
 PACKAGES := $(shell sed '/^\#/d' tests/packages.txt)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-# More than a small machine has cores, since most tests wait on a process.
-TEST_THREADS ?= 4
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+DEBUG := $(TARGET)/debug/pith
+RELEASE := $(TARGET)/release/pith
+DIST := $(TARGET)/dist/pith
+EXAMPLE := --manifest-path examples/plugin/Cargo.toml
+# Always the whole workspace, so that the dependencies keep their features and are checked once.
+CLIPPY := cargo clippy --workspace --all-targets --features pith-tests/bench --locked
 
-.PHONY: run build test lint tools crash failover fuzz limits soak bench size weak-link deb wheel
+.PHONY: run build dist debug test example lint tools surface recipes crash failover fuzz limits
+.PHONY: soak bench compare size weak-link deb wheel
 
 run: build
-	target/release/pith demo
+	$(RELEASE) demo
 
 build:
 	cargo build --release --locked
 
+# With link-time optimisation, for packages and measurements.
+dist:
+	cargo build --profile dist --locked
+
+debug:
+	cargo build --locked
+
+# SUITES names some suites to run. TEST_JOBS and TEST_THREADS say how much runs at once.
 test: tools
-	cargo build --workspace --locked
-	cargo test --workspace --locked --no-fail-fast -- --test-threads $(TEST_THREADS)
-	$(PYTHON) -m pytest -q adapters/device-py
-	$(PYTHON) -m pytest -q tests/public
+	$(PYTHON) -B tests/run.py $(SUITES)
+	$(if $(SUITES),,cargo test --workspace --locked --doc --quiet)
+
+# The example is outside the workspace. With our versions and profile, it reuses what is built.
+example:
+	cp Cargo.lock examples/plugin/
+	CARGO_PROFILE_DEV_DEBUG=false cargo test $(EXAMPLE) --target-dir $(TARGET)
 
 lint: tools
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
-	cargo clippy --workspace --all-targets --features pith-tests/bench --locked -- -D warnings
+	cargo fmt --check $(EXAMPLE)
+	$(CLIPPY) -- -D warnings
+	$(CLIPPY) --no-default-features -- -D warnings
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
-	$(PYTHON) -m mypy --strict adapters/device-py/src
+	$(PYTHON) -m mypy --strict adapters/device-py/src tests/run.py
 
 tools:
 	@if ! command -v dpkg-query >/dev/null; then \
@@ -39,47 +58,50 @@ tools:
 	@test -x $(PYTHON) || python3 -m venv $(VENV)
 	@$(PYTHON) -m pip install -q -r tests/requirements.txt
 
-.PHONY: surface recipes
+surface: debug
+	PITH_BIN=$(DEBUG) python3 -B tests/public/renew.py
 
-surface:
-	cargo build --workspace --locked
-	python3 -B tests/public/renew.py
-
-recipes: tools
-	cargo build --workspace --locked
+recipes: tools debug
 	npm install --silent --prefix target/recipes mqtt@5 node-red@4
-	$(PYTHON) -m pytest -q -rs tests/public/recipes.py
+	PITH_BIN=$(DEBUG) $(PYTHON) -m pytest -q -rs tests/public/recipes.py
 
 crash: tools build
-	CRASH_ROUNDS=200 PITH_BIN=target/release/pith cargo test --locked -p pith-tests --test trust crash
+	CRASH_ROUNDS=200 PITH_BIN=$(RELEASE) cargo test --locked -p pith-tests --test trust crash
 
-fuzz: tools
-	cargo build --workspace --locked
-	$(PYTHON) -B tests/fuzz/run.py $(TARGETS)
+fuzz: tools debug
+	PITH_BIN=$(DEBUG) $(PYTHON) -B tests/fuzz/run.py $(TARGETS)
 
 limits: tools build
-	PITH_BIN=target/release/pith cargo test --locked -p pith-tests --test trust limits -- --include-ignored
+	PITH_BIN=$(RELEASE) cargo test --locked -p pith-tests --test trust limits -- --include-ignored
 
 soak: tools build
-	PITH_BIN=target/release/pith PYTHONPATH=adapters/device-py/src $(PYTHON) -B tests/soak/run.py
+	PITH_BIN=$(RELEASE) PYTHONPATH=adapters/device-py/src $(PYTHON) -B tests/soak/run.py
 
 failover: tools build
-	FAILOVER_ROUNDS=3 PITH_BIN=target/release/pith cargo test --locked -p pith-tests --test cluster failover -- \
+	FAILOVER_ROUNDS=3 PITH_BIN=$(RELEASE) cargo test --locked -p pith-tests --test cluster failover -- \
 	    --include-ignored --test-threads 1 --nocapture
 
-bench: tools build
+BENCH := PITH_BIN=$(or $(PITH_BIN),$(DIST)) cargo run --profile dist --locked -p pith-tests \
+    --features bench --example bench --
+
+bench: tools $(if $(PITH_BIN),,dist)
 	cargo install -q rumqttd --version 0.20.0 --no-default-features --root target/peers
-	cargo run --release --locked -p pith-tests --features bench --example bench -- $(ROWS)
+	$(BENCH) $(ROWS)
+
+# PITH_BASELINE names the build to compare with.
+compare: tools $(if $(PITH_BIN),,dist)
+	@test -x "$(PITH_BASELINE)" || { echo "Set PITH_BASELINE to another build of pith."; exit 1; }
+	$(BENCH) $(or $(ROWS),compact qos0 qos1 synced fanout udp)
 
 size: tools build
-	PITH_BIN=target/release/pith adapters/device-c/size.sh
+	PITH_BIN=$(RELEASE) adapters/device-c/size.sh
 
 weak-link: tools build
-	$(SUDO) $(PYTHON) -B tests/weak-link/measure.py $(CASES)
+	$(SUDO) env PITH_BIN=$(RELEASE) $(PYTHON) -B tests/weak-link/measure.py $(CASES)
 
-# PITH_BIN names a binary to package in place of the release build.
-deb: $(if $(PITH_BIN),,build)
-	deploy/debian/build.sh $(or $(PITH_BIN),target/release/pith) target/dist
+# PITH_BIN names a binary to package in place of the `dist` build.
+deb: $(if $(PITH_BIN),,dist)
+	deploy/debian/build.sh $(or $(PITH_BIN),$(DIST)) target/dist
 
 # From a copy, since setuptools leaves files beside the sources.
 wheel:

@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked && strip target/release/pith
+RUN cargo build --profile dist --locked && strip target/dist/pith
 
 FROM debian:bookworm-slim
 # curl is for the health check, and the authorities for bridges and callbacks.
@@ -13,7 +13,7 @@ RUN apt-get update \
     && useradd --uid 1883 --gid 1883 --home-dir /var/lib/pith --shell /usr/sbin/nologin pith \
     && install -d -m 700 -o pith -g pith /var/lib/pith \
     && install -d /etc/pith/schemas
-COPY --from=build /source/target/release/pith /usr/local/bin/pith
+COPY --from=build /source/target/dist/pith /usr/local/bin/pith
 COPY deploy/container/pith.toml /etc/pith/pith.toml
 ENV PITH_CONFIG=/etc/pith/pith.toml
 USER 1883:1883
