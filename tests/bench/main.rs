@@ -2,6 +2,7 @@
 //!
 //! A row is a function that measures and prints; to add one, name it in [`ROWS`].
 
+mod baseline;
 mod cluster;
 mod datagrams;
 mod filters;
@@ -146,10 +147,16 @@ fn main() -> ExitCode {
     setrlimit(Resource::Nofile, files).expect("a soft limit may rise to the hard one");
 
     let mut report = Report::begin();
+    let baseline = std::env::var_os("PITH_BASELINE").filter(|path| !path.is_empty());
     for row in rows {
         println!("\n{}: {}", row.name, row.title);
-        (row.run)(&mut report);
+        match &baseline {
+            Some(baseline) => baseline::compare(&report, row.name, baseline),
+            None => (row.run)(&mut report),
+        }
     }
-    report.end();
+    if baseline.is_none() {
+        report.end();
+    }
     ExitCode::SUCCESS
 }

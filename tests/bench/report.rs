@@ -4,6 +4,8 @@ use std::num::NonZeroUsize;
 use std::{env, fmt, fs, thread};
 
 const DEFAULT_RUNS: usize = 5;
+/// Set in the environment of a run that measures one of two builds. See `baseline.rs`.
+pub const ONE_OF_TWO: &str = "BENCH_ONE_OF_TWO";
 
 /// One figure from each run.
 pub struct Series(Vec<f64>);
@@ -51,6 +53,8 @@ pub enum Target {
 
 pub struct Report {
     runs: usize,
+    /// Whether the figures go to a parent that compares builds, and has no use for the peers'.
+    pub is_one_of_two: bool,
     met: usize,
     missed: usize,
 }
@@ -67,6 +71,7 @@ impl Report {
         println!("{cores} cores, load {load}. Medians of {runs} runs (least to most).");
         Self {
             runs,
+            is_one_of_two: env::var_os(ONE_OF_TWO).is_some(),
             met: 0,
             missed: 0,
         }
@@ -88,11 +93,17 @@ impl Report {
     }
 
     pub fn show(&self, label: &str, series: &Series) {
-        println!("  {label:<44} {series}");
+        match self.is_one_of_two {
+            true => println!("{label}\t{}", series.median()),
+            false => println!("  {label:<44} {series}"),
+        }
     }
 
     /// The median decides.
     pub fn judge(&mut self, label: &str, series: &Series, target: Target) {
+        if self.is_one_of_two {
+            return self.show(label, series);
+        }
         let median = series.median();
         let (is_met, words, bound) = match target {
             Target::AtLeast(bound) => (median >= bound, "at least", bound),

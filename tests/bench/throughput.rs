@@ -105,6 +105,10 @@ pub fn plain(publishers: usize, subscribers: usize, qos: u8) -> Load {
 
 /// The first side is Pith. Each other one has how many times its rate Pith is to reach.
 fn compare<const N: usize>(report: &mut Report, sides: [(Peer, &Load, Option<f64>); N]) {
+    if report.is_one_of_two {
+        let (pith, load, _) = sides[0];
+        return show(report, pith.name(), &[load.run(&pith.start())]);
+    }
     let runs = report.turn_about(&sides, |(peer, load, _)| load.run(&peer.start()));
     for ((peer, ..), runs) in sides.iter().zip(&runs) {
         show(report, peer.name(), runs);
