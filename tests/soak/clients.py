@@ -1,4 +1,7 @@
-"""Clients of every protocol that come and go, and the book that they keep of their messages."""
+"""Clients of every protocol that come and go, and the book that they keep of their messages.
+
+Their sleeps are part of the load: they set its rate, and how long a client stays away.
+"""
 
 import base64
 import contextlib

@@ -14,7 +14,7 @@ use crate::compact::{Device, Transport};
 use crate::mqtt::{Client, Connect, Version};
 use crate::{
     Metrics, Nats, PATIENCE, Process, Run, WallClock, free_address, holds_within, http, pith,
-    schema_sets,
+    schema_sets, succeed,
 };
 
 /// The listeners that have a flag, whose name is also the listener's name in the log.
@@ -58,6 +58,11 @@ impl GatewayBuilder {
     pub fn schemas(mut self, paths: &[&str]) -> Self {
         self.schemas = paths.iter().map(PathBuf::from).collect();
         self
+    }
+
+    /// Writes a message set, and makes it the only one.
+    pub fn only_set(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        self.file(name, contents).schemas(&[name])
     }
 
     /// Adds arguments to `pith serve`.
@@ -268,8 +273,14 @@ impl Gateway {
     }
 
     /// Runs another `pith` command to its end, in the gateway's directory.
-    pub fn run(&self, arguments: &[&str]) -> Output {
-        self.command().args(arguments).output().expect("pith runs")
+    pub fn run(&self, line: &str) -> Output {
+        self.pith(line).output().expect("pith runs")
+    }
+
+    /// As [`Gateway::run`], but expects success and gives the standard output.
+    #[track_caller]
+    pub fn must(&self, line: &str) -> String {
+        succeed(&mut self.pith(line))
     }
 
     #[track_caller]
@@ -285,11 +296,16 @@ impl Gateway {
         self.metrics().count(name, labels)
     }
 
+    #[track_caller]
+    pub fn assert_metric(&self, name: &str, labels: &[(&str, &str)], expected: u64) {
+        assert_eq!(self.metric(name, labels), expected, "{name} {labels:?}");
+    }
+
     /// Waits until a metric is exactly `expected`.
     #[track_caller]
     pub fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: u64) {
         holds_within(PATIENCE, || self.metric(name, labels) == expected);
-        assert_eq!(self.metric(name, labels), expected, "{name} {labels:?}");
+        self.assert_metric(name, labels, expected);
     }
 
     /// How many messages have been dropped for `reason`.
@@ -301,6 +317,12 @@ impl Gateway {
     #[track_caller]
     pub fn wait_for_drops(&self, reason: &str, expected: u64) {
         self.wait_for_metric(DROPPED, &[("reason", reason)], expected);
+    }
+
+    /// How many inputs have been rejected for `reason`.
+    #[track_caller]
+    pub fn rejects(&self, reason: &str) -> u64 {
+        self.metric("pith_rejects_total", &[("reason", reason)])
     }
 
     /// The log since the last start.

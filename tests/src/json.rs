@@ -28,6 +28,14 @@ pub fn each(items: &[Value], key: &str) -> Value {
     items.iter().map(|item| item[key].clone()).collect()
 }
 
+/// Expects an object to have each of `members`, whatever else it has.
+#[track_caller]
+pub fn assert_has(object: &Value, members: Value) {
+    for (key, expected) in members.as_object().expect("an object") {
+        assert_eq!(object[key], *expected, "{key} in {object}");
+    }
+}
+
 /// A section of the vectors of plain frames.
 #[track_caller]
 pub fn plain_vectors(name: &str) -> &'static [Value] {

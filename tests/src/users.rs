@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::compact::{Control, Device, Frame, Transport, text, varint};
 use crate::mqtt::{Client, Connect};
-use crate::{Gateway, GatewayBuilder, Run, anonymous, pith, succeed, verdict};
+use crate::{Gateway, GatewayBuilder, Run, anonymous, pith, verdict};
 
 /// The password that [`add_user`] gives a user.
 pub fn password(user: &str) -> String {
@@ -41,7 +41,7 @@ impl GatewayBuilder {
 /// Runs `pith device LINE`, reloads the gateway, and gives what was printed, such as a key.
 #[track_caller]
 pub fn register(gateway: &Gateway, line: &str) -> String {
-    let printed = succeed(&mut gateway.pith(&format!("device {line} --data data")));
+    let printed = gateway.must(&format!("device {line} --data data"));
     gateway.reload().unwrap();
     printed.trim().into()
 }

@@ -73,6 +73,11 @@ impl Caller {
         self.send("GET", path, "")
     }
 
+    /// The status of a request without a body.
+    pub fn status(&self, method: &str, path: &str) -> u16 {
+        self.send(method, path, "").status
+    }
+
     /// Expects 200, and gives the JSON.
     #[track_caller]
     pub fn read(&self, path: &str) -> Value {

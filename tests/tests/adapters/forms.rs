@@ -53,5 +53,5 @@ fn a_device_with_a_key_connects_by_itself() {
     }
     assert_eq!(watcher.message().topic, "rooms/7/climate");
     post(&gateway, &hex::encode(note(7, 1, 1, b"clear").to_bytes()));
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 1);
+    gateway.assert_metric("pith_messages_published_total", &[], 1);
 }

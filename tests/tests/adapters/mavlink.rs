@@ -26,10 +26,7 @@ fn import(dialect: &str) -> Vec<u8> {
 
 pub fn start(config: &str, set: &[u8]) -> Gateway {
     let builder = Gateway::builder().config(&format!("{CONFIG}{config}"));
-    builder
-        .file("mavlink.toml", set)
-        .schemas(&["mavlink.toml"])
-        .start()
+    builder.only_set("mavlink.toml", set).start()
 }
 
 fn recording() -> (PathBuf, Vec<Value>) {
@@ -169,10 +166,7 @@ fn a_recording_sent_by_pub_equals_pymavlink() {
     let publish = |tlog: &Path| {
         let mut command = gateway.command();
         command.words("pub --schemas mavlink.toml --to");
-        command
-            .arg(format!("udp://{}", gateway.compact()))
-            .arg("--tlog")
-            .arg(tlog);
+        command.arg(udp(&gateway)).arg("--tlog").arg(tlog);
         command
     };
     let mut all = subscriber(&gateway, "nodes/#");
@@ -242,10 +236,7 @@ fn both_versions_are_taken_and_each_fault_is_reported() {
         send(&gateway, &datagram);
         assert_same(&all.message(), attitudes[0]);
         assert_eq!(rejects.message().json()["reason"], reason);
-        assert_eq!(
-            gateway.metric("pith_rejects_total", &[("reason", reason)]),
-            1
-        );
+        assert_eq!(gateway.rejects(reason), 1);
     }
 }
 
@@ -270,7 +261,7 @@ fn reloaded_schemas_and_rules_apply() {
     send(&gateway, &both);
     assert_same(&all.message(), attitude);
     gateway.wait_for_metric("pith_rejects_total", &[("reason", "auth")], 1);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 2);
+    gateway.assert_metric("pith_messages_published_total", &[], 2);
 }
 
 #[test]
@@ -289,12 +280,9 @@ fn without_a_set_the_gateway_warns_and_a_reload_brings_one() {
 #[test]
 fn without_anonymous_access_nothing_is_published() {
     let builder = Gateway::builder().config(CONFIG).users(USERS);
-    let gateway = builder
-        .file("mavlink.toml", &*ARDUPILOT)
-        .schemas(&["mavlink.toml"])
-        .start();
+    let gateway = builder.only_set("mavlink.toml", &*ARDUPILOT).start();
     let mut root = user(&gateway, "root").subscribed("$SYS/pith/rejects", 0);
     send(&gateway, &packet(sample("ATTITUDE")));
     assert_says(root.message().text(), "`anonymous = true`");
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }

@@ -45,10 +45,10 @@ fn only_fresh_packets_with_the_right_signature_are_taken_across_a_restart() {
     ]);
     let assert_next = |gateway: &Gateway, refused: &[&[u8]], taken: &[u8], time: u64| {
         let mut root = user(gateway, "root").subscribed("nodes/#", 0);
-        let before = gateway.metric("pith_rejects_total", &[("reason", "auth")]);
+        let before = gateway.rejects("auth");
         send(gateway, &[&refused.concat(), taken].concat());
         assert_eq!(root.message().json()["time_boot_ms"], time);
-        let after = gateway.metric("pith_rejects_total", &[("reason", "auth")]);
+        let after = gateway.rejects("auth");
         assert_eq!(after - before, refused.len() as u64);
     };
     assert_next(&gateway, &[&unsigned, &forged], &first, NOW);
@@ -68,9 +68,7 @@ fn another_gateway_of_the_cluster_refuses_a_replay() {
     assert!(one.terminate().success());
     send(&other, &[first, second].concat());
     assert_eq!(reader.message().json()["time_boot_ms"], 2);
-    eventually("the replay is counted", || {
-        other.metric("pith_rejects_total", &[("reason", "auth")]) == 1
-    });
+    eventually("the replay is counted", || other.rejects("auth") == 1);
 }
 
 #[test]

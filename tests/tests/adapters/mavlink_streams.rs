@@ -42,7 +42,7 @@ fn each_senders_packets_are_joined_across_datagrams() {
             [1, 2]
         );
     }
-    assert_eq!(gateway.metric("pith_rejects_total", &[]), 0);
+    gateway.assert_metric("pith_rejects_total", &[], 0);
 }
 
 #[test]

@@ -111,10 +111,7 @@ fn the_answer_comes_in_the_encoding_of_the_post() {
         [(); 3].map(|()| watcher.message().payload),
         [b"one", b"two", b"end"]
     );
-    assert_eq!(
-        gateway.metric("pith_frames_received_total", &[("transport", "http")]),
-        11
-    );
+    gateway.assert_metric("pith_frames_received_total", &[("transport", "http")], 11);
 }
 
 #[test]
@@ -211,7 +208,7 @@ fn no_answer_is_larger_than_the_caller_allows() {
     assert!(gateway.metric("pith_posts_without_room_total", &[]) > 0);
     let with_room = back_end.post("node=7&max_bytes=52", &acks(&fresh));
     assert_eq!(sizes(&with_room), [52]);
-    assert_eq!(gateway.metric(DROPPED, &[]), 0);
+    gateway.assert_metric(DROPPED, &[], 0);
 }
 
 #[test]
@@ -313,10 +310,9 @@ fn users_node_binding_and_rules_apply() {
         ann.post("", &secret),
         [secret[0].answer(Control::PubAck, &[0x87])]
     );
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 1);
+    gateway.assert_metric("pith_messages_published_total", &[], 1);
 
-    let removed = gateway.run(&["user", "remove", "ann", "--data", "data"]);
-    assert!(removed.status.success());
+    gateway.must("user remove ann --data data");
     ann.try_post("", &reading).refused(401, "wrong");
 }
 
@@ -378,11 +374,8 @@ fn a_wrong_post_is_told_what_to_change() {
         let response = back_end.request(query, &[("Content-Type", "text/plain")], body.as_bytes());
         response.refused(status, advice);
     }
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "crc")]),
-        1
-    );
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    assert_eq!(gateway.rejects("crc"), 1);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
 
 #[test]
@@ -399,5 +392,5 @@ fn a_page_on_another_origin_cannot_post_even_to_an_open_gateway() {
             BackEnd::anonymous(&gateway).request("encoding=hex", &headers, body.as_bytes());
         response.refused(403, "another origin");
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }

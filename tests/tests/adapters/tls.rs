@@ -72,7 +72,7 @@ fn each_end_refuses_what_it_cannot_trust() {
     );
     let mut tcp = device(&gateway, "pub", &format!("tcp://{address}"));
     assert_fails(tcp.args(OFF).args(["--ca", "ca.pem"]), 1, "needs tls://");
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_certificate_logs_in_and_is_bound_to_its_node() {
         "1",
     ];
     succeed(trusting(&authority, &gateway, "pub").args(OFF).args(login));
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 2);
+    gateway.assert_metric("pith_messages_published_total", &[], 2);
 }
 
 #[test]

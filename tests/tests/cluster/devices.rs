@@ -121,13 +121,12 @@ impl Sealer {
             gateway.allow_all_topics();
             gateway.reload().unwrap();
         }
-        let added = gateways[0].run(&["device", "add", "7", "--data", "data"]);
-        assert!(added.status.success(), "{added:?}");
+        let key = gateways[0].must("device add 7 --data data");
         eventually("both gateways have the key", || {
             let listed = http::get(gateways[1].http(), "/v1/devices");
             listed.body.contains("keyed")
         });
-        let key = hex::decode(added.stdout.trim_ascii()).unwrap();
+        let key = hex::decode(key.trim()).unwrap();
         Self(Keys::derive(&key.try_into().unwrap(), 7))
     }
 

@@ -76,13 +76,13 @@ fn a_replicated_log_is_refused_on_servers_that_are_too_old() {
     };
     for keys in ["", "replicas = 2"] {
         let log = assert_refused(join(&nats.url(), keys), "needs 2.10.23");
-        assert!(log.contains(&version), "{log}");
+        assert_mentions(&log, &[&version]);
     }
     let command = format!("device add 7 --data data --cluster {}", nats.url());
     let home = Gateway::builder();
     let refusal = run(home.command(), &command, "").unwrap_err();
     let streams = nats.servers[0].request("$JS.API.STREAM.INFO.PITH_LOG", "");
-    assert!(refusal.contains("needs 2.10.23"), "{refusal}");
+    assert_mentions(&refusal, &["needs 2.10.23"]);
     assert_eq!(streams.unwrap()["error"]["code"], 404);
     join(&nats.url(), "replicas = 1").unwrap();
 }
@@ -112,13 +112,7 @@ fn a_message_beyond_the_servers_payload_is_refused_for_good_and_the_next_passes(
         writer.send(too_large.id(1));
         assert_eq!(writer.expect_close(), Some(TOO_LARGE));
     }
-    let posted = http::request(
-        gateway.http(),
-        "POST",
-        "/v1/topics/image",
-        &[],
-        &[7; 1 << 20],
-    );
+    let posted = Caller::anonymous(&gateway).send("POST", "/v1/topics/image", &[7; 1 << 20]);
     assert_eq!(posted.status, 413, "{}", posted.body);
     gateway.write("image", [7; 1 << 20]);
     let to = format!("--to tcp://{}", gateway.compact());

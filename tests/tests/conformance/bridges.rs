@@ -9,8 +9,8 @@ fn a_bridge_is_never_echoed_to() {
         let mut bridge = peer.connect(&Connect::new(version, "bridge").bridge());
         bridge.subscribe("t", 1);
         let mut local = peer.subscriber("t", 1);
-        bridge.publish(Publish::new("t", "from afar").qos(1));
-        local.publish(Publish::new("t", "from here").qos(1));
+        bridge.publish(sure("t", "from afar"));
+        local.publish(sure("t", "from here"));
         assert_eq!(texts(&bridge.drain_after(&mut local)), ["from here"]);
         assert_eq!(texts(&local.drain()), ["from afar", "from here"]);
     }
@@ -31,7 +31,7 @@ fn a_bridge_sees_the_retain_flag_as_published() {
 /// Publishes until a message has crossed from one side to the other.
 fn wait_for_crossing(from: &mut Client, to: &mut Client) {
     eventually("the bridge is up", || {
-        from.publish(Publish::new("probe", "").qos(1));
+        from.publish(sure("probe", ""));
         !to.drain().is_empty()
     });
 }
@@ -50,7 +50,7 @@ fn a_real_mosquitto_bridges_both_ways_without_echo() {
         // The bridge subscribes in order, so the probe's crossing vouches for `site/#` too.
         there.subscribe("probe", 1);
         wait_for_crossing(&mut here, &mut there);
-        here.publish(Publish::new("probe", "last").qos(1));
+        here.publish(sure("probe", "last"));
         while there.message().text() != "last" {}
 
         here.subscribe("site/#", 2);

@@ -20,7 +20,7 @@ fn all_versions_share_one_port_and_each_others_messages() {
     let mut clients = [V31, V311, V5].map(|version| peer.client(version, &format!("{version:?}")));
     clients.iter_mut().for_each(|c| c.subscribe("t", 1));
     for (number, client) in clients.iter_mut().enumerate() {
-        client.publish(Publish::new("t", number.to_string()).qos(1));
+        client.publish(sure("t", number.to_string()));
     }
     for client in &mut clients {
         assert_eq!(sorted(numbers(&client.drain())), [0, 1, 2]);
@@ -142,7 +142,7 @@ fn an_assigned_id_is_unique_and_names_the_session() {
 
     first.subscribe("t", 1);
     first.disconnect();
-    peer.publish([Publish::new("t", "kept").qos(1)]);
+    peer.publish([sure("t", "kept")]);
     let mut again = peer.connect(&Connect::new(V5, &id).persistent());
     assert!(again.connack().session_present);
     assert_eq!(property!(again.connack(), AssignedClientId), None);

@@ -88,7 +88,7 @@ fn redelivery_obeys_the_new_connections_receive_maximum() {
 #[test]
 fn retained_messages_obey_the_receive_maximum() {
     let peer = Peer::start();
-    peer.publish(["r/1", "r/2", "r/3"].map(|topic| Publish::new(topic, "x").qos(1).retain()));
+    peer.publish(["r/1", "r/2", "r/3"].map(|topic| sure(topic, "x").retain()));
     let mut client = peer.connect(&with_quota(1)).subscribed("r/+", 1);
     for _ in 0..3 {
         let message = client.recv_publish();

@@ -81,9 +81,7 @@ fn a_request_finds_its_response() {
     let mut responder = peer.subscriber("service", 1);
     let mut requester = peer.subscriber("replies/7", 1);
     let correlation = CorrelationData(vec![1, 2, 3]);
-    let request = Publish::new("service", "ping")
-        .qos(1)
-        .with(correlation.clone());
+    let request = sure("service", "ping").with(correlation.clone());
     requester.publish(request.with(ResponseTopic("replies/7".into())));
 
     let request = responder.message();
@@ -104,7 +102,7 @@ fn a_waiting_message_ages_and_expires() {
     let away = peer.connect(&connect).subscribed("t/+", 1);
     away.disconnect();
 
-    let message = |name| Publish::new(&format!("t/{name}"), name).qos(1).retain();
+    let message = |name| sure(&format!("t/{name}"), name).retain();
     peer.publish([
         message("forever"),
         message("brief").with(MessageExpiry(1)),
@@ -129,7 +127,7 @@ fn a_message_expires_behind_a_spent_quota() {
     let peer = Peer::start();
     let mut client = peer.connect(&Connect::new(V5, "busy").with(ReceiveMaximum(1)));
     client.subscribe("t", 1);
-    let message = |text| Publish::new("t", text).qos(1);
+    let message = |text| sure("t", text);
     peer.publish([
         message("first"),
         message("brief").with(MessageExpiry(1)),
@@ -169,7 +167,7 @@ fn an_interval_of_zero_reaches_those_who_are_waiting() {
 fn a_payload_that_is_declared_utf_8_must_be() {
     let peer = Peer::pith("");
     let mut client = peer.subscriber("t", 0);
-    let publish = Publish::new("t", [0xFF]).qos(1).with(PayloadFormat(1));
+    let publish = sure("t", [0xFF]).with(PayloadFormat(1));
     assert_eq!(client.try_publish(publish.clone()), 0x99);
     assert_eq!(peer.refusal(&Connect::new(V5, "c").will(publish)), 0x99);
     assert_eq!(client.drain(), NOTHING);

@@ -11,7 +11,7 @@ fn each_qos_gets_its_own_answer() {
         let mut client = peer.client(version, "c");
         client.send(Publish::new("t", "0"));
         client.ping();
-        client.send(Publish::new("t", "1").qos(1).id(0x1234));
+        client.send(sure("t", "1").id(0x1234));
         assert_eq!(client.recv(), Packet::PubAck(Ack::new(0x1234)));
         client.send(Publish::new("t", "2").qos(2).id(0xFFFF));
         assert_eq!(client.recv(), Packet::PubRec(Ack::new(0xFFFF)));
@@ -25,9 +25,11 @@ fn each_qos_gets_its_own_answer() {
 fn a_puback_says_when_nobody_is_subscribed() {
     let peer = Peer::start();
     let mut client = peer.client(V5, "c");
-    assert_eq!(client.try_publish(Publish::new("t", "x").qos(1)), 0x10);
+    // A gateway in a cluster does not know the subscriptions at the others, so it never says so.
+    let nobody = if always_clustered() { 0x00 } else { 0x10 };
+    assert_eq!(client.try_publish(sure("t", "x")), nobody);
     let _subscriber = peer.subscriber("t", 0);
-    assert_eq!(client.try_publish(Publish::new("t", "x").qos(1)), 0x00);
+    assert_eq!(client.try_publish(sure("t", "x")), 0x00);
 }
 
 #[test]
@@ -52,7 +54,7 @@ fn a_qos_1_id_is_free_again_after_its_puback() {
     each_version(|peer, version| {
         let mut subscriber = peer.subscriber("t", 1);
         let mut client = peer.client(version, "c");
-        let publish = Publish::new("t", "x").qos(1).id(7);
+        let publish = sure("t", "x").id(7);
         for packet in [publish.clone(), publish.dup()] {
             client.send(packet);
             assert_eq!(client.recv(), Packet::PubAck(Ack::new(7)));

@@ -20,7 +20,7 @@ fn unanswered_messages_come_again_in_order_with_dup_and_their_ids() {
         client.acknowledge(&sent.remove(1));
         client.ping();
         client.vanish();
-        peer.publish([Publish::new("t", "later").qos(1)]);
+        peer.publish([sure("t", "later")]);
 
         let mut client = peer.connect(&connect);
         for message in sent {
@@ -79,7 +79,7 @@ fn a_takeover_inherits_the_unanswered_messages() {
 #[test]
 fn an_unanswered_retained_message_comes_again() {
     let peer = Peer::start();
-    peer.publish([Publish::new("t", "x").qos(1).retain()]);
+    peer.publish([sure("t", "x").retain()]);
     let (connect, mut client) = subscribed(&peer, V5);
     let sent = client.recv_publish();
     client.vanish();

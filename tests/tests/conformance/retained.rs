@@ -98,7 +98,7 @@ fn an_ordinary_message_leaves_the_retained_one_alone() {
     let peer = Peer::start();
     let ordinary = [("t/a", "passing"), ("t/a", ""), ("t/b", "passing")];
     peer.publish([retained("t/a", "kept")]);
-    peer.publish(ordinary.map(|(topic, text)| Publish::new(topic, text).qos(1)));
+    peer.publish(ordinary.map(|(topic, text)| sure(topic, text)));
     assert_eq!(peer.subscriber("t/+", 0).drain(), [retained("t/a", "kept")]);
 }
 

@@ -36,7 +36,7 @@ fn qos_0_is_not_kept_for_an_absent_client() {
     let peer = Peer::start();
     let connect = Connect::new(V311, "keeper").persistent();
     leave(&peer, &connect);
-    peer.publish([Publish::new("t", "lost"), Publish::new("t", "kept").qos(1)]);
+    peer.publish([Publish::new("t", "lost"), sure("t", "kept")]);
     assert_eq!(texts(&peer.connect(&connect).drain()), ["kept"]);
 }
 
@@ -45,11 +45,11 @@ fn a_clean_start_discards_the_old_session() {
     each_version(|peer, version| {
         let persistent = Connect::new(version, "c").persistent();
         leave(peer, &persistent);
-        peer.publish([Publish::new("t", "old").qos(1)]);
+        peer.publish([sure("t", "old")]);
 
         let mut clean = peer.client(version, "c");
         assert!(!clean.connack().session_present);
-        peer.publish([Publish::new("t", "new").qos(1)]);
+        peer.publish([sure("t", "new")]);
         assert_eq!(clean.drain(), NOTHING);
         clean.disconnect();
         assert!(!peer.connect(&persistent).connack().session_present);
@@ -60,7 +60,7 @@ fn a_clean_start_discards_the_old_session() {
 fn a_clean_session_ends_with_its_connection() {
     each_version(|peer, version| {
         leave(peer, &Connect::new(version, "c"));
-        peer.publish([Publish::new("t", "x").qos(1)]);
+        peer.publish([sure("t", "x")]);
         let mut client = peer.connect(&Connect::new(version, "c").persistent());
         assert!(!client.connack().session_present);
         assert_eq!(client.drain(), NOTHING);
@@ -81,7 +81,7 @@ fn a_session_belongs_to_its_exact_client_id() {
 fn a_session_can_be_resumed_in_another_version() {
     let peer = Peer::start();
     leave(&peer, &Connect::new(V311, "c").persistent());
-    peer.publish([Publish::new("t", "x").qos(1)]);
+    peer.publish([sure("t", "x")]);
     let mut client = peer.connect(&Connect::new(V5, "c").persistent());
     assert!(client.connack().session_present);
     assert_eq!(client.message().text(), "x");
@@ -94,7 +94,7 @@ fn a_session_keeps_the_options_of_its_subscriptions() {
     let mut client = peer.connect(&connect);
     let options = 1 | options::NO_LOCAL | options::RETAIN_AS_PUBLISHED;
     client.subscribe_with(&[("t", options)], &[SubscriptionId(9)]);
-    client.publish(Publish::new("t", "own").qos(1));
+    client.publish(sure("t", "own"));
     client.disconnect();
     peer.publish([Publish::new("t", "other").qos(2).retain()]);
 
@@ -116,7 +116,7 @@ fn without_an_expiry_interval_a_session_ends_with_its_connection() {
 fn a_clean_start_with_an_expiry_interval_leaves_a_session() {
     let peer = Peer::start();
     leave(&peer, &Connect::new(V5, "c").with(SessionExpiry(300)));
-    peer.publish([Publish::new("t", "x").qos(1)]);
+    peer.publish([sure("t", "x")]);
 
     let mut last = peer.connect(&Connect::new(V5, "c").resume());
     assert!(last.connack().session_present);
@@ -142,7 +142,7 @@ fn a_session_expires_only_once_its_client_has_been_away_that_long() {
     // The sessions of one second expire. Connecting to see that would renew them.
     sleep(PAST_ONE_SECOND);
 
-    peer.publish([Publish::new("t", "x").qos(1)]);
+    peer.publish([sure("t", "x")]);
     assert_eq!(returned.message().text(), "x");
     for (id, present) in [
         ("short", false),
@@ -177,7 +177,7 @@ fn a_second_connection_takes_the_session_over() {
         let mut new = peer.connect(&connect);
         assert_eq!(new.connack().session_present, version != V31);
         old.expect_close();
-        peer.publish([Publish::new("t", "x").qos(1)]);
+        peer.publish([sure("t", "x")]);
         assert_eq!(texts(&new.drain()), ["x"]);
     });
 }
@@ -210,7 +210,7 @@ fn a_clean_mqtt_3_session_is_never_inherited() {
     let _old = peer.client(V311, "c").subscribed("t", 1);
     let mut new = peer.connect(&Connect::new(V311, "c").persistent());
     assert!(!new.connack().session_present);
-    peer.publish([Publish::new("t", "x").qos(1)]);
+    peer.publish([sure("t", "x")]);
     assert_eq!(new.drain(), NOTHING);
 }
 
@@ -229,7 +229,7 @@ fn of_many_connections_with_one_id_exactly_one_survives() {
     });
     assert_eq!(clients.len(), 1);
     clients[0].subscribe("t", 1);
-    peer.publish([Publish::new("t", "x").qos(1)]);
+    peer.publish([sure("t", "x")]);
     assert_eq!(texts(&clients[0].drain()), ["x"]);
 }
 

@@ -141,7 +141,7 @@ fn a_message_that_a_member_refuses_goes_to_no_other() {
 }
 
 fn readings() -> impl Iterator<Item = Publish> {
-    (0..10).map(|n| Publish::new("t/x", format!(r#"{{"n":{n}}}"#)).qos(1))
+    (0..10).map(|n| sure("t/x", format!(r#"{{"n":{n}}}"#)))
 }
 
 fn values(messages: &[Publish]) -> Vec<u64> {

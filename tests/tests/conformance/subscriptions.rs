@@ -157,8 +157,8 @@ fn no_local_withholds_only_the_clients_own_messages() {
     let peer = Peer::start();
     let mut other = peer.subscriber("t", NO_LOCAL);
     let mut client = peer.subscriber("t", NO_LOCAL | 1);
-    client.publish(Publish::new("t", "own").qos(1));
-    other.publish(Publish::new("t", "other").qos(1));
+    client.publish(sure("t", "own"));
+    other.publish(sure("t", "other"));
     assert_eq!(texts(&client.drain()), ["other"]);
     assert_eq!(texts(&other.drain()), ["own"]);
 }

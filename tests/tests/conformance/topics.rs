@@ -72,7 +72,7 @@ fn a_topic_of_32_kib_is_delivered() {
     let peer = Peer::start();
     let topic = "x".repeat(32_768);
     let mut client = peer.subscriber(&topic, 1);
-    client.publish(Publish::new(&topic, "x").qos(1));
+    client.publish(sure(&topic, "x"));
     assert!(client.message().topic == topic);
 }
 
@@ -85,7 +85,7 @@ fn a_topic_past_the_limits_is_refused_without_ending_the_connection() {
     for topic in ["x".repeat(32_769), "x".repeat(65_535), "/".repeat(256)] {
         assert_eq!(old.subscribe_with(&[(&topic, 0)], &[]), [0x80]);
         assert_eq!(new.subscribe_with(&[(&topic, 0)], &[]), [0x8F]);
-        assert_eq!(new.try_publish(Publish::new(&topic, "x").qos(1)), 0x90);
+        assert_eq!(new.try_publish(sure(&topic, "x")), 0x90);
     }
 }
 
@@ -95,7 +95,7 @@ fn the_longest_topic_still_fits_behind_a_prefix() {
     let peer = Peer::pith("");
     let mut client = peer.subscriber("$as/json/+", 1);
     let topic = "x".repeat(32_768);
-    peer.publish([Publish::new(&topic, "x").qos(1)]);
+    peer.publish([sure(&topic, "x")]);
     assert!(client.message().topic == format!("$as/json/{topic}"));
 }
 
@@ -103,7 +103,7 @@ fn the_longest_topic_still_fits_behind_a_prefix() {
 fn clients_cannot_publish_as_the_server() {
     let peer = Peer::start();
     let mut watcher = peer.subscriber("$SYS/forged", 0);
-    let forged = Publish::new("$SYS/forged", "x").qos(1);
+    let forged = sure("$SYS/forged", "x");
     assert_eq!(peer.client(V5, "new").try_publish(forged.clone()), 0x87);
     // An older client cannot be refused: its message is acknowledged and dropped.
     peer.client(V311, "old").publish(forged);
@@ -116,7 +116,7 @@ fn clients_cannot_publish_under_a_subscription_prefix() {
     let peer = Peer::pith("");
     let mut client = peer.client(V5, "c");
     for topic in ["$share/g/t", "$as/json/t", "$where/n > 0/t", "$view/v/t"] {
-        let code = client.try_publish(Publish::new(topic, r#"{"n":1}"#).qos(1));
+        let code = client.try_publish(sure(topic, r#"{"n":1}"#));
         assert!([0x87, 0x90].contains(&code), "{topic}: {code:#04x}");
     }
 }

@@ -137,10 +137,10 @@ fn a_will_cut_off_by_a_stop_or_a_crash_is_published_after_the_restart() {
         let mut gateway = Gateway::start("");
         let watcher = Connect::new(V5, "watcher").persistent();
         gateway.connect(&watcher).subscribe("will/+", 1);
-        let will = Publish::new("will/c", "gone").qos(1);
+        let will = sure("will/c", "gone");
         let mut client = gateway.connect(&Connect::new(V5, "c").will(will));
         // A clean session's will is written behind; this waits for a later write.
-        client.publish(Publish::new("t", "x").qos(1));
+        client.publish(sure("t", "x"));
         if !crash {
             gateway.terminate();
         }

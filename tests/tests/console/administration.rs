@@ -15,8 +15,7 @@ fn every_administrative_operation_needs_an_administrator() {
         for (method, operation) in item.as_object().unwrap() {
             if operation["tags"] == json!(["administration"]) {
                 let (method, path) = (method.to_uppercase(), path.replace("{id}", "1"));
-                let statuses =
-                    [&stranger, &ann, &root].map(|it| it.send(&method, &path, "").status);
+                let statuses = [&stranger, &ann, &root].map(|it| it.status(&method, &path));
                 assert!(
                     matches!(statuses, [401, 403, 200 | 204 | 400 | 404]),
                     "{method} {path}: {statuses:?}"
@@ -46,31 +45,21 @@ fn a_disconnected_client_keeps_its_session_until_that_is_ended() {
     );
 
     let path = "/v1/clients/mqtt:a%2Fb:c";
-    assert_eq!(
-        admin
-            .send("DELETE", &format!("{path}/connection"), "")
-            .status,
-        204
-    );
+    assert_eq!(admin.status("DELETE", &format!("{path}/connection")), 204);
     assert_eq!(client.expect_close(), Some(ADMINISTRATIVE_ACTION));
     other.publish(sure("news", "x"));
     eventually("the message waits", || {
         let listed = &admin.read("/v1/clients")["items"][0];
         listed["online"] == false && listed["waiting"] == 1
     });
-    assert_eq!(
-        admin
-            .send("DELETE", &format!("{path}/connection"), "")
-            .status,
-        404
-    );
+    assert_eq!(admin.status("DELETE", &format!("{path}/connection")), 404);
 
-    assert_eq!(admin.send("DELETE", path, "").status, 204);
-    assert_eq!(admin.send("DELETE", "/v1/clients/node:7", "").status, 204);
+    assert_eq!(admin.status("DELETE", path), 204);
+    assert_eq!(admin.status("DELETE", "/v1/clients/node:7"), 204);
     eventually("both have ended", || {
         each(&admin.items("/v1/clients"), "id") == json!(["mqtt:other"])
     });
-    assert_eq!(admin.send("DELETE", path, "").status, 404);
+    assert_eq!(admin.status("DELETE", path), 404);
 }
 
 #[test]
@@ -78,7 +67,7 @@ fn devices_are_listed_by_number_with_their_state_and_without_their_keys() {
     let gateway = Gateway::start("");
     let admin = Caller::anonymous(&gateway);
     let register = |options: &[&str]| {
-        let added = gateway.run(&[&["device", "add", "--data", "data"], options].concat());
+        let added = gateway.pith("device add --data data").args(options).fed("");
         assert!(added.status.success(), "{added:?}");
     };
     register(&["10", "--name", "Cellar", "--no-key"]);
@@ -138,21 +127,15 @@ fn the_log_level_changes_while_running_and_outlasts_a_reload_that_does_not_chang
             .send("PUT", "/v1/log", json!({"level": level}).to_string())
             .status
     };
-    let refuse = |topic: &str| {
-        assert_eq!(
-            admin
-                .send("POST", &format!("/v1/topics/{topic}"), "")
-                .status,
-            422
-        )
-    };
+    let refuse =
+        |topic: &str| assert_eq!(admin.status("POST", &format!("/v1/topics/{topic}")), 422);
     assert_eq!((set("loud"), set("error")), (400, 200));
-    assert_eq!(admin.send("POST", "/v1/reload", "").status, 204);
+    assert_eq!(admin.status("POST", "/v1/reload"), 204);
     assert_eq!(admin.read("/v1/log")["level"], "error");
     refuse("meters/1");
 
     gateway.write("pith.toml", "log.level = 'warn'");
-    assert_eq!(admin.send("POST", "/v1/reload", "").status, 204);
+    assert_eq!(admin.status("POST", "/v1/reload"), 204);
     assert_eq!(admin.read("/v1/log")["level"], "warn");
     refuse("meters/2");
     assert_eq!(gateway.wait_for_log("rejected")["topic"], "meters/2");
@@ -177,10 +160,7 @@ fn rejects_are_listed_newest_first_and_explained() {
         each(&admin.items("/v1/rejects"), "id") == json!([3, 2, 1])
     });
     let reject = admin.read("/v1/rejects/2");
-    assert_eq!(
-        (&reject["reason"], &reject["node"]),
-        (&json!("schema"), &json!(7))
-    );
+    assert_has(&reject, json!({"reason": "schema", "node": 7}));
     let parts = reject["parts"].as_array().unwrap();
     let covered: String = parts
         .iter()
@@ -191,11 +171,8 @@ fn rejects_are_listed_newest_first_and_explained() {
         parts[1],
         json!({"hex": "0002", "name": "sequence", "meaning": "2"})
     );
-    assert_eq!(
-        (&parts[6]["name"], &parts[6]["hex"]),
-        (&json!("mode"), &json!("09"))
-    );
-    assert_eq!(admin.send("GET", "/v1/rejects/4", "").status, 404);
+    assert_has(&parts[6], json!({"name": "mode", "hex": "09"}));
+    assert_eq!(admin.status("GET", "/v1/rejects/4"), 404);
 }
 
 #[test]
@@ -215,19 +192,11 @@ fn a_bridge_is_listed_as_it_goes_up_and_down() {
         each(&admin.items("/v1/links"), "state") == json!(["down"])
     });
     let link = &admin.read("/v1/links")["items"][0];
-    assert_eq!(
-        (&link["name"], &link["kind"]),
-        (&json!("far"), &json!("bridge"))
-    );
+    assert_has(link, json!({"name": "far", "kind": "bridge"}));
     assert!(link["last_error"].is_string(), "{link}");
     let own = each(&admin.items("/v1/clients"), "id")[0]
         .as_str()
         .unwrap()
         .replace('/', "%2F");
-    assert_eq!(
-        admin
-            .send("DELETE", &format!("/v1/clients/{own}"), "")
-            .status,
-        409
-    );
+    assert_eq!(admin.status("DELETE", &format!("/v1/clients/{own}")), 409);
 }

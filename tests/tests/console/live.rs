@@ -29,16 +29,13 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
     );
     add_user(gateway.dir(), "ann");
     assert_eq!(
-        Caller::anonymous(&gateway)
-            .send("GET", "/v1/live?topic=%23", "")
-            .status,
+        Caller::anonymous(&gateway).status("GET", "/v1/live?topic=%23"),
         401
     );
     let ann = Caller::log_in(&gateway, "ann");
     for refused in ["secret/a", "$SYS/%23", "$share/group/news"] {
         assert_eq!(
-            ann.send("GET", &format!("/v1/live?topic={refused}"), "")
-                .status,
+            ann.status("GET", &format!("/v1/live?topic={refused}")),
             400,
             "{refused}"
         );
@@ -56,9 +53,9 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
         );
     }
     assert_eq!(watch.event()["messages"][0]["payload"], r#"{"n":3}"#);
-    assert_eq!(gateway.metric("pith_messages_delivered_total", &[]), 0);
+    gateway.assert_metric("pith_messages_delivered_total", &[], 0);
 
-    assert_eq!(ann.send("DELETE", "/v1/tokens/current", "").status, 204);
+    assert_eq!(ann.status("DELETE", "/v1/tokens/current"), 204);
     assert_eq!(watch.event()["status"], 401);
     gateway.wait_for_metric("pith_sessions", &[], 0);
 }
@@ -119,16 +116,10 @@ fn a_checked_filter_is_spelled_so_that_mqtt_selects_the_same() {
 
     let mistake =
         &caller.read("/v1/filter?topic=rooms/1/climate&where=co2%3E1+and+co3%3E1")["mistake"];
-    assert_eq!(
-        (&mistake["parameter"], &mistake["position"]),
-        (&json!("where"), &json!(11))
-    );
+    assert_has(mistake, json!({"parameter": "where", "position": 11}));
     assert_eq!(
         caller.read("/v1/filter?topic=a/%23/b")["mistake"]["parameter"],
         "topic"
     );
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "filter")]),
-        0
-    );
+    assert_eq!(gateway.rejects("filter"), 0);
 }

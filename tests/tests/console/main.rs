@@ -23,5 +23,6 @@ fn in_chromium(tests: &str) {
     let mut pytest = python();
     pytest.words("-m pytest -q -p no:cacheprovider");
     pytest.arg(repository().join("tests/tests/console/browser").join(tests));
+    pytest.env("PYTHONPATH", repository().join("tests/public"));
     succeed(pytest.env("PITH_BIN", pith().get_program()));
 }

@@ -14,10 +14,7 @@ fn it_shows_the_gateway_and_no_client_can_command_the_terminal() {
     client.publish(sure("news", "x"));
     let _other = gateway.client("b");
     let shown = status(&gateway, &["--limit", "1"], "").unwrap();
-    assert!(
-        shown.contains(r"mqtt:a\u{1b}[2J\r\n\u{9b}\u{202e}z"),
-        "{shown}"
-    );
+    assert_mentions(&shown, &[r"mqtt:a\u{1b}[2J\r\n\u{9b}\u{202e}z"]);
     assert!(!shown.contains(|it: char| it.is_control() && it != '\n'));
     let has_row = |words: &[&str]| {
         (shown.lines()).any(|line| Vec::from_iter(line.split_whitespace()).starts_with(words))

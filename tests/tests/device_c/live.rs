@@ -80,6 +80,8 @@ impl Site {
             builder = builder.schemas(sets);
         }
         if form == Form::Sealed {
+            // Without a rule, a device with a key has only the topics of its messages.
+            config += ALL_TOPICS;
             key = succeed(builder.command().words("device add 7 --data data"))
                 .trim()
                 .into();

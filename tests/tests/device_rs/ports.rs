@@ -46,5 +46,5 @@ pub fn read_briefly(port: &mut File) -> Option<Vec<u8>> {
 
 /// Gives the device's key. `entry` is a node and its flags.
 pub fn add_device(gateway: &Gateway, entry: &str) -> String {
-    succeed(&mut gateway.pith(&format!("device add {entry} --data data")))
+    gateway.must(&format!("device add {entry} --data data"))
 }

@@ -36,11 +36,8 @@ fn a_batch_is_published_once_whole_and_numbered_and_not_at_all_if_damaged() {
     let mut misfit = body.to_vec();
     misfit[body.len() - 2] = 6;
     assert_eq!(code_for(&gateway, with_crc(&misfit)), 0x99);
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "schema")]),
-        1
-    );
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    assert_eq!(gateway.rejects("schema"), 1);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 
     assert_eq!([(); 2].map(|()| code_for(&gateway, batch.clone())), [0, 0]);
     let got = subscriber.drain();
@@ -66,7 +63,7 @@ fn a_step_back_of_the_clock_refuses_no_batch() {
     assert_eq!(code_for(&gateway, two_readings(1)), 0);
     clock.set_ahead(-3600);
     assert_eq!(code_for(&gateway, two_readings(2)), 0);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 4);
+    gateway.assert_metric("pith_messages_published_total", &[], 4);
 }
 
 #[test]
@@ -85,7 +82,7 @@ fn a_batch_that_meets_a_limit_halfway_publishes_nothing() {
         [0x97; 2]
     );
     assert_eq!(watcher.drain(), []);
-    assert_eq!(gateway.metric("pith_retained_messages", &[]), 0);
+    gateway.assert_metric("pith_retained_messages", &[], 0);
 
     gateway.write("pith.toml", "");
     gateway.restart();

@@ -11,8 +11,11 @@ fn measure(
     count: usize,
     command: impl FnOnce(&str) -> Command,
 ) -> (f64, Vec<String>) {
-    let (relay, mut subscriber) = (Relay::to(gateway), gateway.client("").subscribed("#", 0));
-    let summary = stderr(&output_of(&mut command(&relay.url())));
+    let (relay, mut subscriber) = (
+        Relay::to(gateway.compact()),
+        gateway.client("").subscribed("#", 0),
+    );
+    let summary = stderr(&output_of(&mut command(&relay.url)));
     let counts = summary
         .lines()
         .filter_map(|line| line.split_once(" bytes out"));
@@ -20,14 +23,14 @@ fn measure(
         .map(|(bytes, _)| bytes.parse::<usize>().unwrap())
         .sum();
     eventually("the relay has seen what the summary states", || {
-        relay.traffic().up.concat().len() == stated
+        relay.up.bytes() == stated
     });
     let messages = (0..count).map(|_| subscriber.message());
     let messages = messages
         .map(|it| format!("{} {}", it.topic, it.text()))
         .collect();
     assert!(subscriber.drain().is_empty());
-    let both_ways = stated + relay.traffic().down.concat().len();
+    let both_ways = stated + relay.down.bytes();
     (both_ways as f64 / count as f64, messages)
 }
 
@@ -113,7 +116,7 @@ fn schema_size_gives_the_sizes_that_travel() {
     let mut size = pith();
     size.args(["schema", "size"]).arg(schema_sets());
     let all = succeed(&mut size);
-    assert!(all.contains("\nthermostat "), "{all}");
+    assert_mentions(&all, &["\nthermostat "]);
     let table = output_of(size.args(["--message", "room_climate", "--json", READING])).stdout;
     let table = String::from_utf8(table).unwrap();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();

@@ -19,31 +19,31 @@ fn published(gateway: &Gateway) -> u64 {
 fn a_replay_publishes_nothing_even_after_a_kill_and_a_repeat_is_answered() {
     let (mut gateway, key) = keyed();
     let (relay, mut listener) = (
-        Relay::to(&gateway),
+        Relay::to(gateway.compact()),
         gateway.client("").subscribed("rooms/#", 0),
     );
     for qos in ["2", "1", "0"] {
         succeed(&mut publish_one(
             &gateway,
-            &relay.url(),
+            &relay.url,
             &["--key", &key, "--qos", qos],
         ));
         assert_eq!(listener.message().text(), READING);
     }
-    let traffic = relay.traffic();
-    send_each(&gateway, traffic.up.clone());
+    let (up, down) = (relay.up.datagrams(), relay.down.datagrams());
+    send_each(&gateway, up.clone());
     assert!(listener.drain().is_empty());
 
     gateway.kill();
     gateway.restart();
     let mut listener = gateway.client("").subscribed("rooms/#", 0);
-    send_each(&gateway, traffic.up.clone());
-    let repeat = traffic.up.iter().find(|it| it[0] == 0xD1).unwrap();
+    send_each(&gateway, up.clone());
+    let repeat = up.iter().find(|it| it[0] == 0xD1).unwrap();
     let mut answer = [0; 64];
     let len = send_each(&gateway, [repeat.clone()])
         .recv(&mut answer)
         .unwrap();
-    assert!(traffic.down.iter().any(|first| *first == answer[..len]));
+    assert!(down.iter().any(|first| *first == answer[..len]));
     assert_eq!(published(&gateway), 0);
 
     succeed(&mut publish_one(&gateway, &udp(&gateway), &["--key", &key]));
@@ -53,14 +53,10 @@ fn a_replay_publishes_nothing_even_after_a_kill_and_a_repeat_is_answered() {
 #[test]
 fn a_frame_needs_no_session_and_publishes_nothing_if_cut_or_altered() {
     let (gateway, key) = keyed();
-    let relay = Relay::to(&gateway);
-    succeed(&mut publish_one(&gateway, &relay.url(), &["--key", &key]));
-    let frame = relay
-        .traffic()
-        .up
-        .into_iter()
-        .find(|it| it[0] == 0xC1)
-        .unwrap();
+    let relay = Relay::to(gateway.compact());
+    succeed(&mut publish_one(&gateway, &relay.url, &["--key", &key]));
+    let mut sent = relay.up.datagrams().into_iter();
+    let frame = sent.find(|it| it[0] == 0xC1).unwrap();
 
     // To a gateway with the same key, the frame is new.
     let other = Gateway::start("");
@@ -165,8 +161,8 @@ fn commands_arrive_in_each_form_over_udp_and_tcp() {
 #[test]
 fn a_recorded_command_is_not_obeyed_after_a_reboot_and_a_new_key_ends_the_session() {
     let (gateway, key) = keyed();
-    let relay = Relay::to(&gateway);
-    let mut first = listen(&gateway, &relay.url(), &["--key", &key]);
+    let relay = Relay::to(gateway.compact());
+    let mut first = listen(&gateway, &relay.url, &["--key", &key]);
     command(&gateway, HEAT);
     let busy = publish_one(&gateway, &udp(&gateway), &["--key", &key])
         .output()
@@ -178,9 +174,9 @@ fn a_recorded_command_is_not_obeyed_after_a_reboot_and_a_new_key_ends_the_sessio
     );
     first.kill();
 
-    let recorded = relay.traffic().down;
+    let recorded = relay.down.datagrams();
     assert!(recorded.iter().all(|datagram| datagram[0] >= 0xC0));
-    let second = listen(&gateway, &relay.url(), &["--key", &key]);
+    let second = listen(&gateway, &relay.url, &["--key", &key]);
     recorded
         .iter()
         .for_each(|datagram| relay.send_down(datagram));

@@ -1,64 +1,6 @@
-//! A relay that records what passes it, and the commands that act as node 7.
-
-use std::sync::{Arc, Mutex};
+//! Datagrams sent one by one, and the commands that act as node 7.
 
 pub use pith_tests::prelude::*;
-
-#[derive(Clone, Default)]
-pub struct Traffic {
-    pub up: Vec<Vec<u8>>,
-    pub down: Vec<Vec<u8>>,
-    device: Option<SocketAddr>,
-}
-
-/// Passes datagrams between the gateway and whichever device spoke last.
-pub struct Relay {
-    socket: UdpSocket,
-    traffic: Arc<Mutex<Traffic>>,
-}
-
-impl Relay {
-    pub fn to(gateway: &Gateway) -> Self {
-        let (socket, gateway) = (socket(), gateway.compact());
-        let traffic = Arc::<Mutex<Traffic>>::default();
-        let (inner, shared) = (socket.try_clone().unwrap(), Arc::downgrade(&traffic));
-        thread::spawn(move || {
-            let mut buffer = [0; 1 << 16];
-            while shared.strong_count() > 0 {
-                let (Ok((len, from)), Some(traffic)) =
-                    (inner.recv_from(&mut buffer), shared.upgrade())
-                else {
-                    continue;
-                };
-                let (mut traffic, bytes) = (traffic.lock().unwrap(), &buffer[..len]);
-                let to = if from == gateway {
-                    traffic.down.push(bytes.into());
-                    traffic.device.unwrap()
-                } else {
-                    traffic.up.push(bytes.into());
-                    traffic.device = Some(from);
-                    gateway
-                };
-                inner.send_to(bytes, to).unwrap();
-            }
-        });
-        Self { socket, traffic }
-    }
-
-    pub fn url(&self) -> String {
-        format!("udp://{}", self.socket.local_addr().unwrap())
-    }
-
-    pub fn traffic(&self) -> Traffic {
-        self.traffic.lock().unwrap().clone()
-    }
-
-    pub fn send_down(&self, bytes: &[u8]) {
-        self.socket
-            .send_to(bytes, self.traffic().device.unwrap())
-            .unwrap();
-    }
-}
 
 pub fn socket() -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();

@@ -76,10 +76,7 @@ fn a_misfit_is_refused_in_mqtt_5_and_reported_with_its_cause() {
         assert_eq!(report["topic"], "rooms/7/thermostat");
     }
     assert_eq!(client.drain_after(&mut sender), []);
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "schema")]),
-        6
-    );
+    assert_eq!(gateway.rejects("schema"), 6);
 }
 
 #[test]
@@ -91,10 +88,7 @@ fn before_mqtt_5_a_misfit_is_acknowledged_dropped_and_reported() {
         sender.publish(Publish::new("rooms/7/thermostat", "heat").qos(qos));
     }
     assert_eq!(client.drain_after(&mut sender), []);
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "schema")]),
-        3
-    );
+    assert_eq!(gateway.rejects("schema"), 3);
 }
 
 #[test]
@@ -170,5 +164,5 @@ fn a_retaining_message_keeps_its_last_reading_until_an_empty_publish_clears_it()
         .client("cleaner")
         .publish(sure("nodes/7/kept", "").retain());
     assert_eq!(subscriber(&gateway, "nodes/#").drain(), []);
-    assert_eq!(gateway.metric("pith_rejects_total", &[]), 0);
+    gateway.assert_metric("pith_rejects_total", &[], 0);
 }

@@ -180,5 +180,5 @@ fn nobody_may_publish_under_a_prefix() {
         assert!([0x87, 0x90].contains(&code), "{topic}: {code:#x}");
         assert_eq!(device.try_publish(OPAQUE, 1, topic, b"{}"), code, "{topic}");
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }

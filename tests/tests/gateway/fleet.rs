@@ -14,43 +14,17 @@ fields = [{ name = "litres", type = "u32" }]
 "#;
 
 fn gateway() -> Gateway {
-    Gateway::builder()
-        .file("site.toml", BY_NAME)
-        .schemas(&["site.toml"])
-        .start()
+    Gateway::builder().only_set("site.toml", BY_NAME).start()
 }
 
-fn device(gateway: &Gateway, arguments: &[&str]) -> Output {
-    gateway.run(&[&["device", "--data", "data"], arguments].concat())
+fn device(gateway: &Gateway, line: &str) -> Result<String, String> {
+    verdict(gateway.run(&format!("device --data data {line}")))
 }
 
-fn printed(output: Output) -> String {
-    assert!(output.status.success(), "{}", stderr(&output));
-    stdout(&output)
-}
-
-fn refusal(output: Output) -> String {
-    assert!(!output.status.success());
-    stderr(&output)
-}
-
-fn report(gateway: &Gateway, node: &str) -> Output {
-    let to = format!("udp://{}", gateway.compact());
-    let reading = [
-        "--message",
-        "level",
-        "--qos",
-        "1",
-        "--json",
-        r#"{"litres":5}"#,
-    ];
-    gateway.run(
-        &[
-            &["pub", "--to", &to, "--schemas", "site.toml", "--node", node],
-            &reading[..],
-        ]
-        .concat(),
-    )
+fn report(gateway: &Gateway, node: &str) -> Result<String, String> {
+    let mut command = gateway.pith("pub --schemas site.toml --message level --qos 1");
+    command.args(["--to", &udp(gateway), "--node", node]);
+    verdict(command.args(["--json", r#"{"litres":5}"#]).fed(""))
 }
 
 #[test]
@@ -58,12 +32,13 @@ fn a_name_stands_in_topics_and_an_unnamed_device_keeps_its_number() {
     let gateway = gateway();
     let mut reader = gateway.client("reader");
     reader.subscribe("$as/full/tanks/+/level", 1);
-    printed(device(
-        &gateway,
-        &["add", "7", "--name", "北 tank", "--no-key"],
-    ));
-    printed(report(&gateway, "7"));
-    printed(report(&gateway, "8"));
+    succeed(
+        gateway
+            .pith("device add 7 --data data --no-key --name")
+            .arg("北 tank"),
+    );
+    report(&gateway, "7").unwrap();
+    report(&gateway, "8").unwrap();
     reader.publish(Publish::new("tanks/北 tank/level", r#"{"litres":6}"#));
     let heard = [(); 3]
         .map(|()| reader.message())
@@ -79,50 +54,31 @@ fn a_name_stands_in_topics_and_an_unnamed_device_keeps_its_number() {
 #[test]
 fn a_device_subscribes_to_its_own_name_without_knowing_it() {
     let gateway = gateway();
-    printed(device(
-        &gateway,
-        &["add", "7", "--name", "north", "--no-key"],
-    ));
+    device(&gateway, "add 7 --name north --no-key").unwrap();
     let mut writer = gateway.client("writer");
-    writer.publish(
-        Publish::new("tanks/east/level", r#"{"litres":1}"#)
-            .retain()
-            .qos(1),
-    );
-    writer.publish(
-        Publish::new("tanks/north/level", r#"{"litres":2}"#)
-            .retain()
-            .qos(1),
-    );
-    let to = format!("udp://{}", gateway.compact());
-    let sub = [
-        "sub",
-        "--to",
-        &to,
-        "--schemas",
-        "site.toml",
-        "--node",
-        "7",
-        "--count",
-        "1",
-        "tanks/{name}/level",
-    ];
-    assert!(printed(gateway.run(&sub)).ends_with("/level {\"litres\":2}\n"));
+    writer.publish(sure("tanks/east/level", r#"{"litres":1}"#).retain());
+    writer.publish(sure("tanks/north/level", r#"{"litres":2}"#).retain());
+    let mut sub = gateway.pith("sub --schemas site.toml --node 7 --count 1 tanks/{name}/level");
+    assert!(succeed(sub.args(["--to", &udp(&gateway)])).ends_with("/level {\"litres\":2}\n"));
 }
 
 #[test]
 fn a_node_with_a_key_or_a_revoked_one_is_refused_in_the_clear() {
     let gateway = gateway();
-    let key = printed(device(&gateway, &["add", "7"]));
+    let key = device(&gateway, "add 7").unwrap();
     assert_eq!(hex::decode(key.trim()).unwrap().len(), 16);
-    assert!(!report(&gateway, "7").status.success());
-    assert!(refusal(device(&gateway, &["add", "7"])).contains("pith device rotate 7"));
-    assert_ne!(printed(device(&gateway, &["rotate", "7"])), key);
-    printed(device(&gateway, &["revoke", "7"]));
-    assert_eq!(printed(device(&gateway, &["list"])), "7\trevoked\t\n");
-    assert!(!report(&gateway, "7").status.success());
-    printed(device(&gateway, &["remove", "7"]));
-    printed(report(&gateway, "7"));
+    assert!(report(&gateway, "7").is_err());
+    assert!(
+        device(&gateway, "add 7")
+            .unwrap_err()
+            .contains("pith device rotate 7")
+    );
+    assert_ne!(device(&gateway, "rotate 7").unwrap(), key);
+    device(&gateway, "revoke 7").unwrap();
+    assert_eq!(device(&gateway, "list").unwrap(), "7\trevoked\t\n");
+    assert!(report(&gateway, "7").is_err());
+    device(&gateway, "remove 7").unwrap();
+    report(&gateway, "7").unwrap();
 }
 
 #[test]
@@ -132,10 +88,7 @@ fn a_fleet_is_imported_as_saved_and_keeps_its_keys_the_second_time() {
         "fleet.csv",
         "\u{feff}Our tanks\r\n\r\nNode;Site;NAME\r\n1;a;north\r\n\r\n2,0;b;=SUM(A1)\r\n3e2;c;\r\n",
     );
-    printed(device(
-        &gateway,
-        &["import", "fleet.csv", "--out", "keys.csv"],
-    ));
+    device(&gateway, "import fleet.csv --out keys.csv").unwrap();
     let path = gateway.dir().join("keys.csv");
     assert_eq!(
         fs::metadata(&path).unwrap().permissions().mode() & 0o777,
@@ -152,10 +105,10 @@ fn a_fleet_is_imported_as_saved_and_keeps_its_keys_the_second_time() {
     );
     assert!(rows[1].1.len() == 32 && rows[1].1 != rows[2].1);
     for again in ["fleet.csv", "keys.csv"] {
-        assert_eq!(printed(device(&gateway, &["import", again])), keys);
+        assert_eq!(device(&gateway, &format!("import {again}")).unwrap(), keys);
     }
     assert_eq!(
-        printed(device(&gateway, &["list"])),
+        device(&gateway, "list").unwrap(),
         "1\tsealed\tnorth\n2\tsealed\t=SUM(A1)\n300\tsealed\t\n"
     );
 }
@@ -167,13 +120,14 @@ fn a_fleet_with_wrong_rows_registers_nothing_and_names_them_all() {
         "fleet.csv",
         "node,name\n1,good\n70000,big\n3,a/b\n1,again\n",
     );
-    let said = refusal(device(&gateway, &["import", "fleet.csv"]));
-    for place in [
-        "line 3, column node",
-        "line 4, column name",
-        "line 5, column node",
-    ] {
-        assert!(said.contains(place), "{said}");
-    }
-    assert_eq!(printed(device(&gateway, &["list"])), "");
+    let said = device(&gateway, "import fleet.csv").unwrap_err();
+    assert_mentions(
+        &said,
+        &[
+            "line 3, column node",
+            "line 4, column name",
+            "line 5, column node",
+        ],
+    );
+    assert_eq!(device(&gateway, "list").unwrap(), "");
 }

@@ -89,10 +89,7 @@ fn garbage_on_every_port_costs_no_other_client_a_message() {
     assert_eq!(client.drain(), []);
     assert_eq!(http::get(gateway.http(), "/healthz").status, 200);
     for reason in ["length", "malformed", "schema", "unknown_message"] {
-        assert!(
-            gateway.metric("pith_rejects_total", &[("reason", reason)]) > 0,
-            "{reason}"
-        );
+        assert!(gateway.rejects(reason) > 0, "{reason}");
     }
 }
 

@@ -12,11 +12,8 @@ fn pith_in(dir: impl AsRef<Path>, line: &str) -> Command {
 
 /// Runs `command`, a `pith serve`, on free ports until it is ready.
 fn serve(command: &mut Command) -> Background {
-    let gateway = Background::start(command.args(ANY_PORTS).args(["--log-format", "json"]));
-    let ready = gateway
-        .process
-        .wait_for_line(0, |line| line.contains(r#""ready""#));
-    assert!(ready.is_some(), "the gateway did not start");
+    let gateway = Background::start(command.words(ANY_PORTS).args(["--log-format", "json"]));
+    gateway.wait_for_log(r#""ready""#);
     gateway
 }
 
@@ -39,13 +36,8 @@ fn a_new_project_runs_as_init_says() {
     let mut client = Client::connect(mqtt, &anonymous("reader"));
     client.subscribe("rooms/+/climate", 1);
 
-    let publish = advice
-        .split_once("pith pub")
-        .unwrap()
-        .1
-        .split_once("\n\n")
-        .unwrap()
-        .0;
+    let (_, publish) = advice.split_once("pith pub").unwrap();
+    let (publish, _) = publish.split_once("\n\n").unwrap();
     let publish = publish.replace("127.0.0.1:7883", &address(&gateway, "compact").to_string());
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("\"$0\" pub{publish}")]);
@@ -65,8 +57,7 @@ fn a_new_project_runs_as_init_says() {
 
     drop(gateway);
     let refused = pith_in(&site, "reload").output().unwrap();
-    assert!(!refused.status.success());
-    assert_mentions(&stderr(&refused), &["no gateway runs"]);
+    assert_refused(verdict(refused), "no gateway runs");
 }
 
 #[test]
@@ -203,7 +194,11 @@ fn the_container_takes_logins_only_with_the_variable_that_compose_sets() {
 #[test]
 fn only_one_package_has_a_binary() {
     let mut binaries = Vec::new();
-    for manifest in ["Cargo.toml", "tests/fuzz/Cargo.toml"] {
+    for manifest in [
+        "Cargo.toml",
+        "tests/fuzz/Cargo.toml",
+        "examples/plugin/Cargo.toml",
+    ] {
         let mut metadata = Command::new(env!("CARGO"));
         metadata.words("metadata --no-deps --offline --format-version=1");
         metadata

@@ -71,7 +71,7 @@ fn one_frame_is_a_reading_of_its_own_in_each_network_and_a_duplicate_after_a_kil
 
     gateway.restart();
     send_to_all(&gateway);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
     let state = subscriber(&gateway, "$SYS/pith/nodes/2:7").message().json();
     assert_eq!(state["duplicates"], 1);
     eventually("all three are listed", || {
@@ -195,10 +195,10 @@ fn a_user_or_a_key_holds_in_one_network_only() {
     assert_eq!(reader.message().topic, "sites/2/tanks/7");
     // One was the CONNECT above.
     gateway.wait_for_metric("pith_rejects_total", &[("reason", "auth")], 2);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 1);
+    gateway.assert_metric("pith_messages_published_total", &[], 1);
 
     gateway.write("again.csv", format!("node,network,key\n7,3,{key}\n"));
-    let again = gateway.run(&["device", "--data", "data", "import", "again.csv"]);
+    let again = gateway.run("device --data data import again.csv");
     assert_mentions(&stderr(&again), &["2:7 and 3:7", "same key"]);
 }
 

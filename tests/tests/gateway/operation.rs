@@ -24,8 +24,8 @@ fn a_reject_names_the_node_the_field_the_value_and_the_rule() {
     assert_eq!(report["message"], "thermostat");
     assert_eq!(report["frame"], hex::encode(frame.to_bytes()));
     assert_mentions(report["detail"].as_str().unwrap(), &["target", "35", "30"]);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
-    assert_eq!(gateway.metric("pith_messages_delivered_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
+    gateway.assert_metric("pith_messages_delivered_total", &[], 0);
 }
 
 #[test]
@@ -93,10 +93,9 @@ fn a_port_in_use_is_named_with_the_option_that_moves_it() {
         ("--compact", udp_address),
     ] {
         let taken = taken.to_string();
-        let mut arguments = ANY_PORTS;
-        arguments[ANY_PORTS.iter().position(|&a| a == flag).unwrap() + 1] = &taken;
+        let ports = ANY_PORTS.replace(&format!("{flag} 127.0.0.1:0"), &format!("{flag} {taken}"));
         let dir = TempDir::new().unwrap();
-        let mut serve = Background::start(pith().current_dir(&dir).arg("serve").args(arguments));
+        let mut serve = Background::start(pith().current_dir(&dir).arg("serve").words(&ports));
         assert_eq!(serve.process.wait().code(), Some(1));
         assert_mentions(&serve.process.lines().join("\n"), &[&taken, "in use", flag]);
     }
@@ -106,11 +105,7 @@ fn a_port_in_use_is_named_with_the_option_that_moves_it() {
 fn a_wrong_schema_is_refused_with_each_error_at_its_line() {
     let set = "name = 'broken'\n[[message]]\nid = 0\nname = 'm'\n\
                fields = [{ name = 'x', type = 'u17' }]\ncolour = 'red'\n";
-    let text = refusal(
-        Gateway::builder()
-            .file("set.toml", set)
-            .schemas(&["set.toml"]),
-    );
+    let text = refusal(Gateway::builder().only_set("set.toml", set));
     assert_mentions(
         &text,
         &["set.toml:3", "set.toml:5", "u17", "set.toml:6", "colour"],
@@ -170,7 +165,7 @@ fn sigterm_tells_the_clients_and_exits_with_success() {
 #[test]
 fn the_demo_needs_nothing_and_soon_shows_a_stuffy_room() {
     let dir = TempDir::new().unwrap();
-    let mut demo = Background::start(pith().current_dir(&dir).arg("demo").args(ANY_PORTS));
+    let mut demo = Background::start(pith().current_dir(&dir).arg("demo").words(ANY_PORTS));
     let co2 = |line: &String| {
         let (_, json) = line.strip_prefix("$where/")?.split_once("/climate ")?;
         let reading: Value = serde_json::from_str(json).unwrap();

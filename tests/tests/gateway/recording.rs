@@ -92,8 +92,8 @@ fn subscribers_get_exactly_their_rows_and_prometheus_counts_them() {
         let series = "pith_frames_received_total";
         prometheus.sum(series) == Some(gateway.metric(series, &[]))
     });
-    assert_eq!(gateway.metric("pith_rejects_total", &[]), 0);
-    assert_eq!(gateway.metric(DROPPED, &[]), 0);
+    gateway.assert_metric("pith_rejects_total", &[], 0);
+    gateway.assert_metric(DROPPED, &[], 0);
 }
 
 #[needs(shared_data)]

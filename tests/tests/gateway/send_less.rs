@@ -118,7 +118,7 @@ fn a_topic_speaks_again_once_its_period_has_passed() {
 fn a_retained_message_always_passes_and_is_not_remembered() {
     let gateway = Gateway::start("");
     let mut writer = gateway.client("writer");
-    writer.publish(Publish::new("plain/a", r#"{"x":1}"#).retain().qos(1));
+    writer.publish(sure("plain/a", r#"{"x":1}"#).retain());
     let mut reader = subscriber(&gateway, "$where/changed(x, 10) and every(1d)/plain/+");
     assert_eq!(heard(&mut reader), [1]);
     send(&mut writer, "plain/a", &[2, 50]);

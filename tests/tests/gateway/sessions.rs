@@ -35,7 +35,7 @@ fn without_anonymous_access_a_publish_gets_0x87_and_no_puback() {
             frame.answer(Control::Disconnect, NOT_AUTHORIZED)
         );
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
 
 #[test]

@@ -1,15 +1,8 @@
-//! Readings of the shipped sets, and programs whose output a test reads.
+//! Readings of the shipped sets, and the programs of others that act as clients.
 
 pub use pith_tests::prelude::*;
 
-pub const ANY_PORTS: [&str; 6] = [
-    "--mqtt",
-    "127.0.0.1:0",
-    "--compact",
-    "127.0.0.1:0",
-    "--http",
-    "127.0.0.1:0",
-];
+pub const ANY_PORTS: &str = "--mqtt 127.0.0.1:0 --compact 127.0.0.1:0 --http 127.0.0.1:0";
 
 /// The payload of an occupied room's `room_climate`, with `co2` in whole ppm.
 pub fn climate(co2: u64) -> Vec<u8> {

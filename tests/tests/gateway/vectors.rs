@@ -79,7 +79,7 @@ fn the_control_frames_make_a_session() {
         frame(&vectors.iter().find(fits).expect(start)["hex"])
     };
 
-    let gateway = with_ann("pw").start();
+    let gateway = with_ann("pw").config(ALL_TOPICS).start();
     let mut device = sensor(&gateway, 7);
     for (sent, answer) in [
         (named("CONNECT"), "CONNACK to it: accepted"),

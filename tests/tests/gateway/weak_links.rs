@@ -30,10 +30,7 @@ fn a_large_message_comes_as_a_notice_and_is_pulled_again_and_again() {
     );
     let notice = reader.message();
     let facts = notice.json();
-    assert_eq!(
-        (&facts["topic"], &facts["size"]),
-        (&json!("files/large"), &json!(11))
-    );
+    assert_has(&facts, json!({"topic": "files/large", "size": 11}));
     assert!(facts["age_s"].as_u64().unwrap() + facts["validity_s"].as_u64().unwrap() >= 599);
     for _ in 0..2 {
         let body = pull(&mut reader, &pull_of(&notice)).unwrap();
@@ -50,7 +47,7 @@ fn a_large_message_comes_as_a_notice_and_is_pulled_again_and_again() {
             .text(),
         "0123456789a"
     );
-    assert_eq!(gateway.metric("pith_subscriptions", &[]), 0);
+    gateway.assert_metric("pith_subscriptions", &[], 0);
 }
 
 #[test]
@@ -167,10 +164,7 @@ fn a_publisher_learns_that_its_message_was_delivered_expired_or_failed() {
     assert_eq!(outcome(&mut sender), "$outcome/c failed");
     assert_eq!(other.drain(), []);
     for name in ["delivered", "expired", "failed"] {
-        assert_eq!(
-            gateway.metric("pith_outcomes_total", &[("outcome", name)]),
-            1
-        );
+        gateway.assert_metric("pith_outcomes_total", &[("outcome", name)], 1);
     }
 }
 

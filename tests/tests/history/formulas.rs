@@ -31,10 +31,7 @@ fn topics_and_payloads_in_an_export_stay_text() {
     messages.extend([("a;=1", "x\n=1\t=2"), ("＠t", "x"), ("t", json)]);
     let csv = get(&gateway_with(&messages), "/v1/messages.csv", &[]).body;
     assert_no_formula(&csv);
-    assert!(
-        csv.contains(",a;'=1+1\n") && csv.contains(",'＝1\n"),
-        "{csv}"
-    );
+    assert_mentions(&csv, &[",a;'=1+1\n", ",'＝1\n"]);
     let cell = csv[csv.find("\"{").unwrap()..].trim().trim_matches('"');
     let value = |json: &str| serde_json::from_str::<Value>(json).unwrap();
     assert_eq!(value(&cell.replace("\"\"", "\"")), value(json));
@@ -44,7 +41,7 @@ fn topics_and_payloads_in_an_export_stay_text() {
 fn names_in_a_file_of_keys_stay_text_and_are_imported_as_they_were() {
     let gateway = Gateway::start("");
     let device = |arguments: &[&str]| {
-        let output = gateway.run(&[&["device"], arguments, &["--data", "data"]].concat());
+        let output = gateway.pith("device --data data").args(arguments).fed("");
         assert!(output.status.success(), "{output:?}");
         stdout(&output)
     };
@@ -54,8 +51,5 @@ fn names_in_a_file_of_keys_stay_text_and_are_imported_as_they_were() {
     gateway.write("keys.csv", &keys);
     assert_eq!(device(&["import", "keys.csv"]), keys);
     let listed = device(&["list"]);
-    assert!(
-        listed.contains("\ta;=1\n") && listed.contains("\t＝2\n"),
-        "{listed}"
-    );
+    assert_mentions(&listed, &["\ta;=1\n", "\t＝2\n"]);
 }

@@ -245,25 +245,12 @@ fn an_index_of_another_log_or_a_damaged_one_is_made_again() {
     assert_eq!(topics(&find(&gateway, &[("keywords", "apple")])), ["old"]);
     let other = gateway_with(&[("new", "pear")]);
     let backup = other.dir().join("backup");
-    assert!(
-        other
-            .run(&["backup", "--data", "data", "backup"])
-            .status
-            .success()
-    );
+    other.must("backup --data data backup");
     gateway.terminate();
-    assert!(
-        gateway
-            .run(&[
-                "restore",
-                "--data",
-                "data",
-                "--replace",
-                backup.to_str().unwrap()
-            ])
-            .status
-            .success()
-    );
+    gateway.must(&format!(
+        "restore --data data --replace {}",
+        backup.display()
+    ));
     for is_damaged in [false, true] {
         if is_damaged {
             fs::write(gateway.dir().join("data/search.sqlite"), [7; 5000]).unwrap();

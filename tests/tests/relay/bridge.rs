@@ -143,7 +143,7 @@ fn tls_and_login_are_checked() {
         Gateway::start(&bridge("far", secure, &tls, BOTH_WAYS))
     };
     let error = trusting(&stranger).wait_for_log("link down")["error"].to_string();
-    assert!(error.contains("UnknownIssuer"), "{error}");
+    assert_mentions(&error, &["UnknownIssuer"]);
     let mut reader = reader_at(far.address, "t/#");
     let near = trusting(&authority);
     count(&mut near.client("writer"), "t/n", 1, 7..8);
@@ -154,7 +154,7 @@ fn tls_and_login_are_checked() {
         .env("SSL_CERT_FILE", stranger.cert().to_str().unwrap())
         .start();
     let error = by_system.wait_for_log("link down")["error"].to_string();
-    assert!(error.contains("UnknownIssuer"), "{error}");
+    assert_mentions(&error, &["UnknownIssuer"]);
 
     let guarded = Gateway::builder();
     add_user_with(guarded.dir(), "site", "secret");
@@ -172,7 +172,7 @@ fn tls_and_login_are_checked() {
             .start()
     };
     let error = with("wrong").wait_for_log("link down")["error"].to_string();
-    assert!(error.contains("BadUserNamePassword"), "{error}");
+    assert_mentions(&error, &["BadUserNamePassword"]);
     wait_for_links(&with("\u{feff}secret\r\n"), "bridge", 1);
 }
 
@@ -252,6 +252,6 @@ fn a_wrong_bridge_stops_the_start() {
             .try_start()
             .err()
             .unwrap();
-        assert!(log.contains(advice), "{log}");
+        assert_mentions(&log, &[advice]);
     }
 }

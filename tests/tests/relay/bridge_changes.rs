@@ -45,10 +45,7 @@ fn a_new_name_with_a_new_address_stops_the_start_until_it_is_explained() {
         let mut near = with_backlog(&line);
         near.write("pith.toml", bridge("harbour", far.address, "", TOPICS));
         let log = near.try_restart().unwrap_err();
-        assert!(
-            log.contains("renamed_from") && log.contains("shore"),
-            "{log}"
-        );
+        assert_mentions(&log, &["renamed_from", "shore"]);
         near.write("pith.toml", bridge("harbour", far.address, keys, TOPICS));
         near.restart();
         count(&mut near.client("writer"), "out", 1, 9..10);
@@ -65,10 +62,7 @@ fn a_removed_bridge_finds_its_backlog_when_it_returns() {
     near.restart();
     if !always_clustered() {
         let warning = near.wait_for_log("no longer configured");
-        assert_eq!(
-            (&warning["name"], &warning["messages"]),
-            (&"shore".into(), &5.into())
-        );
+        assert_has(&warning, json!({"name": "shore", "messages": 5}));
     }
     near.write("pith.toml", bridge("shore", far.address, "", TOPICS));
     near.restart();

@@ -41,7 +41,7 @@ fn a_message_that_is_too_large_is_set_aside_until_the_limit_is_raised() {
         let expected = Vec::from_iter([7].into_iter().chain(0..30));
         assert_eq!(numbers(&reader.messages(31)), expected, "{limit}");
         wait_for_set_aside(&near, 2);
-        assert_eq!(near.metric("pith_link_skipped_total", &[]), 2);
+        near.assert_metric("pith_link_skipped_total", &[], 2);
 
         let (far, mut reader) = mend(&line);
         wait_for_set_aside(&near, 0);
@@ -68,8 +68,8 @@ fn what_an_acl_refuses_crosses_once_it_is_mended() {
         count(&mut writer, "t/open", qos, 0..1);
         assert_eq!(reader.message().text(), "0");
         wait_for_set_aside(&near, 500);
-        assert_eq!(near.metric("pith_link_skipped_total", &[]), 500);
-        assert_eq!(near.metric(DROPPED, &[]), 0);
+        near.assert_metric("pith_link_skipped_total", &[], 500);
+        near.assert_metric(DROPPED, &[], 0);
         if is_killed {
             near.restart();
             wait_for_links(&near, "bridge", 1);
@@ -144,7 +144,7 @@ fn an_outcome_tells_what_the_other_broker_did() {
             assert_eq!(reader.message().text(), "open");
         }
         // A command that has failed must not arrive later.
-        assert_eq!(near.metric("pith_link_set_aside", &[]), 0);
+        near.assert_metric("pith_link_set_aside", &[], 0);
     }
 }
 

@@ -180,13 +180,13 @@ fn a_missed_heartbeat_is_reported_and_three_end_the_link() {
     for (gateway, peer) in [(&top, "leaf"), (&leaf, "top")] {
         assert_eq!(gateway.wait_for_log("heartbeat missed")["name"], peer);
     }
-    assert_eq!(leaf.metric("pith_link_heartbeats_missed_total", &[]), 1);
+    leaf.assert_metric("pith_link_heartbeats_missed_total", &[], 1);
     assert_eq!(
         leaf.wait_for_log("link down")["error"],
         "three heartbeats were missed"
     );
     let links = http::get(leaf.http(), "/v1/links").body;
-    assert!(links.contains("three heartbeats were missed"), "{links}");
+    assert_mentions(&links, &["three heartbeats were missed"]);
     wait_for_links(&leaf, "parent", 0);
     line.stall(false);
     wait_for_links(&leaf, "parent", 1);
@@ -217,9 +217,7 @@ fn gateways_whose_schemas_differ_still_agree() {
         .config(&tier("bare", &[top.address("tier")], ""))
         .start();
     let other_set = "name = 'other'\n[[message]]\nid = 1\nname = 'pump'\nfields = [{ name = 'on', type = 'bool' }]";
-    let other = Gateway::builder()
-        .file("other.toml", other_set)
-        .schemas(&["other.toml"]);
+    let other = Gateway::builder().only_set("other.toml", other_set);
     let other = other
         .config(&tier("other", &[top.address("tier")], ""))
         .start();
@@ -240,9 +238,7 @@ fn a_backlog_keeps_its_values_when_its_schema_changes() {
             "name = 's'\n[[message]]\nid = 1\nname = 'm'\ntopic = 'm'\nfields = [{{ name = 'v', type = 'u32', scale = {scale} }}]"
         )
     };
-    let top = Gateway::builder()
-        .file("s.toml", set(0.1))
-        .schemas(&["s.toml"]);
+    let top = Gateway::builder().only_set("s.toml", set(0.1));
     let top = top.config(&tier("top", &[], "")).start();
     let line = Line::to(top.address("tier"));
     let leaf = Gateway::start(&tier("leaf", &[line.address], ""));
@@ -252,8 +248,7 @@ fn a_backlog_keeps_its_values_when_its_schema_changes() {
     wait_for_links(&top, "child", 0);
     top.client("writer").publish(sure("m", r#"{"v":2.5}"#));
     top.write("s.toml", set(0.01));
-    let reloaded = top.run(&["reload", "--data", "data", "--accept-breaking"]);
-    assert!(reloaded.status.success(), "{reloaded:?}");
+    top.must("reload --data data --accept-breaking");
     line.join(top.address("tier"));
     assert_eq!(reader.message().text(), r#"{"v":2.5}"#);
 }

@@ -43,16 +43,9 @@ fn a_child_must_log_in_and_be_listed_and_keeps_to_its_rules() {
     count(&mut above, "down/secret", 1, 0..1);
     count(&mut above, "down/open", 1, 0..1);
     assert_eq!(below.message().topic, "down/open");
-    assert_eq!(
-        top.metric("pith_link_skipped_total", &[("reason", "rule")]),
-        2
-    );
+    top.assert_metric("pith_link_skipped_total", &[("reason", "rule")], 2);
 
-    assert!(
-        top.run(&["user", "remove", "leaf", "--data", "data"])
-            .status
-            .success()
-    );
+    top.must("user remove leaf --data data");
     assert_eq!(
         top.wait_for_log("link down")["error"],
         "its login no longer holds"

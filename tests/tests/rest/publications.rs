@@ -66,10 +66,7 @@ fn visibility_holds_on_every_protocol_live_retained_and_stored() {
     for (name, visible) in &views {
         let mut retained = user(&gateway, name).subscribed("news/#", 1).drain();
         retained.sort_by(|a, b| a.topic.cmp(&b.topic));
-        assert_eq!(
-            &retained.iter().map(Publish::text).collect::<Vec<_>>(),
-            visible
-        );
+        assert_eq!(&texts(&retained), visible);
         let caller = Caller::user(&gateway, name);
         let stored = caller.subscribe(json!({"topic": "news/#", "start": "stored"}));
         assert_eq!(
@@ -255,7 +252,7 @@ fn an_idempotency_key_makes_a_retry_safe_whatever_happened_since() {
     keyed
         .post("/v1/publications", other)
         .refused(409, "use a new key");
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
     assert_ne!(caller.with("Idempotency-Key", "k2").issue(body), path);
 }
 

@@ -55,7 +55,7 @@ fn assert_whole(gateway: &Gateway, receiver: &Receiver) {
             .status,
         401
     );
-    let devices = succeed(&mut gateway.pith("device list --data data"));
+    let devices = gateway.must("device list --data data");
     assert!(
         devices
             .lines()
@@ -84,7 +84,7 @@ fn assert_whole(gateway: &Gateway, receiver: &Receiver) {
     ada.patch(&subscription, json!({"callback": receiver.url()}))
         .json(200);
     assert_eq!(receiver.call().answer("200 OK"), counting(0..3));
-    assert_eq!(gateway.metric("pith_store_damaged", &[]), 0);
+    gateway.assert_metric("pith_store_damaged", &[], 0);
 }
 
 #[needs(embedded_store)]
@@ -162,7 +162,7 @@ fn make_the_fixture() {
         ada.read(&subscription)["callback"]["failures"] == 1
     });
     assert!(gateway.terminate().success());
-    succeed(&mut gateway.pith("backup --data data backup"));
+    gateway.must("backup --data data backup");
 
     fs::create_dir_all(archive().parent().unwrap()).unwrap();
     let mut pack = Command::new("tar");

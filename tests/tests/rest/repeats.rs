@@ -90,7 +90,7 @@ fn a_batch_that_is_too_large_is_split_and_keeps_its_order() {
     let (gateway, ..) = start(&receiver, NO_RETRY, 120);
     let taken = take(&receiver, 120, TOO_LARGE, |batch| batch.len() > 7);
     assert_eq!(taken, counting(0..120));
-    assert_eq!(gateway.metric(SET_ASIDE, &[]), 0);
+    gateway.assert_metric(SET_ASIDE, &[], 0);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_refused_message_is_kept_and_counted_and_blocks_no_other() {
         let (mut gateway, caller, path) = start(&receiver, "retry_ms = 100", 6);
         let taken = take(&receiver, 5, refusal, |batch| batch.contains(&json!(2)));
         assert_eq!(taken, json!([0, 1, 3, 4, 5]));
-        assert_eq!(gateway.metric(SET_ASIDE, &[]), 1);
+        gateway.assert_metric(SET_ASIDE, &[], 1);
         let counts = || {
             let shown = caller.read(&path);
             json!([shown["delivered"], shown["set_aside"]])
@@ -112,7 +112,7 @@ fn a_refused_message_is_kept_and_counted_and_blocks_no_other() {
         gateway.restart();
         assert_eq!(receiver.call().answer(OK), json!([2]));
         eventually("it is confirmed", || counts() == json!([6, 0]));
-        assert_eq!(gateway.metric(DROPPED, &[]), 0);
+        gateway.assert_metric(DROPPED, &[], 0);
     }
 }
 

@@ -142,7 +142,7 @@ fn every_mistake_gets_a_problem_that_names_it() {
         caller.send(method, path, body).refused(status, advice);
     }
     assert_eq!(caller.get("/v1/topics/a").header("allow"), Some("POST"));
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
     caller
         .send("POST", subscriptions, "\u{feff}\r\n{\"topic\": \"a\"}\r\n")
         .json(201);
@@ -178,7 +178,7 @@ fn a_page_on_another_origin_changes_nothing_on_an_open_gateway() {
         let preflight = page.send("OPTIONS", "/v1/topics/a", "");
         assert_eq!(preflight.header("access-control-allow-origin"), None);
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
     form.with("Origin", &format!("http://{}", gateway.http()))
         .publish("a", "x");
     form.with("Sec-Fetch-Site", "same-origin").publish("a", "x");

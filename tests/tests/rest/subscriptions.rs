@@ -73,10 +73,7 @@ fn a_poll_waits_for_a_message_that_matches() {
         message["payload"]["fields"],
         json!({"mode": "heat", "target": 26})
     );
-    assert_eq!(
-        (&message["message"], &message["node"]),
-        (&json!("thermostat"), &json!(7))
-    );
+    assert_has(message, json!({"message": "thermostat", "node": 7}));
 }
 
 #[test]

@@ -44,10 +44,7 @@ fn overload_turns_away_the_lowest_tier_first() {
     let refusal = callers[0].get("/v1/account");
     refusal.refused(429, "rest.requests");
     assert_eq!(refusal.header("retry-after"), Some("1"));
-    assert_eq!(
-        gateway.metric("pith_http_overload_total", &[("tier", "1")]),
-        5
-    );
+    gateway.assert_metric("pith_http_overload_total", &[("tier", "1")], 5);
     drop(busy);
     eventually("the load is gone", || statuses() == [200; 4]);
 }

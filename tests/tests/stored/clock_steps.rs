@@ -1,6 +1,5 @@
 //! A step of the wall clock moves no deadline, in a publisher's store or in the gateway's sessions.
 
-use crate::relay::Relay;
 use crate::support::*;
 
 #[track_caller]

@@ -1,6 +1,5 @@
 //! `kill -9` at seeded moments, often with acknowledgements lost just before.
 
-use crate::relay::{Relay, Way};
 use crate::support::*;
 
 const KILLS: usize = 10;
@@ -60,7 +59,7 @@ fn publisher_survives(seed: u64, sealed: bool) {
     // Or no kill came between a message and its acknowledgement.
     let mut states = subscriber(&gateway, "$SYS/pith/nodes/7");
     while states.message().json()["duplicates"] == 0 {}
-    let outcomes = run(&mut bare(&gateway, "pub --store out.db --outcomes"), 0, &[]);
+    let outcomes = run_bare(&gateway, "pub --store out.db --outcomes", 0, &[]);
     assert_eq!(outcomes.len() as u64, ROWS);
     assert!(outcomes.iter().all(|line| line.contains(" delivered ")));
 }
@@ -96,7 +95,7 @@ fn a_file_whose_acknowledgement_was_lost_is_not_sent_twice() {
             crash(&mut random, &mut running, &relay.up, &relay.down);
         }
         sleep(PAST_THE_WINDOW);
-        run(&mut bare(&gateway, "pub --store out.db"), 0, &[]);
+        run_bare(&gateway, "pub --store out.db", 0, &[]);
         let messages = client.drain();
         assert!(messages.len() == 1 && messages[0].payload == noise(size));
     }

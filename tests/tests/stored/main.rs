@@ -5,7 +5,6 @@ mod clock_steps;
 mod crashes;
 mod outcomes;
 mod publishing;
-mod relay;
 mod subscribing;
 mod support;
 mod waiting_commands;

@@ -1,6 +1,5 @@
 //! `--deadline`, `--confirm` and `--announce`.
 
-use crate::relay::Relay;
 use crate::support::*;
 
 const OFF: &str = r#"pub --node 7 --message thermostat --json {"mode":"off"}"#;
@@ -38,7 +37,7 @@ fn a_confirmation_tells_what_became_of_it_at_the_subscribers() {
     assert!(outcome(60, 0).starts_with("2 delivered "));
     reader.process.kill();
     assert!(outcome(1, 5).starts_with("3 expired "));
-    let listed = run(&mut bare(&gateway, "pub --store out.db --outcomes"), 0, &[]);
+    let listed = run_bare(&gateway, "pub --store out.db --outcomes", 0, &[]);
     let states: Vec<_> = listed
         .iter()
         .map(|line| line.split(' ').nth(2).unwrap())
@@ -54,7 +53,7 @@ fn a_publisher_killed_before_its_confirmation_does_not_guess_or_send_again() {
     let words = format!("{OFF} --store out.db --confirm --deadline 600");
     let mut sender = Background::start(&mut as_device(&gateway, &udp(&gateway), &words));
     eventually("the gateway has it", || {
-        let listed = gateway.run(&["pub", "--store", "out.db", "--outcomes"]);
+        let listed = gateway.run("pub --store out.db --outcomes");
         stdout(&listed).contains(" accepted ")
     });
     sender.process.kill();
@@ -79,7 +78,7 @@ fn what_expired_in_the_store_is_never_sent() {
     // The deadline passes while no program has the store open.
     sleep(Duration::from_secs(2));
     relay.up.cut(false);
-    run(&mut bare(&gateway, "pub --store out.db"), 5, &["1 expired"]);
+    run_bare(&gateway, "pub --store out.db", 5, &["1 expired"]);
     assert_eq!(client.drain(), []);
 }
 

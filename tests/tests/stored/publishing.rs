@@ -1,6 +1,5 @@
 //! The publisher's store, and long files.
 
-use crate::relay::Relay;
 use crate::support::*;
 
 const TABLE: &str = "pub --store out.db --node 7 --message meter --csv m.csv";
@@ -18,7 +17,7 @@ fn with_no_link_it_stores_and_the_store_alone_sends_later() {
             &["3 waiting in out.db"],
         );
     }
-    let list = |gateway: &Gateway| run(&mut bare(gateway, "pub --store out.db --outcomes"), 0, &[]);
+    let list = |gateway: &Gateway| run_bare(gateway, "pub --store out.db --outcomes", 0, &[]);
     assert!(
         list(&gateway)[2].ends_with("Z 3 waiting meters/7, line 4"),
         "{:?}",
@@ -26,11 +25,7 @@ fn with_no_link_it_stores_and_the_store_alone_sends_later() {
     );
     gateway.restart();
     let mut client = subscriber(&gateway, "#");
-    run(
-        &mut bare(&gateway, "pub --store out.db"),
-        0,
-        &["3 delivered"],
-    );
+    run_bare(&gateway, "pub --store out.db", 0, &["3 delivered"]);
     assert_eq!(litres(&mut client), [0, 1, 2]);
     assert!(list(&gateway)[2].contains(" 3 delivered "));
 }
@@ -76,10 +71,11 @@ fn a_pipe_is_stored_through_an_outage() {
     writeln!(writer, r#"{{"litres":1}}"#).unwrap();
     running.wait_for_log("no link");
     writeln!(writer, r#"{{"litres":2}}"#).unwrap();
-    let list = || run(&mut bare(&gateway, "pub --store out.db --outcomes"), 0, &[]);
+    let list = || run_bare(&gateway, "pub --store out.db --outcomes", 0, &[]);
     eventually("both are stored", || list().len() == 2);
-    run(
-        &mut bare(&gateway, "pub --store out.db"),
+    run_bare(
+        &gateway,
+        "pub --store out.db",
         1,
         &["another process is using it"],
     );
@@ -127,7 +123,7 @@ fn a_file_that_is_not_this_store_is_refused_and_left_alone() {
         ("pub --store absent.db --outcomes", "absent.db"),
         ("pub --store absent.db", "absent.db"),
     ] {
-        run(&mut bare(&gateway, words), 1, &[part]);
+        run_bare(&gateway, words, 1, &[part]);
     }
     assert!(!gateway.dir().join("absent.db").exists());
     assert_eq!(

@@ -46,13 +46,10 @@ fn history_answers_by_topic_content_time_and_limit_with_no_link() {
         let expected: Vec<_> = expected.iter().map(|&at| lines[at].clone()).collect();
         assert_eq!(history(&gateway, arguments), expected, "{arguments:?}");
     }
-    run(
-        &mut bare(&gateway, "sub --store in.db --history"),
-        1,
-        &["--schemas"],
-    );
-    run(
-        &mut bare(&gateway, "sub --store in.db --history --since soon"),
+    run_bare(&gateway, "sub --store in.db --history", 1, &["--schemas"]);
+    run_bare(
+        &gateway,
+        "sub --store in.db --history --since soon",
         2,
         &["90m"],
     );

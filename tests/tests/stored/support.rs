@@ -14,6 +14,11 @@ pub fn run(command: &mut Command, status: i32, parts: &[&str]) -> Vec<String> {
     Background::start(command).finish_with(status, parts)
 }
 
+#[track_caller]
+pub fn run_bare(gateway: &Gateway, words: &str, status: i32, parts: &[&str]) -> Vec<String> {
+    run(&mut bare(gateway, words), status, parts)
+}
+
 pub fn send(gateway: &Gateway, topic: &str, payload: impl AsRef<[u8]>) {
     gateway
         .client("")

@@ -43,7 +43,7 @@ fn pith_pub_erases_no_command() {
 #[test]
 fn pith_pub_with_a_key_erases_no_command() {
     let gateway = Gateway::start("auth.anonymous = true");
-    let added = gateway.run(&["device", "add", "7", "--data", "data"]);
+    let added = gateway.run("device add 7 --data data");
     gateway.reload().unwrap();
     let key = stdout(&added);
     publish_in_every_way(&gateway, &format!(" --key {}", key.trim()));

@@ -207,7 +207,7 @@ fn a_migration_cannot_bring_it_into_a_cluster() {
         &url,
     ];
     gateway.write("plant.toml", edited(&[RESCALE]));
-    let refused = gateway.run(&migrate);
+    let refused = gateway.command().args(migrate).fed("");
     assert_mentions(&stderr(&refused), &["room.light"]);
     gateway.write("plant.toml", SET);
     succeed(gateway.command().args(migrate));

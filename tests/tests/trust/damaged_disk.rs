@@ -111,7 +111,7 @@ fn a_write_torn_by_a_power_cut_costs_nothing_and_raises_no_alarm() {
         put_back();
         overwrite(&journal, whole.len(), torn);
         gateway.restart();
-        assert_eq!(gateway.metric(DAMAGED, &[]), 0);
+        gateway.assert_metric(DAMAGED, &[], 0);
         gateway.client("").publish(sure("t", "1000"));
         gateway.restart();
         let received = resume(&gateway, anonymous("away")).drain();
@@ -190,13 +190,13 @@ fn a_session_gets_all_that_is_readable_around_a_damaged_block() {
 #[test]
 fn a_repair_is_refused_beside_a_gateway_and_changes_nothing_that_is_whole() {
     let mut gateway = Gateway::start("");
-    let refused = gateway.run(&["repair", "--data", "data"]);
+    let refused = gateway.run("repair --data data");
     assert_mentions(&stderr(&refused), &["in use"]);
     gateway.kill();
     assert_mentions(&repair(&gateway), &["Nothing"]);
     assert!(!gateway.dir().join("data/damaged").exists());
     gateway.write("data/format", "99\n");
-    assert!(!gateway.run(&["repair", "--data", "data"]).status.success());
+    assert!(!gateway.run("repair --data data").status.success());
 }
 
 #[test]

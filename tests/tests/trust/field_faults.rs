@@ -29,7 +29,7 @@ fn fault_11_a_stalled_reader_gets_all_at_qos_1_and_holds_nobody_up() {
         assert_eq!(number(&stalled.message()), expected);
     }
     assert_eq!(stalled.drain(), []);
-    assert_eq!(gateway.metric(DROPPED, &[]), 0);
+    gateway.assert_metric(DROPPED, &[], 0);
 }
 
 #[test]

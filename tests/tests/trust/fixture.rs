@@ -30,7 +30,7 @@ fn a_data_directory_of_format_1_is_found_whole() {
     succeed(unpack.args(["--no-same-owner", "-xzf"]).arg(archive()));
     let gateway = builder.start();
     send_unreleased(&gateway);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 
     let wrong = anonymous("").login("ada", "wrong");
     assert_eq!(connack_code(gateway.mqtt(), &wrong), BAD_LOGIN);

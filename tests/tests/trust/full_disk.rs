@@ -110,7 +110,7 @@ fn a_refused_publish_leaves_retained_messages_as_they_were() {
         assert_eq!(retained(&gateway), "old");
         disk.clear(&gateway);
     }
-    assert_eq!(gateway.metric("pith_retained_messages", &[]), 1);
+    gateway.assert_metric("pith_retained_messages", &[], 1);
     gateway.restart_cleanly();
     assert_eq!(retained(&gateway), "old");
 }
@@ -207,8 +207,8 @@ fn what_changed_while_the_disk_was_full_is_stored_afterwards() {
     disk.clear(&gateway);
     gateway.restart_cleanly();
 
-    assert_eq!(gateway.metric("pith_sessions", &[]), 1);
-    assert_eq!(gateway.metric("pith_subscriptions", &[]), 0);
+    gateway.assert_metric("pith_sessions", &[], 1);
+    gateway.assert_metric("pith_subscriptions", &[], 0);
     let mut subscriber = resume(&gateway, anonymous("replaced"));
     subscriber.subscribe("state/#", 1);
     assert_eq!(texts(&subscriber.drain()), ["new"]);

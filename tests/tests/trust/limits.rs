@@ -188,10 +188,10 @@ fn a_burst_that_many_filters_match_is_not_held_all_at_once() {
     let mut publisher = gateway.client("");
     let packet = Packet::from(Publish::new("///////", "")).to_bytes(Version::V5);
     publisher.send_bytes(&packet.repeat(4500));
-    eventually("it has all been through", || {
-        gateway.metric(DROPPED, &[]) + gateway.metric("pith_messages_delivered_total", &[])
-            > 256 * 4000
-    });
+    let handled =
+        || gateway.metric(DROPPED, &[]) + gateway.metric("pith_messages_delivered_total", &[]);
+    // A million deliveries take a debug build some time on a busy machine.
+    assert!(holds_within(6 * PATIENCE, || handled() > 256 * 4000));
     let growth = peak_kib() - before;
     assert!(growth < 25_000, "{growth} KiB");
 }

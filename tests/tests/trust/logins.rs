@@ -33,7 +33,7 @@ fn devices_need_it_too_and_no_password_is_reported() {
         assert_dismissed(&mut stranger);
         device_of(&gateway, transport, node, "ada").publish(THERMOSTAT, 1, "", HEAT);
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 2);
+    gateway.assert_metric("pith_messages_published_total", &[], 2);
     let reports: Vec<_> = (0..6).map(|_| admin.message().json()).collect();
     let told = format!("{reports:?} {:?}", gateway.log());
     assert!(!told.contains("a guess") && !told.contains(&hex::encode("a guess")));
@@ -210,7 +210,7 @@ fn a_queue_of_wrong_passwords_holds_nobody_up() {
     let _guessers: Vec<_> = (0..GUESSES).map(guess).collect();
     let mut ada = user(&gateway, "ada");
     assert_eq!(ada.drain(), []);
-    let refused = gateway.metric("pith_rejects_total", &[("reason", "auth")]);
+    let refused = gateway.rejects("auth");
     assert!(refused < GUESSES, "the login waited for every guess");
 }
 

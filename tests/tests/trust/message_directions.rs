@@ -6,7 +6,7 @@ const LITRES: &str = r#"{"litres":1}"#;
 
 fn with_shipped_sets(builder: GatewayBuilder) -> Gateway {
     let gateway = builder.schemas(&[shipped_sets().to_str().unwrap()]).start();
-    succeed(&mut gateway.pith("device add 1 --data data"));
+    gateway.must("device add 1 --data data");
     gateway
 }
 
@@ -36,7 +36,7 @@ fn nothing_lets_a_user_publish_the_reading_of_a_device_that_has_a_key() {
         );
         let connect = login("bob", "").will(sure("meters/1", LITRES));
         assert_eq!(connack_code(gateway.mqtt(), &connect), NOT_AUTHORIZED);
-        assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+        gateway.assert_metric("pith_messages_published_total", &[], 0);
     }
 }
 

@@ -110,7 +110,7 @@ fn neither_an_envelope_nor_a_will_writes_further() {
         let connect = login("sensor", "c").will(sure(topic, HEAT_JSON));
         assert_eq!(connack_code(gateway.mqtt(), &connect), NOT_AUTHORIZED);
     }
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
 
 #[test]

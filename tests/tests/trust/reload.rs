@@ -34,7 +34,7 @@ fn a_new_schema_applies_to_clients_and_filters_that_are_there() {
     device.publish(TANK, 1, "", &[1, 120]);
     assert_eq!(texts(&client.drain()), [r#"{"pump":1,"level":60}"#]);
     device.ping();
-    assert_eq!(gateway.metric("pith_reloads_total", &[("result", "ok")]), 1);
+    gateway.assert_metric("pith_reloads_total", &[("result", "ok")], 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@ const DAY_S: i64 = 86_400;
 
 /// Whether `pith reload` succeeds, and what it says.
 fn reload(gateway: &Gateway, options: &[&str]) -> (bool, String) {
-    let output = gateway.run(&[&["reload"], options].concat());
+    let output = gateway.pith("reload").args(options).fed("");
     let said = stderr(&output);
     (output.status.success(), said)
 }

@@ -22,7 +22,7 @@ fn retained_messages_come_back_as_they_were_last_left() {
     let received = subscriber.drain();
     assert_eq!(texts(&received), ["qos 0", "new", HEAT_JSON]);
     assert_eq!(received[1].properties, [note]);
-    assert_eq!(gateway.metric("pith_retained_messages", &[]), 3);
+    gateway.assert_metric("pith_retained_messages", &[], 3);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_cleared_or_expired_session_stays_gone() {
     let _brief = gateway.connect(&brief).subscribed("t", 1);
     gateway.restart();
     gateway.wait_for_metric("pith_sessions", &[], 0);
-    assert_eq!(gateway.metric("pith_subscription_rows", &[]), 0);
+    gateway.assert_metric("pith_subscription_rows", &[], 0);
 }
 
 #[test]
@@ -191,5 +191,5 @@ fn a_restart_does_not_count_earlier_messages_against_a_backlog() {
         let received = numbers(&resume(&gateway, anonymous(id)).drain());
         assert_eq!(received, Vec::from_iter(100..110), "{id}");
     }
-    assert_eq!(gateway.metric(DROPPED, &[]), 0);
+    gateway.assert_metric(DROPPED, &[], 0);
 }

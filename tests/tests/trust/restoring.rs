@@ -23,18 +23,14 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
     let pith = |gateway: &Gateway, line| run(gateway.command(), &format!("{line} --data data"));
     let keys = ["device add 7", "device add 8", "device add 9"].map(|it| pith(&gateway, it));
     let body = format!(r#"{{"name":"ada","password":"{}"}}"#, password("ada"));
-    let token = http::request(gateway.http(), "POST", "/v1/tokens", &[], body.as_bytes());
+    let token = Caller::anonymous(&gateway).send("POST", "/v1/tokens", body.as_bytes());
     let token: Value = serde_json::from_str(&token.body).unwrap();
     let bearer = format!("Bearer {}", token["token"].as_str().unwrap());
     let with_token = |gateway: &Gateway, method, path| {
-        http::request(
-            gateway.http(),
-            method,
-            path,
-            &[("Authorization", &bearer)],
-            b"",
-        )
-        .status
+        Caller::anonymous(gateway)
+            .with("Authorization", &bearer)
+            .send(method, path, b"")
+            .status
     };
     pith(&gateway, "backup copy");
 

@@ -90,7 +90,7 @@ fn no_prefix_opens_a_denied_topic() {
     let property = [Property::user("where", "n > 0")];
     let codes = bob.subscribe_with(&[("site/secret/#", 1)], &property);
     assert_eq!(codes, [NOT_AUTHORIZED]);
-    assert_eq!(gateway.metric("pith_messages_published_total", &[]), 0);
+    gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
 
 #[test]

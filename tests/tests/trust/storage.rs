@@ -74,7 +74,7 @@ fn a_newer_format_is_refused_and_left_alone() {
     assert_mentions(&gateway.try_restart().unwrap_err(), &["version 3", "newer"]);
     gateway.write("data/format", format);
     gateway.restart();
-    assert_eq!(gateway.metric("pith_retained_messages", &[]), 1);
+    gateway.assert_metric("pith_retained_messages", &[], 1);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_backup_under_load_holds_all_that_was_acknowledged_before_it() {
         });
         eventually("some are published", || acknowledged.load(SeqCst) > 20);
         let before = acknowledged.load(SeqCst);
-        let output = gateway.run(&["backup", "--data", "data", "copy"]);
+        let output = gateway.run("backup --data data copy");
         stop.store(true, SeqCst);
         (before, output)
     });
@@ -123,12 +123,12 @@ fn a_restore_takes_a_running_gateway_back() {
     leave_session(&gateway, anonymous("away"), "t", 1);
     let mut publisher = gateway.client("");
     publisher.publish(sure("t", "in the backup"));
-    succeed(&mut gateway.pith("backup --data data copy"));
+    gateway.must("backup --data data copy");
     publisher.publish(sure("t", "too late"));
 
     let whole = fs::read(gateway.dir().join("copy")).unwrap();
     gateway.write("cut", &whole[..whole.len() - 1]);
-    let restore = |more: &[&str]| gateway.run(&[&["restore", "--data", "data"], more].concat());
+    let restore = |more: &[&str]| gateway.pith("restore --data data").args(more).fed("");
     for (arguments, cause) in [
         (&["copy"][..], "--replace"),
         (&["cut", "--replace"], "damaged"),

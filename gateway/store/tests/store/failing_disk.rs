@@ -1,5 +1,6 @@
 use std::{fs, path::Path, process::Command};
 
+use pith_needs::needs;
 use pith_store::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -9,18 +10,12 @@ use crate::support::*;
 struct SmallDisk(tempfile::TempDir);
 
 impl SmallDisk {
-    fn mount() -> Option<Self> {
+    fn mount() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", "size=48m", "tmpfs"]);
-        let mounted = mount.arg(dir.path()).output();
-        if !mounted.is_ok_and(|output| output.status.success()) {
-            // Past the test runner's capture, so that it is seen.
-            let notice = b"SKIPPED: a full-disk test needs the right to mount a tmpfs\n";
-            std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-            return None;
-        }
-        Some(Self(dir))
+        assert!(mount.arg(dir.path()).status().unwrap().success());
+        Self(dir)
     }
 
     fn path(&self) -> &Path {
@@ -39,11 +34,10 @@ impl Drop for SmallDisk {
     }
 }
 
+#[needs(tmpfs)]
 #[tokio::test]
 async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let dir = disk.path().join("data");
     let store = open(&dir);
     let kept = synced(append(1, "kept", &[]));
@@ -68,11 +62,10 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     assert_eq!(store.write(synced(append(1, "next", &[]))).await, Ok(1));
 }
 
+#[needs(tmpfs)]
 #[tokio::test]
 async fn retention_makes_room_on_a_disk_that_another_program_filled() {
-    let Some(disk) = SmallDisk::mount() else {
-        return;
-    };
+    let disk = SmallDisk::mount();
     let config = StoreConfig {
         max_age_s: 3,
         ..StoreConfig::default()

@@ -36,7 +36,7 @@ fn clients_are_listed_and_dismissed_wherever_they_are() {
         each(&listed, "gateway"),
         json!([here, there, there, there, here])
     );
-    let status = gateways[0].run(&["status", "--url", &one.address.to_string()]);
+    let status = gateways[0].run(&format!("status --url {}", one.address));
     let status = stdout(&status);
     for words in [["ready", string(&there)], ["mqtt:b", string(&there)]] {
         let is_row = |line: &str| words.iter().all(|word| line.contains(word));

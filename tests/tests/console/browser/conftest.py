@@ -1,102 +1,56 @@
 """One headless Chromium for the run, and a gateway and a page of its own for each test."""
 
 import json
-import os
 import shutil
 import socket
-import subprocess
-import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
+import running
 from paho.mqtt import client as mqtt
 from playwright.sync_api import expect, sync_playwright
+from running import PATIENCE_S, PITH, SETS
 
-REPOSITORY = Path(__file__).parents[4]
-PITH = REPOSITORY / os.environ.get("PITH_BIN", "target/debug/pith")
-SETS = REPOSITORY / "schemas/sets"
-PATIENCE_S = 20
 # Playwright itself turns off the sandbox and the browser's own traffic.
 FLAGS = ["--disable-gpu", "--disable-quic"]
 
 expect.set_options(timeout=PATIENCE_S * 1000)
 
 
-def eventually(find):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (found := find()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
+def eventually(find: Callable[[], Any]) -> Any:
+    return running.eventually(find, lambda: "the client")
 
 
-class Gateway:
+class Gateway(running.Gateway):
     PASSWORD = "a long password"
 
-    def __init__(self, folder, config):
+    def __init__(self, folder: Path, config: str) -> None:
         self.folder, self.clients = folder, []
         (folder / "pith.toml").write_text(config)
         shutil.copytree(SETS, folder / "sets")
-        self.environment = {
-            k: v for k, v in os.environ.items() if not k.startswith("PITH_")
-        }
-        command = [
-            PITH,
-            "serve",
-            "--config",
-            "pith.toml",
-            "--schemas",
-            "sets",
-            "--log-format",
-            "json",
-        ]
-        command += [f"--{name}=127.0.0.1:0" for name in ("mqtt", "compact", "http")]
-        with open(folder / "log", "w") as log:
-            self.process = subprocess.Popen(
-                command, cwd=folder, env=self.environment, stderr=log
-            )
-
-    def wait_until_ready(self):
-        eventually(lambda: self.logged("ready"))
-        ports = {
-            it["listener"]: it["address"].split(":")[1]
-            for it in self.logged("listening")
-        }
-        self.mqtt_port, self.compact_port = int(ports["mqtt"]), int(ports["compact"])
-        self.url = f"http://127.0.0.1:{ports['http']}/"
+        super().__init__(
+            PITH, "serve", "--config=pith.toml", "--schemas=sets", cwd=folder
+        )
 
     def logged(self, message):
-        whole_lines = (self.folder / "log").read_text().split("\n")[:-1]
-        return [
-            line for line in map(json.loads, whole_lines) if line["message"] == message
-        ]
+        lines = map(json.loads, self.output().split("\n")[:-1])
+        return [line for line in lines if line["message"] == message]
 
     def run(self, *arguments, stdin=""):
-        subprocess.run(
-            [PITH, *arguments],
-            input=stdin,
-            text=True,
-            cwd=self.folder,
-            env=self.environment,
-            check=True,
-        )
+        running.run(PITH, *arguments, input=stdin, cwd=self.folder)
 
     def add_user(self, name, *options):
         self.run("user", "add", name, "--password-stdin", *options, stdin=self.PASSWORD)
 
     def send_datagram(self, data):
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
-            udp.sendto(data, ("127.0.0.1", self.compact_port))
+            udp.sendto(data, ("127.0.0.1", self.port("compact")))
 
     def client(self, client_id):
-        self.clients.append(Client(client_id, self.mqtt_port))
+        self.clients.append(Client(client_id, self.port("mqtt")))
         return self.clients[-1]
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-        for client in self.clients:
-            client.paho.loop_stop()
 
 
 class Client:
@@ -141,12 +95,11 @@ def config():
 
 @pytest.fixture
 def gateway(tmp_path, config):
-    gateway = Gateway(tmp_path, config)
-    try:
-        gateway.wait_until_ready()
+    with Gateway(tmp_path, config) as gateway:
+        gateway.url = f"http://127.0.0.1:{gateway.port('http')}/"
         yield gateway
-    finally:
-        gateway.stop()
+    for client in gateway.clients:
+        client.paho.loop_stop()
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def test_overview_devices_and_rejects(gateway, page):
     expect(page.get_by_text("once a device has sent")).to_be_visible()
     for seq in (1, 2, 5):
         gateway.send_datagram(frame(7, seq, 1, CLIMATE))
-    gateway.send_datagram(frame(7, 6, 2, b"\x00\x09"))
+    gateway.send_datagram(frame(7, 6, 1, b"\x00\x09"))
     expect(page.locator(".tile", has_text="Published")).to_contain_text("3 in all")
     # Three frames of 25 bytes and one of 13, against three packets of 127.
     expect(page.locator(".bar b")).to_have_text(["88 B", "381 B"])
@@ -53,13 +53,13 @@ def test_overview_devices_and_rejects(gateway, page):
     ]
     expect(page.locator("td")).to_have_text(cells)
     page.locator("td").get_by_role("link", name="Rejects").click()
-    expect(page.locator(".detail")).to_contain_text("mode")
+    expect(page.locator(".detail")).to_contain_text("humidity")
     expect(page.locator(".frame code").nth(2)).to_have_text("00 07")
     expect(page.locator(".parts li").nth(3)).to_contain_text(
-        "message 2 (thermostat), QoS 0"
+        "message 1 (room_climate), QoS 0"
     )
 
-    gateway.stop()
+    gateway.process.kill()
     expect(page.get_by_role("alert")).to_have_text("The gateway does not answer.")
 
 
@@ -75,7 +75,15 @@ def test_the_filter_box_points_at_a_mistake_and_gives_the_command(gateway, page)
     page.get_by_label("Where").fill("co2 > 1000 and $topic != 'a/b'")
     expect(page.locator(".shell code")).to_contain_text("1000")
     assert shlex.split(page.locator(".shell code").inner_text()) == [
-        *["mosquitto_sub", "-h", "127.0.0.1", "-p", str(gateway.mqtt_port), "-v", "-t"],
+        *[
+            "mosquitto_sub",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(gateway.port("mqtt")),
+            "-v",
+            "-t",
+        ],
         "$where/co2 > 1000 and $topic != 'a%2Fb'/rooms/+/climate",
     ]
     expect(page.get_by_text("Waiting for a message")).to_be_visible()

@@ -116,7 +116,7 @@ impl Site {
         let gateway = builder.schemas(&["site.toml"]).start();
         let run = |line: &str| {
             let arguments: Vec<_> = line.split(' ').chain(["--data", "data"]).collect();
-            let output = gateway.run(&arguments);
+            let output = gateway.command().args(arguments).fed("");
             assert!(output.status.success(), "{line}: {output:?}");
             stdout(&output).trim().to_owned()
         };
@@ -172,8 +172,7 @@ impl Site {
 }
 
 fn token(gateway: &Gateway, name: &str) -> String {
-    let body = json!({"name": name, "password": password(name)}).to_string();
-    let response = http::request(gateway.http(), "POST", "/v1/tokens", &[], body.as_bytes());
-    let answer: Value = serde_json::from_str(&response.body).unwrap();
-    answer["token"].as_str().expect("a token").to_owned()
+    let login = json!({"name": name, "password": password(name)});
+    let answer = Caller::anonymous(gateway).post("/v1/tokens", login);
+    string(&answer.json(201)["token"]).into()
 }
