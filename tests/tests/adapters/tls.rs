@@ -80,10 +80,10 @@ fn a_reload_brings_the_new_certificate() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let gateway = secured(&old, "").start();
     let renewed = new.issue("gateway");
-    gateway.write("c.pem", fs::read(renewed.cert).unwrap());
+    gateway.write("cert.pem", fs::read(renewed.cert).unwrap());
     gateway.reload().expect_err("the key is still the old one");
     succeed(trusting(&old, &gateway, "pub").args(OFF));
-    gateway.write("k.pem", fs::read(renewed.key).unwrap());
+    gateway.write("key.pem", fs::read(renewed.key).unwrap());
     gateway.reload().unwrap();
     succeed(trusting(&new, &gateway, "pub").args(OFF));
 }
