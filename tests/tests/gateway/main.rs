@@ -1,5 +1,6 @@
 //! The main job, end to end: the real binary, with real clients on its ports.
 
+mod cayenne_lpp;
 mod clients;
 mod commands;
 mod directions;
