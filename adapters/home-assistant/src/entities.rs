@@ -117,7 +117,7 @@ impl Source<'_> {
         json!({"identifiers": [format!("{}-{key}", self.config.id)], "name": name})
     }
 
-    /// With the message's name only where a device could have two fields of this name.
+    /// The name includes the message's only where a device could have two fields of one name.
     fn title(&self, field: &Field) -> String {
         let is_rival = |other: &MessageType| {
             other.id != self.message.id

@@ -47,8 +47,8 @@ impl Error {
         }
     }
 
-    /// What the packet says of itself, where there was one. No checksum vouches for it unless
-    /// the error is `Short` or `Misfit`.
+    /// The packet's header, if there was one. No checksum has confirmed the header unless the
+    /// error is `Short` or `Misfit`.
     pub fn header(&self) -> Option<Header> {
         match *self {
             Self::Noise(_) | Self::Cut { .. } => None,

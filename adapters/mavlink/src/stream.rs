@@ -5,7 +5,7 @@ use std::mem;
 use crate::packet::Envelope;
 use crate::{Dialect, Error};
 
-/// The end of one sender's last datagram. It is always less than a packet, so under 280 bytes.
+/// The end of one sender's last datagram. This tail is always less than a packet, so under 280 bytes.
 #[derive(Debug, Default)]
 pub struct Stream {
     tail: Vec<u8>,
@@ -91,8 +91,8 @@ fn split(dialect: &Dialect, bytes: &[u8]) -> (usize, bool) {
     (at, false)
 }
 
-/// Where to read on after noise: at the first sound packet, for which the answer is true, or else
-/// at the first byte that may start one that is cut.
+/// Where to read on after noise: at the first sound packet (with `true`), or else at the first
+/// byte that may start an unfinished packet.
 fn resume(dialect: &Dialect, bytes: &[u8]) -> (usize, bool) {
     let is_cut =
         |&start: &usize| Envelope::at_start_of(&bytes[start..]).is_some_and(|it| it.is_err());

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// A cell is cut here: a client chooses its own id.
+/// Longer cells are cut, because a client may choose an id of any length.
 const CELL_CHARS: usize = 80;
 /// Rates are the mean of this many seconds.
 const RATE_SECONDS: usize = 10;

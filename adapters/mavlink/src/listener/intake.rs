@@ -1,4 +1,4 @@
-//! From packets to the broker's batch.
+//! Checks who may send each packet, and adds it to the publisher's batch as a reading.
 
 use std::sync::Arc;
 

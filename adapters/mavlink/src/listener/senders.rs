@@ -1,4 +1,4 @@
-//! The unfinished packet of each address that sends.
+//! Keeps the unfinished packet of each sending address, because radios split packets over datagrams.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
@@ -6,7 +6,7 @@ use crate::{Dialect, Error, Stream};
 
 /// How long the start of a packet waits for more.
 const PATIENCE_MS: u64 = 3_000;
-/// Past it, a packet that a further sender splits is rejected as cut short.
+/// Beyond this many senders, a packet that a further sender splits is rejected as cut short.
 const MAX_SENDERS: usize = 4096;
 
 /// Each with the steady time of its last datagram.

@@ -18,14 +18,14 @@ const READ_PATIENCE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 struct System {
     timestamps: Timestamps,
-    /// When it was last heard or read from the store. `None` until it has been read.
+    /// When the system was last heard or read from the store. `None` until it has been read.
     current_ms: Option<u64>,
     is_unsaved: bool,
 }
 
 pub struct Signatures {
     key: SigningKey,
-    /// Starts the names in the store. A new key starts with no timestamps.
+    /// The prefix of the stored names. It has the key's fingerprint, so a new key has no timestamps.
     prefix: String,
     systems: BTreeMap<u8, System>,
     saved_ms: u64,
@@ -56,7 +56,7 @@ impl Signatures {
     ) -> Result<(), SignatureError> {
         let (stamp, id) = (self.key.verify(packet)?, packet.header.system);
         let system = self.systems.entry(id).or_default();
-        let may_have_moved = |at_ms| context.cluster().is_some() && now_ms >= at_ms + SILENCE_MS;
+        let may_have_moved = |at_ms| now_ms >= at_ms + SILENCE_MS;
         if system.current_ms.is_none_or(may_have_moved) {
             let stored = context.state().get(stored_key(&self.prefix, network, id));
             if let Ok(Ok(Some(stored))) = timeout(READ_PATIENCE, stored).await {

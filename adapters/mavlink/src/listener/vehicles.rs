@@ -13,13 +13,13 @@ const OFFLINE_AFTER_MS: u64 = 10_000;
 
 #[derive(Default)]
 pub struct Vehicle {
-    /// Who it is under the current policy.
+    /// The vehicle's identity under the current policy.
     pub identity: Option<Identity>,
     pub rate_limiter: RateLimiter,
     pub rejects: u64,
     frames: u64,
     gaps: u64,
-    /// The last number of each component, since each counts for itself.
+    /// The last number of each component, since each numbers its own packets.
     numbers: BTreeMap<u8, u8>,
     /// On the steady clock.
     last_seen_ms: u64,
@@ -48,8 +48,8 @@ impl Vehicles {
         self.0.values_mut().for_each(|it| it.identity = None);
     }
 
-    /// Publishes those that have changed. One that is not let in says nothing about its node,
-    /// which may be another device's.
+    /// Publishes the states that have changed. A vehicle that is not let in publishes none, since
+    /// its node number may belong to another device.
     pub fn announce(&mut self, network: u16, now_ms: u64, publisher: &mut Publisher) {
         for (node, vehicle) in &mut self.0 {
             let Vehicle {

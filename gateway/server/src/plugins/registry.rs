@@ -79,3 +79,22 @@ impl Registry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plugins::Source;
+
+    #[test]
+    fn a_table_of_a_plugin_that_was_left_out_names_its_line_and_the_feature() {
+        let registry = Registry {
+            left_out: vec![("tiers", "tier")],
+            ..Registry::default()
+        };
+        let check = |text| Source::File(text).check_keys(|key| registry.check_built_in(key));
+        assert_eq!(check("[log]"), Ok(()));
+        let error = check("[log]\n[[tier.parent]]").unwrap_err();
+        assert!(error.contains("line 2"), "{error}");
+        assert!(error.contains("the Cargo feature `tiers`"), "{error}");
+    }
+}

@@ -15,8 +15,8 @@ use tokio::{
 
 use super::entries::{Document, Entries};
 
-/// The question whose answer, empty unless it is a complaint, comes once a gateway has taken all
-/// that was stored before it.
+/// The subject on which a gateway is asked to apply every stored change. It answers once it has,
+/// with nothing, or else with its error.
 pub const TAKE: &str = "files";
 const LOCK: &[u8] = b"files";
 /// Well above the time in which a gateway is found dead.
@@ -28,10 +28,10 @@ pub type Spread = Result<(), String>;
 
 pub struct Files {
     pub cluster: Arc<dyn Cluster>,
-    /// It tells of a change only when it has all of it.
+    /// It signals a change only once every key of that change has arrived.
     pub entries: watch::Receiver<Arc<Entries>>,
-    /// This process's edits wait here, so that one at a time asks for the claim.
-    turn: Mutex<()>,
+    /// This process's edits wait here, so that one at a time asks for the lease.
+    editing: Mutex<()>,
     runtime: Handle,
 }
 
@@ -48,12 +48,12 @@ impl Files {
         Ok(Arc::new(Self {
             cluster,
             entries,
-            turn: Mutex::default(),
+            editing: Mutex::default(),
             runtime: Handle::current(),
         }))
     }
 
-    /// With all that was stored before the call.
+    /// The entries, with every change that was stored before the call.
     pub async fn current(&self) -> Result<Arc<Entries>, String> {
         self.cluster.refresh(Space::Files).await.map_err(text)?;
         let mut entries = self.entries.clone();
@@ -72,11 +72,11 @@ impl Files {
         self.runtime.block_on(self.current())?.read(document)
     }
 
-    /// As [`Shelf::edit`]; it blocks. What no gateway could load is refused.
+    /// As [`Shelf::edit`]; it blocks. It refuses an edit that gateways could not load.
     pub fn edit(&self, document: Document, edit: Edit<'_>) -> Result<(), String> {
         let _context = self.runtime.enter();
-        let _turn = self.turn.blocking_lock();
-        let (_claim, mut entries) = self.runtime.block_on(self.lock())?;
+        let _editing = self.editing.blocking_lock();
+        let (_lease, mut entries) = self.runtime.block_on(self.lock())?;
         let Some(new) = edit(entries.read(document)?) else {
             return Ok(());
         };
@@ -98,23 +98,27 @@ impl Files {
     }
 
     async fn lock(&self) -> Result<(Lease, Arc<Entries>), String> {
-        let claim = async {
+        let lease = async {
             loop {
                 if !self.cluster.is_writable() {
                     return Err("the cluster has no quorum, so nothing is changed".to_owned());
                 }
-                let plea = Some(Bytes::new());
-                match (self.cluster.acquire(LOCK.into(), plea, Box::new(|_| true))).await {
-                    Ok(Some(claim)) => return Ok(claim),
+                let request = Some(Bytes::new());
+                match (self
+                    .cluster
+                    .acquire(LOCK.into(), request, Box::new(|_| true)))
+                .await
+                {
+                    Ok(Some(lease)) => return Ok(lease),
                     _ => sleep(RETRY).await,
                 }
             }
         };
         let busy = |_| "another change is taking long, so nothing is changed; try again";
-        let claim = timeout(PATIENCE, claim).await.map_err(busy)??;
-        // The claim came only after its last holder's writes were finished.
+        let lease = timeout(PATIENCE, lease).await.map_err(busy)??;
+        // The lease is free only once its last holder's writes are stored, so this sees them all.
         self.cluster.refresh(Space::Files).await.map_err(text)?;
-        Ok((claim, self.entries.borrow().clone()))
+        Ok((lease, self.entries.borrow().clone()))
     }
 
     async fn store(&self, changes: Vec<Change>) -> Result<(), String> {
@@ -155,12 +159,12 @@ async fn tell(cluster: Arc<dyn Cluster>, gateway: GatewayId) -> Result<(), Strin
         }
         Bytes::new()
     };
-    let complaint = timeout(PATIENCE, answer).await;
-    match complaint.unwrap_or_else(|_| "it does not answer".into()) {
-        complaint if complaint.is_empty() => Ok(()),
-        complaint => Err(format!(
+    let error = timeout(PATIENCE, answer).await;
+    match error.unwrap_or_else(|_| "it does not answer".into()) {
+        error if error.is_empty() => Ok(()),
+        error => Err(format!(
             "gateway {gateway:016x} has not taken the cluster's users, devices and schemas: {}",
-            String::from_utf8_lossy(&complaint)
+            String::from_utf8_lossy(&error)
         )),
     }
 }

@@ -1,4 +1,5 @@
-//! A command's way to the cluster's users and devices through a gateway's control socket.
+//! Lets a command read and edit the cluster's users and devices through a gateway's control socket,
+//! so that it needs no access to NATS of its own.
 //!
 //! Each step is a line of JSON. The command asks, and the gateway gives the document. For an edit
 //! the gateway holds the lock until the command sends the new one or leaves, and says how it went.
@@ -27,9 +28,9 @@ enum Ask {
 
 type Answer = Result<Option<Value>, String>;
 
-struct Line(BufReader<UnixStream>);
+struct Connection(BufReader<UnixStream>);
 
-impl Line {
+impl Connection {
     fn send(&self, value: &impl Serialize) -> io::Result<()> {
         let mut out = BufWriter::new(self.0.get_ref());
         serde_json::to_writer(&mut out, value)?;
@@ -49,29 +50,31 @@ impl Line {
 
 /// The gateway's end. It blocks.
 pub fn serve(stream: UnixStream, files: &Files) -> io::Result<()> {
-    let mut line = Line(BufReader::new(stream));
-    let document = match line.receive()? {
-        Ask::Read(document) => return line.send(&files.read(document)),
+    let mut connection = Connection(BufReader::new(stream));
+    let document = match connection.receive()? {
+        Ask::Read(document) => return connection.send(&files.read(document)),
         Ask::Edit(document) => document,
     };
     let mut talk = Ok(());
     let edit = |old| {
-        let new = line.send(&Answer::Ok(old)).and_then(|()| line.receive());
+        let new = connection
+            .send(&Answer::Ok(old))
+            .and_then(|()| connection.receive());
         new.unwrap_or_else(|error| {
             talk = Err(error);
             None
         })
     };
     let outcome = files.edit_everywhere(document, Box::new(edit));
-    talk.and_then(|()| line.send(&outcome))
+    talk.and_then(|()| connection.send(&outcome))
 }
 
-fn ask(data: &Path, ask: &Ask) -> Result<(Line, Option<Value>), String> {
+fn ask(data: &Path, ask: &Ask) -> Result<(Connection, Option<Value>), String> {
     let stream = control::converse(data).map_err(text)?;
-    let mut line = Line(BufReader::new(stream.ok_or("the gateway has stopped")?));
-    line.send(ask).map_err(text)?;
-    let document = line.receive::<Answer>().map_err(text)??;
-    Ok((line, document))
+    let mut connection = Connection(BufReader::new(stream.ok_or("the gateway has stopped")?));
+    connection.send(ask).map_err(text)?;
+    let document = connection.receive::<Answer>().map_err(text)??;
+    Ok((connection, document))
 }
 
 pub fn read(data: &Path, document: Document) -> Answer {
@@ -79,7 +82,7 @@ pub fn read(data: &Path, document: Document) -> Answer {
 }
 
 pub fn edit(data: &Path, document: Document, edit: Edit<'_>) -> Result<Spread, String> {
-    let (mut line, old) = ask(data, &Ask::Edit(document))?;
-    line.send(&edit(old)).map_err(text)?;
-    (line.receive()).map_err(|error| format!("{error}; see whether the change was made"))?
+    let (mut connection, old) = ask(data, &Ask::Edit(document))?;
+    connection.send(&edit(old)).map_err(text)?;
+    (connection.receive()).map_err(|error| format!("{error}; see whether the change was made"))?
 }

@@ -47,7 +47,7 @@ pub fn outside_files(config: &Config, file: Option<&Path>) -> Result<Files> {
     Ok(files)
 }
 
-/// Each once. A missing one must not cost the backup of everything else.
+/// Lists each file once. A missing file must not fail the backup of everything else.
 fn schema_files(paths: &[PathBuf]) -> BTreeSet<PathBuf> {
     let mut files = BTreeSet::new();
     for path in paths {
@@ -68,7 +68,7 @@ pub fn revise(config: &Config, contents: &mut Contents) -> Result<Vec<String>, S
         notes.extend(revise_registry(registry, config, &mut contents.files)?);
     }
     if data.join("format").exists() {
-        // Some may have been revoked since, and the store that knew which is being replaced.
+        // Tokens may have been revoked since the backup, and only the replaced store knew which.
         contents.left_out.push(Space::Rest.key("token/"));
     }
     if contents

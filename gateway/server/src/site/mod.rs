@@ -1,6 +1,6 @@
 //! The files that a single gateway reads beside its store: users, devices, schemas and rules.
 //!
-//! `loaded` keeps a copy of what the gateway last read, `backup` has these files in a backup and
+//! `loaded` keeps a copy of what the gateway last read, `backup` adds these files to a backup and
 //! decides which of them a restore may replace, and `repair` mends them.
 
 pub mod backup;

@@ -109,7 +109,7 @@ fn salvage(registry: Registry, text: &str) -> (String, Vec<String>) {
         let heading = entry.find(']').map(|end| &entry[..=end]);
         let heading = heading.filter(|it| it.starts_with('[') && !it.contains(char::is_control));
         lost.push(heading.unwrap_or("one without a heading").to_owned());
-        // A node that is not listed may send in the clear, which this one may not have been let.
+        // A node that is not listed may send in the clear, and this node may have needed a key.
         let revoked = heading.map(|heading| format!("{heading}\nrevoked = true\n\n"));
         saved.extend(revoked.filter(|it| registry.accepts(it.as_bytes())));
     }
