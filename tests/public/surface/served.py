@@ -86,6 +86,6 @@ def data_directory(folder):
         for it in folder.iterdir()
         if not passing.fullmatch(it.name)
     )
-    interface = (REPOSITORY / "gateway/store/src/interface.rs").read_text()
+    interface = (REPOSITORY / "gateway/plugin/src/state.rs").read_text()
     spaces = re.search(r"pub enum Space \{(.*?)\n\}", interface, re.DOTALL)[1]
     yield from (f"data space {space}" for space in re.findall(r"\w+ = \d+", spaces))
