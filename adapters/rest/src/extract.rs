@@ -32,7 +32,7 @@ pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned> Json<T> {
     pub fn parse(body: &[u8]) -> Result<Self> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let body = pith_model::without_bom(body);
         // Serde would also fill a struct from an array.
         if !body.trim_ascii_start().starts_with(b"{") {
             return Err(Problem::invalid("the body must be a JSON object, in UTF-8"));

@@ -9,6 +9,7 @@ mod publications;
 mod released_data;
 mod repeats;
 mod requests;
+mod restarts;
 mod streams;
 mod subscriptions;
 mod tiers;
