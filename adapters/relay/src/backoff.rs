@@ -1,4 +1,5 @@
-//! A timer whose interval doubles each time that it fires.
+//! A timer whose interval doubles each time that it fires. It paces the retries of what is set
+//! aside.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Connecting to another broker, with or without TLS, and trying again.
+//! Connects to another broker, with or without TLS, and paces the attempts. Bridges dial their
+//! broker with it, and children their parent.
 
 use std::{
     fs, io,
@@ -7,17 +8,13 @@ use std::{
     time::Duration,
 };
 
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
+use pith_access::tls::{Trust, client_config};
+use pith_plugin::Transport;
 use serde::Deserialize;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio::{net::TcpStream, time::Instant};
+use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 
-use crate::wire::Stream;
-
-/// For connecting and logging in, which over a satellite takes many slow round trips.
+/// The time allowed for connecting and logging in, which takes many slow round trips by satellite.
 pub const HANDSHAKE: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -45,47 +42,18 @@ impl ClientTls {
     }
 
     fn load(&self) -> Result<TlsConnector, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &self.ca {
-            Some(path) => certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err("no authority is trusted; name a PEM file of them in `tls.ca`".into());
-        }
-        #[expect(deprecated, reason = "the other provider needs a large C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_root_certificates(roots);
-        let mut config = match (&self.cert, &self.key) {
-            (None, None) => builder.with_no_client_auth(),
-            (Some(cert), Some(path)) => {
-                let key = PrivateKeyDer::from_pem_file(path).map_err(|error| about(path, error))?;
-                (builder.with_client_auth_cert(certificates(cert)?, key))
-                    .map_err(|error| about(cert, error))?
-            }
+        let identity = match (self.cert.as_deref(), self.key.as_deref()) {
+            (Some(cert), Some(key)) => Some((cert, key)),
+            (None, None) => None,
             _ => return Err("`tls.cert` and `tls.key` go together; give both or neither".into()),
         };
-        if (self.alpn.iter()).any(|protocol| !(1..=255).contains(&protocol.len())) {
-            return Err("each protocol in `tls.alpn` is 1 to 255 bytes".into());
-        }
-        config.alpn_protocols = self.alpn.iter().cloned().map(Vec::from).collect();
+        let trust = self.ca.as_deref().map_or(Trust::System, Trust::File);
+        let config = client_config(trust, identity, &self.alpn).map_err(|it| it.to_string())?;
         Ok(Arc::new(config).into())
     }
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
-        .map_err(|error| about(path, error))
-}
-
-fn about(path: &Path, error: impl std::fmt::Display) -> String {
-    format!("{}: {error}", path.display())
-}
-
-/// Kept out of `Debug` output.
+/// A password that `Debug` does not show.
 #[derive(Clone, PartialEq, Deserialize)]
 pub struct Password(String);
 
@@ -95,16 +63,15 @@ impl std::fmt::Debug for Password {
     }
 }
 
-/// Empty if there is none.
+/// The password that the configuration gives, in place or in a file. It is empty if there is none.
 pub fn password(given: Option<&Password>, file: Option<&Path>) -> Result<String, String> {
     match (given, file) {
         (Some(_), Some(_)) => Err("give `password` or `password_file`, not both".into()),
         (None, Some(path)) => {
-            let text = fs::read_to_string(path).map_err(|error| about(path, error))?;
-            Ok(text
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n'])
-                .into())
+            let text = fs::read_to_string(path);
+            let text = text.map_err(|error| format!("{}: {error}", path.display()))?;
+            let line = pith_model::without_bom(&*text);
+            Ok(line.trim_end_matches(['\r', '\n']).into())
         }
         (given, None) => Ok(given.map(|given| given.0.clone()).unwrap_or_default()),
     }
@@ -118,19 +85,12 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(address: &str, tls: Option<&ClientTls>) -> Result<Self, String> {
-        let host = match address.rsplit_once(':') {
-            Some((host, port))
-                if port.parse::<u16>().is_ok() && !host.is_empty() && !host.contains('/') =>
-            {
-                host.trim_matches(['[', ']'])
-            }
-            _ => {
-                return Err(
-                    "write `address` as HOST:PORT, without a scheme; `tls = {}` turns TLS on"
-                        .into(),
-                );
-            }
-        };
+        let host = (address.rsplit_once(':'))
+            .filter(|(host, port)| {
+                port.parse::<u16>().is_ok() && !host.is_empty() && !host.contains('/')
+            })
+            .map(|(host, _)| host.trim_matches(['[', ']']))
+            .ok_or("write `address` as HOST:PORT, without a scheme; `tls = {}` turns TLS on")?;
         let secure = |tls: &ClientTls| {
             tls.load()?;
             let name = tls.server_name.as_deref().unwrap_or(host);
@@ -147,7 +107,7 @@ impl Dialer {
     }
 
     /// Reads the certificates anew, so that renewed ones need no restart.
-    pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
+    pub async fn connect(&self) -> io::Result<Box<dyn Transport>> {
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
         Ok(match &self.tls {
@@ -164,10 +124,10 @@ impl Dialer {
         self.retry = FIRST_RETRY;
     }
 
-    /// The pause after a connection that was up for `lasted`. It is spread out, so that a fleet
-    /// does not come back all at once.
-    pub fn pause(&mut self, lasted: Duration) -> Duration {
-        if lasted > self.retry {
+    /// How long to wait before the next attempt. `up_since` is when the last one succeeded, if it
+    /// did. The pause is partly random, so that a fleet does not come back all at once.
+    pub fn pause(&mut self, up_since: Option<Instant>) -> Duration {
+        if up_since.is_some_and(|since| since.elapsed() > self.retry) {
             self.retry = FIRST_RETRY;
         }
         let pause = self.retry.mul_f64(0.5 + fastrand::f64() / 2.0);

@@ -1,4 +1,5 @@
-//! How each link is doing, for people, the log and the metrics.
+//! How each link is doing. A link writes to its [`Report`], which also logs and counts, and the
+//! console reads all of them from [`Statuses`].
 
 use std::{
     collections::BTreeMap,
@@ -63,7 +64,11 @@ pub struct Status {
 }
 
 impl Status {
-    pub(crate) fn set_state(&mut self, state: State) {
+    fn warn(&self, error: Option<&str>, event: &str) {
+        tracing::warn!(kind = self.kind.name(), name = self.name, error, "{event}");
+    }
+
+    pub fn set_state(&mut self, state: State) {
         if (self.state == State::Down) != (state == State::Down) {
             self.since_ms = wall_ms();
         }
@@ -71,10 +76,10 @@ impl Status {
     }
 }
 
-/// One link's hold on its status. It leaves the list when dropped.
-pub(crate) struct Report {
+/// A link's handle on its status. The link leaves [`Statuses`] when this is dropped.
+pub struct Report {
     status: Mutex<Status>,
-    /// From the configuration, so that the series are bounded.
+    /// The metrics' label. It comes from the configuration, so that their series are bounded.
     label: String,
     /// The shed messages and the bytes that the counters hold already.
     exported: Mutex<[u64; 3]>,
@@ -95,41 +100,27 @@ impl Report {
     pub fn down(&self, error: impl ToString) {
         let (status, error) = (&mut *self.status.lock(), error.to_string());
         if status.state != State::Down || status.last_error.as_ref() != Some(&error) {
-            tracing::warn!(
-                kind = status.kind.name(),
-                name = status.name,
-                error,
-                "link down"
-            );
+            status.warn(Some(&error), "link down");
         }
         status.set_state(State::Down);
         status.last_error = Some(error);
     }
 
-    /// Each spell of silence is reported once.
+    /// Notes whether a heartbeat is overdue. Each spell of silence is logged and counted once.
     pub fn set_late(&self, is_late: bool) {
         let status = &mut *self.status.lock();
         if is_late && status.state == State::Up {
-            tracing::warn!(
-                kind = status.kind.name(),
-                name = status.name,
-                "heartbeat missed"
-            );
+            status.warn(None, "heartbeat missed");
             counter!("pith_link_heartbeats_missed_total", "kind" => status.kind.name(), "link" => self.label.clone()).increment(1);
         }
         status.set_state(if is_late { State::Late } else { State::Up });
     }
 
-    /// Something went wrong that does not end the connection.
+    /// Reports a fault that does not end the connection.
     pub fn complain(&self, error: String) {
         let status = &mut *self.status.lock();
         if status.last_error.as_ref() != Some(&error) {
-            tracing::warn!(
-                kind = status.kind.name(),
-                name = status.name,
-                error,
-                "link error"
-            );
+            status.warn(Some(&error), "link error");
         }
         status.last_error = Some(error);
     }
@@ -161,7 +152,7 @@ impl Drop for Report {
     }
 }
 
-/// Every bridge and link. Clones share them.
+/// The statuses of all bridges and links. Clones share one list.
 #[derive(Clone, Default)]
 pub struct Statuses(Arc<Mutex<Vec<Weak<Report>>>>);
 
@@ -183,7 +174,7 @@ impl Statuses {
         reports.iter().filter_map(Weak::upgrade).collect()
     }
 
-    pub(crate) fn add(&self, kind: Kind, name: &str) -> Arc<Report> {
+    pub fn add(&self, kind: Kind, name: &str) -> Arc<Report> {
         let label = match kind {
             Kind::Bridge | Kind::Parent => name,
             Kind::Child | Kind::Gateway => "all",

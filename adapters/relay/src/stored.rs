@@ -1,4 +1,4 @@
-//! Reads and writes of the keys that links keep in the store.
+//! Reads and writes the keys that links keep in the store, all of which are in `Space::Relay`.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,9 @@ use pith_plugin::{Change, Context, Space, StoreError};
 
 /// The values whose names start with `prefix`, by the rest of the name.
 pub async fn scan(context: &Context, prefix: &str) -> Result<BTreeMap<Bytes, Bytes>, StoreError> {
-    let found = context
-        .state()
-        .scan_under(Space::Relay.key(prefix.to_owned()));
-    Ok(found
-        .await?
-        .into_iter()
-        .map(|(name, value)| (name.slice(prefix.len()..), value))
-        .collect())
+    let key = Space::Relay.key(prefix.to_owned());
+    let found = context.state().scan_under(key).await?.into_iter();
+    Ok((found.map(|(name, value)| (name.slice(prefix.len()..), value))).collect())
 }
 
 /// Resolves once the changes are synced.

@@ -1,9 +1,11 @@
-//! How many bytes may be unanswered. An alarm waits behind all of them, so the window grows
-//! only while answers come about as soon as they do on an idle link.
+//! How many bytes a link may have unanswered.
+//!
+//! An alarm waits behind all of those bytes, so the window grows only while answers come about as
+//! soon as they do on an idle link.
 
 const LEAST_BYTES: usize = 1024;
 const MOST_BYTES: usize = 1 << 20;
-/// The queueing that is put up with, beyond twice the shortest round trip.
+/// The window shrinks once a round trip takes this much longer than twice the shortest one.
 const SLACK_MS: u64 = 200;
 
 pub struct Window {
@@ -25,7 +27,8 @@ impl Window {
         self.bytes
     }
 
-    /// `bytes` of the `in_flight` were answered, `trip_ms` after they left.
+    /// Notes that `bytes` were answered `trip_ms` after they left, while `in_flight` were
+    /// unanswered.
     pub fn answered(&mut self, bytes: usize, in_flight: usize, trip_ms: u64) {
         self.shortest_trip_ms = self.shortest_trip_ms.min(trip_ms);
         if trip_ms > 2 * self.shortest_trip_ms + SLACK_MS {
@@ -34,7 +37,7 @@ impl Window {
                 .saturating_sub(bytes.div_ceil(2))
                 .max(LEAST_BYTES);
         } else if in_flight * 2 >= self.bytes {
-            // A trickle says nothing of what the link can carry.
+            // Only a window that is well used shows that the link could carry more.
             self.bytes = (self.bytes + bytes).min(MOST_BYTES);
         }
     }
@@ -48,15 +51,15 @@ mod tests {
 
     /// Sends 100-byte messages flat out. Returns the last one's wait, and the link's use.
     fn saturate(bytes_per_s: u64, trip_ms: u64) -> (u64, f64) {
-        let (mut window, mut flights) = (Window::default(), VecDeque::new());
+        let (mut window, mut unanswered) = (Window::default(), VecDeque::new());
         let (mut now_us, mut free_us, mut wait_ms, count) = (0, 0, 0, 100_000);
         for _ in 0..count {
-            while flights.len() * 100 < window.bytes() {
+            while unanswered.len() * 100 < window.bytes() {
                 free_us = now_us.max(free_us) + 100_000_000 / bytes_per_s;
-                flights.push_back((now_us, free_us + trip_ms * 1000));
+                unanswered.push_back((now_us, free_us + trip_ms * 1000));
             }
-            let in_flight = flights.len() * 100;
-            let (sent_us, answered_us) = flights.pop_front().unwrap();
+            let in_flight = unanswered.len() * 100;
+            let (sent_us, answered_us) = unanswered.pop_front().unwrap();
             (now_us, wait_ms) = (answered_us, (answered_us - sent_us) / 1000);
             window.answered(100, in_flight, wait_ms);
         }

@@ -1,4 +1,7 @@
-//! A connection's bytes in both directions, under the rate cap.
+//! A link's buffered connection, which counts its bytes and keeps them under `max_bytes_per_s`.
+//!
+//! Writes are paced evenly. A bucket such as `RateLimiter` would let a second's bytes go at once,
+//! and an alarm would wait behind them in the modem.
 
 use std::{
     future::poll_fn,
@@ -11,8 +14,9 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
+use pith_plugin::Transport;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::{Instant, Sleep, sleep},
 };
 
@@ -22,25 +26,21 @@ const READ_BYTES: usize = 16 << 10;
 /// A capped link writes this often, so that a long message is never a long silence.
 const SLICES_PER_S: u32 = 20;
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
 pub struct Wire {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn Transport>,
     pub input: BytesMut,
     pub output: BytesMut,
     pub last_read: Instant,
     pub last_written: Instant,
     is_flushed: bool,
     bytes_per_s: Option<NonZeroU32>,
-    /// Until the cap allows the next write.
+    /// Ends when the cap allows the next write.
     pause: Pin<Box<Sleep>>,
     report: Option<Arc<Report>>,
 }
 
 impl Wire {
-    pub fn new(stream: Box<dyn Stream>) -> Self {
+    pub fn new(stream: Box<dyn Transport>) -> Self {
         Self {
             stream,
             input: BytesMut::new(),
@@ -54,12 +54,13 @@ impl Wire {
         }
     }
 
-    /// Gives it its cap, and the link whose bytes it counts.
+    /// Sets the cap, and the link in whose status the bytes are counted.
     pub fn assign(&mut self, bytes_per_s: Option<NonZeroU32>, report: Arc<Report>) {
         (self.bytes_per_s, self.report) = (bytes_per_s, Some(report));
     }
 
-    /// How much more to put in `output` now. What is put there can no longer be overtaken.
+    /// How many more bytes to put in `output` now. It is kept short, because a message of higher
+    /// priority cannot overtake what is already there.
     pub fn room(&self) -> usize {
         self.slice().saturating_sub(self.output.len())
     }
@@ -71,7 +72,7 @@ impl Wire {
     }
 
     /// Waits until something has been read or written. Cancel-safe.
-    pub async fn turn(&mut self) -> io::Result<()> {
+    pub async fn exchange(&mut self) -> io::Result<()> {
         poll_fn(|cx| match (self.poll_write(cx)?, self.poll_read(cx)?) {
             (Poll::Pending, Poll::Pending) => Poll::Pending,
             _ => Poll::Ready(Ok(())),
@@ -83,7 +84,7 @@ impl Wire {
     pub async fn flush(&mut self) -> io::Result<()> {
         while !self.output.is_empty() {
             self.input.clear();
-            self.turn().await?;
+            self.exchange().await?;
         }
         self.stream.flush().await
     }

@@ -3,6 +3,8 @@
 //! A gateway on its own has a coordinator too, in which it is the only member, every lease is
 //! free and every question comes back to itself. So a plugin is written once for both cases.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tokio::sync::watch;
 
@@ -39,6 +41,17 @@ pub trait Coordinator: Send + Sync {
     /// read is a damaged one.
     fn may_mix_versions(&self) -> bool {
         true
+    }
+
+    /// Whether this gateway's configuration is the only one that uses the store. Only then is a
+    /// link that it lacks known to be removed.
+    fn has_sole_configuration(&self) -> bool {
+        false
+    }
+
+    /// How long a stored session may be at no gateway, while it moves from one to another.
+    fn longest_session_move(&self) -> Duration {
+        Duration::from_secs(60)
     }
 
     /// The gateways that are alive, in order.

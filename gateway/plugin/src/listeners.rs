@@ -87,7 +87,7 @@ impl Listeners {
     }
 
     /// Dates never stop a start: the clock may not be set yet, and other listeners can still serve.
-    pub fn load(
+    fn load(
         &mut self,
         address: SocketAddr,
         tls: &TlsConfig,

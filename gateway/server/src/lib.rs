@@ -48,7 +48,6 @@ mod setup;
 mod shared;
 mod site;
 mod status;
-mod wrappers;
 
 use std::process::{ExitCode, Termination};
 

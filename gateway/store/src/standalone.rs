@@ -106,6 +106,14 @@ impl Coordinator for Standalone {
         false
     }
 
+    fn has_sole_configuration(&self) -> bool {
+        true
+    }
+
+    fn longest_session_move(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     fn gateways(&self) -> watch::Receiver<Vec<GatewayId>> {
         self.gateways.subscribe()
     }

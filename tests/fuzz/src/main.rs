@@ -23,10 +23,6 @@ mod schema;
 #[path = "../../../gateway/tools/src/table/mod.rs"]
 mod table;
 
-// Where the tiers' codec looks for its stand-ins.
-extern crate self as pith_broker;
-use tier::{Name, Visibility};
-
 use std::path::PathBuf;
 use std::sync::LazyLock;
 

@@ -1,15 +1,17 @@
-//! What came over a link and was refused by this gateway, for a limit, a schema or a rule.
+//! Messages that came over a link and that this gateway refused, for a limit, a schema or a rule.
+//! They are admitted again on a timer, and after each reload, since that may have lifted the
+//! refusal.
 
 use std::{sync::Arc, time::Duration};
 
 use pith_access::{Identity, Policy};
 use pith_model::Catalog;
-use pith_plugin::{Origin, Publish, Publisher, RateLimiter, Reason, StoreError};
+use pith_plugin::{Publisher, RateLimiter, Reason, StoreError};
 
 use super::{Aside, Cause, Owner, Queue, Record};
 use crate::backoff::Backoff;
 
-/// The most that one call of [`Inbox::retry`] admits, so that new messages get their turn.
+/// The most that one call of [`Inbox::retry`] admits, so that new messages are not held up.
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -17,7 +19,7 @@ pub struct Inbox {
     pub aside: Aside,
     identity: Identity,
     timer: Backoff,
-    /// What the messages were last judged by.
+    /// The schemas and rules that last refused the messages. A reload replaces them.
     catalog: Arc<Catalog>,
     policy: Arc<Policy>,
 }
@@ -26,9 +28,9 @@ impl Inbox {
     /// How often its owner calls [`Self::retry`].
     pub const TICK: Duration = Duration::from_millis(200);
 
-    pub async fn open(owner: Owner, identity: Identity) -> Result<Self, StoreError> {
+    pub async fn open(owner: Owner) -> Result<Self, StoreError> {
         Ok(Self {
-            identity,
+            identity: Identity::service(&owner.name),
             timer: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             catalog: owner.context.catalog(),
             policy: owner.context.policy(),
@@ -90,23 +92,7 @@ impl Inbox {
     }
 
     fn admit(&self, publisher: &mut Publisher, record: &Record, retain: bool) -> Result<(), Cause> {
-        let origin = match record.node {
-            Some(id) => Origin::Device {
-                network: (id >> 16) as u16,
-                node: id as u16,
-                seq: 0,
-            },
-            None => Origin::Client(&self.identity.client),
-        };
-        let publish = Publish {
-            qos: record.qos as u8,
-            retain,
-            expiry_s: record.expiry_s(),
-            properties: &record.properties,
-            extras: record.extras.as_ref(),
-            received_ms: Some(record.received_ms),
-            ..Publish::new(origin, &record.topic, &record.payload)
-        };
+        let publish = record.as_publish(&self.identity.client, retain);
         match publisher.admit(&self.identity, &mut RateLimiter::default(), &publish) {
             Ok(_) => Ok(()),
             Err(refusal) if refusal.reason == Reason::Store => Err(Cause::Quota),

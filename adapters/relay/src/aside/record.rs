@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use pith_clock::steady_ms;
-use pith_plugin::{Extras, Reason};
+use pith_plugin::{Extras, Origin, Publish, Reason};
 
 /// Why a message was refused, which decides when it is tried again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Cause {
 /// The message itself, which is written once.
 #[derive(Clone, prost::Message)]
 pub struct Record {
-    /// As this gateway spells it.
+    /// The topic at this gateway, which a bridge's prefixes have not yet changed.
     #[prost(string, tag = "1")]
     pub topic: String,
     /// A reading is kept as JSON, so that it outlives its schema.
@@ -59,12 +59,34 @@ pub struct Record {
     /// The publishing device. The upper 16 bits are its network.
     #[prost(uint32, optional, tag = "10")]
     pub node: Option<u32>,
-    /// The child in the tiers whose rules refused it.
+    /// The child in the tiers that sent it, if the access rules did not let that child publish it.
     #[prost(string, optional, tag = "11")]
     pub child: Option<String>,
 }
 
+/// The origin of a message that came over a link: the device with this number, as [`Record::node`]
+/// has it, or else the link's own `client`.
+pub fn origin(node: Option<u32>, client: &str) -> Origin<'_> {
+    node.map_or(Origin::Client(client), |id| Origin::Device {
+        network: (id >> 16) as u16,
+        node: id as u16,
+        seq: 0,
+    })
+}
+
 impl Record {
+    /// The message as the link's `client` publishes it at this gateway.
+    pub fn as_publish<'a>(&'a self, client: &'a str, retain: bool) -> Publish<'a> {
+        Publish {
+            qos: self.qos as u8,
+            retain,
+            expiry_s: self.expiry_s(),
+            properties: &self.properties,
+            extras: self.extras.as_ref(),
+            received_ms: Some(self.received_ms),
+            ..Publish::new(origin(self.node, client), &self.topic, &self.payload)
+        }
+    }
     pub fn deadline(expiry_s: Option<u32>) -> Option<u64> {
         expiry_s.map(|seconds| steady_ms() + u64::from(seconds) * 1000)
     }

@@ -9,8 +9,8 @@ use foldhash::HashSet;
 use pith_clock::steady_ms;
 use pith_plugin::Dropped;
 
-use super::{Aside, Cause, Entry, Record, Step};
-use crate::lanes::LANES;
+use super::{Aside, Cause, Record, Step, list::Entry};
+use crate::backlog::LANES;
 
 /// After so many refusals for a quota in a row, a round leaves the rest that wait for one.
 const MAX_QUOTA_REFUSALS: u32 = 32;
@@ -18,7 +18,7 @@ const MAX_QUOTA_REFUSALS: u32 = 32;
 #[derive(Debug, Clone, Copy)]
 pub enum Queue {
     Lane(usize),
-    /// The messages that have ended a connection.
+    /// The messages that have made the other broker end a connection.
     Disconnecting,
 }
 
@@ -115,8 +115,9 @@ impl Aside {
         }
     }
 
-    /// Each try may cost the connection, so the round leaves every such message that is no
-    /// smaller. Those on the same topic go last in the next round, and so starve no others.
+    /// Each try may cost the connection, so the round skips every message that has ended one and is
+    /// at least this large. Those on the same topic go last in the next round, so that they cannot
+    /// starve other topics.
     fn pass_over_larger(&mut self, flow: u64, bytes: usize) {
         for entry in self.entries.values_mut() {
             if entry.state.cause == Cause::Disconnect && entry.bytes >= bytes {
