@@ -212,10 +212,8 @@ fn login(headers: &HeaderMap) -> Result<(String, String)> {
         return Ok(Default::default());
     };
     let basic = || {
-        let (scheme, value) = header.to_str().ok()?.split_once(' ')?;
-        let pair = String::from_utf8(BASE64.decode(value.trim()).ok()?).ok()?;
-        let (user, password) = pair.split_once(':')?;
-        (scheme.eq_ignore_ascii_case("basic")).then(|| (user.into(), password.into()))
+        let (user, password) = pith_rest::basic_login(header)?;
+        Some((user, String::from_utf8(password).ok()?))
     };
     basic().ok_or_else(|| Problem::unauthorized("frames need a user name and password, as Basic"))
 }

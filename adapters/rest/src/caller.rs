@@ -1,4 +1,5 @@
-//! Who is asking: a user with a token, a password or a certificate, or nobody in particular.
+//! Identifies who makes a request: a user with a token, a password or a certificate, or an anonymous
+//! caller. A handler takes [`Caller`] or [`Admin`] as an argument, and so cannot forget the check.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -37,7 +38,7 @@ impl Caller {
         self.identity.user.as_deref().unwrap_or_default()
     }
 
-    /// Counts it against `rest.streams` from now on, before it waits for messages.
+    /// Counts the caller against `rest.streams` instead of `rest.requests`, before a long wait.
     pub fn begin_stream(&mut self, api: &Api) -> Result<()> {
         let priority = api.priority(&self.identity);
         self._permit = api
@@ -46,7 +47,7 @@ impl Caller {
         Ok(())
     }
 
-    /// Checks, after a wait, that its token or its password still holds.
+    /// Checks, after a wait, that the caller's token or password is still valid.
     pub fn confirm(&self, api: &Api) -> Result<()> {
         let holds = match &self.token {
             Some(id) => api.tokens.is_valid(self.name(), id),
@@ -108,8 +109,8 @@ impl Api {
         })
     }
 
-    /// Programs on other machines may use any name for the gateway: they are not browsers that
-    /// change something, nor do they reach what only this machine should.
+    /// Checks the `Host` of a request without a login, if it comes from a browser or from this
+    /// machine. A program elsewhere gains nothing by DNS rebinding, and may use any name.
     pub(crate) fn check_anonymous(&self, headers: &HeaderMap, peer: Peer) -> Result<()> {
         if headers.contains_key(ORIGIN) || peer.0.ip().to_canonical().is_loopback() {
             guard::check_host(headers, &self.env.setup().config)?;

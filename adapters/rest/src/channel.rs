@@ -1,4 +1,5 @@
-//! What a connection's transport protects and proves. It decides whether a login may use it.
+//! Refuses logins over a connection that is not private. `guard` checks the `Authorization` header
+//! here, and a handler that takes a password in its body takes [`Private`].
 
 use std::sync::Arc;
 
