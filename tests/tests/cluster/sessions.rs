@@ -16,7 +16,7 @@ fn a_client_that_comes_to_another_gateway_closes_its_old_connection_and_keeps_it
     let mut publisher = a.client("publisher");
     let mut old = a.connect(&lasting("rover")).subscribed("orders", 1);
     for (turn, gateway) in [&b, &a, &b].into_iter().enumerate() {
-        let mut new = resume(gateway, lasting("rover"));
+        let mut new = resume(gateway, anonymous("rover"));
         assert_eq!(old.expect_close(), Some(TAKEN_OVER));
         publisher.publish(sure("orders", turn.to_string()));
         assert_eq!(new.message().text(), turn.to_string());
@@ -42,7 +42,7 @@ fn a_backlog_follows_its_session_from_a_gateway_that_runs_or_has_stopped() {
             assert!(a.terminate().success());
         }
         publisher.publish(Publish::new("mail", "2").qos(2));
-        let mut sleeper = resume(&b, lasting("sleeper"));
+        let mut sleeper = resume(&b, anonymous("sleeper"));
         assert_eq!(texts(&sleeper.drain()), ["1", "2"]);
         sleeper.disconnect();
     }
@@ -63,7 +63,7 @@ fn qos_2_exchanges_go_on_at_another_gateway_where_they_stopped() {
     assert_eq!(reader.recv(), Packet::PubRel(Ack::new(first.id)));
 
     // As if the second PUBREC had been lost.
-    let mut writer = resume(&b, lasting("writer"));
+    let mut writer = resume(&b, anonymous("writer"));
     writer.send(bill(2).dup());
     assert_eq!(writer.recv(), Packet::PubRec(Ack::new(2)));
     for id in [1, 2] {
@@ -71,7 +71,7 @@ fn qos_2_exchanges_go_on_at_another_gateway_where_they_stopped() {
         assert_eq!(writer.recv(), Packet::PubComp(Ack::new(id)));
     }
 
-    let mut reader = resume(&b, lasting("reader"));
+    let mut reader = resume(&b, anonymous("reader"));
     assert_eq!(reader.recv(), Packet::PubRel(Ack::new(first.id)));
     reader.send(Packet::PubComp(Ack::new(first.id)));
     assert_eq!(reader.message(), second.dup());
@@ -84,7 +84,7 @@ fn a_will_crosses_unless_its_client_is_back_in_time_at_any_gateway() {
     let mut heir = subscriber(&b, "wills");
     let patient = will("early").with(Property::WillDelay(3));
     a.connect(&lasting("returns").will(patient)).vanish();
-    let _back = resume(&b, lasting("returns"));
+    let _back = resume(&b, anonymous("returns"));
     let later = will("gone").with(Property::WillDelay(4));
     a.connect(&lasting("leaves").will(later)).vanish();
     assert_eq!(heir.message().text(), "gone");
