@@ -4,8 +4,8 @@
 //! message passes `ingest`, which decodes and admits it, the `log`, which stores it and has
 //! `routes` match it, and `dispatch`, which takes it through the engine to each `session`.
 //!
-//! The modules are declared from the bottom up, and each imports only from the groups before its
-//! own and from its neighbours. Where a lower one must reach a session, it uses the traits in
+//! The modules are declared from the bottom up, and each imports only from the modules before
+//! it, or beside it in its group. Where a lower one must reach a session, it uses the traits in
 //! `routes::subscriber`. Where it must publish, it sends on a channel that `ingest` reads.
 //!
 //! Locks are taken in this order, and none is held across an `await`: the session registry,
@@ -25,9 +25,7 @@ mod retained;
 mod routes;
 
 mod dispatch;
-
 mod outcomes;
-
 mod settings;
 
 mod parts;

@@ -79,15 +79,9 @@ impl Reporter {
                 .frame
                 .map(|frame| hex::encode(&frame[..frame.len().min(PART_BYTES)])),
         };
-        let Report {
-            reason,
-            detail,
-            node,
-            network,
-            client,
-            topic,
-            ..
-        } = report;
+        let (reason, detail, client, topic) =
+            (report.reason, report.detail, report.client, report.topic);
+        let (node, network) = (report.node, report.network);
         tracing::warn!(reason, detail, node, network, client, topic, "rejected");
         let sent =
             serde_json::to_vec(&report).is_ok_and(|json| self.reports.try_send(json).is_ok());

@@ -23,13 +23,9 @@ pub(crate) struct DueWill {
 
 impl DueWill {
     fn size(&self) -> usize {
-        let Will {
-            topic,
-            payload,
-            properties,
-            ..
-        } = &*self.will;
-        size_of::<Self>() + size_of::<Will>() + topic.len() + payload.len() + properties.len()
+        let will = &*self.will;
+        let parts = will.topic.len() + will.payload.len() + will.properties.len();
+        size_of::<Self>() + size_of::<Will>() + parts
     }
 }
 

@@ -80,9 +80,9 @@ pub enum Space {
     Seats = 12,
     /// Users, devices and message sets, which a single gateway has in files.
     Files = 13,
-    /// Which gateway holds each claim.
+    /// Which gateway holds each lease.
     Claims = 14,
-    /// Each gateway's lease.
+    /// Each gateway's heartbeat.
     Gateways = 15,
     /// The writes that each gateway has under way.
     Journals = 16,

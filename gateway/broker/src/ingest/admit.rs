@@ -64,11 +64,8 @@ impl<'a> Admission<'a> {
         self,
         decide: impl FnOnce(&Admission<'_>) -> Result<Admitted, Refusal>,
     ) -> Result<Admitted, Refusal> {
-        let opened = self
-            .publish
-            .topic
-            .starts_with('$')
-            .then(|| envelope::open(self.publish));
+        let has_prefix = self.publish.topic.starts_with('$');
+        let opened = has_prefix.then(|| envelope::open(self.publish));
         let admission = match &opened {
             Some(Ok(Some(publish))) => Admission { publish, ..self },
             _ => self,
@@ -99,26 +96,20 @@ impl<'a> Admission<'a> {
     /// The size is checked before the limits that pass with time, so that a publisher is not told
     /// to try again in vain.
     fn within_size(&self) -> Result<(), Refusal> {
-        let Publish {
-            topic,
-            payload,
-            properties,
-            extras,
-            ..
-        } = self.publish;
+        let publish = self.publish;
         if let Some(most) = self.parts.limits.payload_bytes
-            && payload.len() > most as usize
+            && publish.payload.len() > most as usize
         {
             let detail = format!("the payload is larger than `limits.payload_bytes` = {most}");
             return Err(Refusal::new(Reason::TooLarge, detail));
         }
         let most = self.parts.message_bytes;
         // A retained message is stored under its topic too.
-        let bytes = 2 * topic.len()
-            + payload.len()
-            + properties.len()
+        let bytes = 2 * publish.topic.len()
+            + publish.payload.len()
+            + publish.properties.len()
             + self.who.client.len()
-            + extras.map_or(0, Extras::encoded_len);
+            + publish.extras.map_or(0, Extras::encoded_len);
         if bytes <= most {
             return Ok(());
         }

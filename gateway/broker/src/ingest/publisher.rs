@@ -16,7 +16,6 @@ use pith_plugin::{
     Admitted, Change, DynPublisher, NodeState, Publish, RateLimiter, Reason, Receipt, Refusal,
     SessionKey,
 };
-use prost::Message as _;
 
 use super::admit::{Admission, Pass};
 use crate::{
@@ -106,11 +105,7 @@ impl Publisher {
             qos: 1,
             properties,
             expires_ms,
-            extras: &Notes {
-                is_directed: true,
-                ..Notes::default()
-            }
-            .encode_to_vec(),
+            extras: &Notes::directed(),
             ..Message::own(topic, payload, self.batch.now().wall_ms)
         };
         self.log.address_to(recipient, &mut self.batch, message);

@@ -1,7 +1,10 @@
 //! What the broker asks of a log. Everything in which a cluster differs from a single gateway,
 //! besides who owns a session, is a method here.
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::{
+    future::ready,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use futures_util::future::BoxFuture;
 use pith_filter::Filter;
@@ -16,6 +19,7 @@ use crate::{
     settings::{Setup, StartError},
 };
 
+/// The default methods are those of a log that no other gateway shares.
 pub(crate) trait Log: Send + Sync {
     /// Coordinates the gateways that share this log.
     fn coordinator(&self) -> &dyn Coordinator;
@@ -33,7 +37,9 @@ pub(crate) trait Log: Send + Sync {
     fn start(&self) -> BoxFuture<'_, Result<(), StartError>>;
 
     /// Clears up after gateways that are gone. Only the leader calls this.
-    fn adopt_strays(&self) -> Pending<'_, ()>;
+    fn adopt_strays(&self) -> Pending<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
 
     /// What to tell a publisher while the store takes no writes.
     fn why_unwritable(&self) -> &'static str;
@@ -76,18 +82,22 @@ pub(crate) trait Log: Send + Sync {
     ) -> (Binding, bool);
 
     /// Makes sure that this gateway sees a topic's messages, although no route asks for them.
-    fn want(&self, topic: &str);
+    fn want(&self, _topic: &str) {}
 
     /// Tells the other gateways of changed share members, or of removed ones. `None` if there is
     /// nobody to tell.
-    fn save_members(&self, members: Vec<(RouteId, Option<ShareMember>)>) -> Option<Receipt>;
+    fn save_members(&self, _: Vec<(RouteId, Option<ShareMember>)>) -> Option<Receipt> {
+        None
+    }
 
     /// The generation of the retained messages, if this gateway has or has staged every one that
     /// was published so far. Otherwise the caller must refresh the mirror first.
     fn retained_generation(&self) -> Option<u64>;
 
     /// Resolves once this gateway has read all that any gateway acknowledged before the call.
-    fn catch_up(&self) -> Pending<'_, ()>;
+    fn catch_up(&self) -> Pending<'_, ()> {
+        Box::pin(ready(Ok(())))
+    }
 
     /// One page of the log, whose messages name at least the routes that are sought.
     fn read(&self, from: Offset, sought: Sought, max_bytes: usize) -> Pending<'_, Page>;

@@ -5,7 +5,6 @@
 //! batch that no acknowledgement depends on is delivered without waiting for the store.
 
 use std::{
-    future::ready,
     mem,
     sync::{
         Arc,
@@ -29,7 +28,7 @@ use crate::{
     outcomes::Tracker,
     parts::Parts,
     routes::{
-        Binding, Matched, RouteKey, ShareMember, Table,
+        Binding, Matched, RouteKey, Table,
         watches::{UNSURE, is_watch},
     },
     rules::{self, Rules, SchemaError},
@@ -98,10 +97,6 @@ impl Log for LocalLog {
             }
             Ok(())
         })
-    }
-
-    fn adopt_strays(&self) -> Pending<'_, ()> {
-        Box::pin(ready(Ok(())))
     }
 
     fn why_unwritable(&self) -> &'static str {
@@ -179,18 +174,8 @@ impl Log for LocalLog {
         (table.watch(key, filter, id), false)
     }
 
-    fn want(&self, _: &str) {}
-
-    fn save_members(&self, _: Vec<(RouteId, Option<ShareMember>)>) -> Option<Receipt> {
-        None
-    }
-
     fn retained_generation(&self) -> Option<u64> {
         Some(self.parts.retained.lock().generation)
-    }
-
-    fn catch_up(&self) -> Pending<'_, ()> {
-        Box::pin(ready(Ok(())))
     }
 
     fn read(&self, from: Offset, sought: Sought, max_bytes: usize) -> Pending<'_, Page> {

@@ -30,6 +30,17 @@ pub(crate) struct Notes {
     pub device: Option<u32>,
 }
 
+impl Notes {
+    /// The extras of a message that the gateway makes for one session.
+    pub fn directed() -> Vec<u8> {
+        Self {
+            is_directed: true,
+            ..Self::default()
+        }
+        .encode_to_vec()
+    }
+}
+
 /// In a cluster's log: whom a directed message is for.
 #[derive(prost::Message)]
 pub(crate) struct Address {
@@ -65,8 +76,12 @@ impl Message<'_> {
         Extras::read(self.extras)
     }
 
+    #[inline]
     pub fn notes(&self) -> Notes {
-        Notes::decode(self.extras).unwrap_or_default()
+        match self.extras {
+            [] => Notes::default(),
+            extras => Notes::decode(extras).unwrap_or_default(),
+        }
     }
 
     pub fn recipient(&self) -> Option<SessionKey> {

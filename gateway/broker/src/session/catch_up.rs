@@ -12,12 +12,6 @@ use crate::log::Sought;
 const PAGE_BYTES: usize = 256 << 10;
 const RETRY: Duration = Duration::from_secs(1);
 
-struct Read {
-    from: Offset,
-    sought: Sought,
-    epoch: u32,
-}
-
 impl State {
     fn wants_page(&self) -> bool {
         self.queue.backlog.is_some()
@@ -39,12 +33,7 @@ impl Shared {
     }
 
     async fn read_pages(self: Arc<Self>) {
-        while let Some(Read {
-            from,
-            sought,
-            epoch,
-        }) = self.next_read()
-        {
+        while let Some((from, sought, epoch)) = self.next_read() {
             match self.log.read(from, sought, PAGE_BYTES).await {
                 Ok(page) => {
                     let state = &mut *self.state.lock();
@@ -61,14 +50,17 @@ impl Shared {
         }
     }
 
-    fn next_read(&self) -> Option<Read> {
+    /// The offset, the routes and the reading epoch of the next page, if the session wants one.
+    fn next_read(&self) -> Option<(Offset, Sought, u32)> {
         let mut state = self.state.lock();
         state.queue.is_reading = state.wants_page();
-        state.queue.is_reading.then(|| Read {
-            from: state.queue.queued,
-            sought: self.sought(state.subscriptions.all().filter(|held| held.is_logged())),
-            epoch: state.queue.reading_epoch,
-        })
+        let (queue, logged) = (
+            &state.queue,
+            state.subscriptions.all().filter(|held| held.is_logged()),
+        );
+        queue
+            .is_reading
+            .then(|| (queue.queued, self.sought(logged), queue.reading_epoch))
     }
 
     fn take_page(&self, state: &mut State, page: Page) {

@@ -235,11 +235,7 @@ impl Drain<'_> {
                         Dropped::Superseded.count(1);
                         // The message's publisher has been told already, unless a restart came
                         // between.
-                        if run
-                            .presentations
-                            .iter()
-                            .all(|presentation| presentation.latest)
-                        {
+                        if run.presentations.iter().all(|it| it.latest) {
                             let tracking = self.tracking(&state.identity, message.notes());
                             self.shared.confirm(tracking, Verdict::Superseded);
                         }
@@ -267,13 +263,7 @@ impl Drain<'_> {
         in_flight: &mut InFlight,
         outgoing: Outgoing<'_>,
     ) -> Result<(), Blocked> {
-        let Outgoing {
-            entry,
-            index,
-            presentation,
-            qos,
-            retained,
-        } = outgoing;
+        let qos = outgoing.qos;
         if qos == 0 {
             return self
                 .present(identity, outgoing, 0, false, in_flight.carried)
@@ -285,10 +275,10 @@ impl Drain<'_> {
             self.present(identity, outgoing, free_id, false, in_flight.carried)?
         {
             let payload = || Payload {
-                entry: entry.clone(),
-                index,
-                presentation: presentation.clone(),
-                retained,
+                entry: outgoing.entry.clone(),
+                index: outgoing.index,
+                presentation: outgoing.presentation.clone(),
+                retained: outgoing.retained,
             };
             in_flight.push(Unanswered {
                 id,
@@ -316,20 +306,12 @@ impl Drain<'_> {
             Dropped::Store.count(1);
             return Ok(None);
         };
-        let has_extras = !message.extras.is_empty();
-        let notes = if has_extras {
-            message.notes()
-        } else {
-            Notes::default()
-        };
+        let notes = message.notes();
         let tracking = self.tracking(identity, notes);
         let (shared, parts) = (self.shared, self.parts);
         let confirm = |tracking, verdict| shared.confirm(tracking, verdict);
-        if !notes.is_directed
-            && !parts
-                .publications
-                .may_see(&self.rules.policy, identity, &message)
-        {
+        let policy = &self.rules.policy;
+        if !notes.is_directed && !parts.publications.may_see(policy, identity, &message) {
             // A retained message is not owed to a subscriber that may not see it.
             if !outgoing.retained {
                 Dropped::Denied.count(1);
@@ -345,15 +327,11 @@ impl Drain<'_> {
                 session: shared.id,
                 is_reading: message.node.is_some() && notes.device.is_none(),
             });
-        let reason = match self.offer(
-            outgoing,
-            &message,
-            (notes, ticket),
-            (id, is_repeat, unanswered),
-        ) {
+        let numbering = (id, is_repeat, unanswered);
+        let reason = match self.offer(outgoing, &message, (notes, ticket), numbering) {
             Ok((Taken::Sent(id), is_notice)) => {
                 let is_new = !is_repeat && message.origin != Origin::Gateway;
-                if has_extras
+                if !message.extras.is_empty()
                     && is_new
                     && let Some(publication) = message.extras().publication
                 {
@@ -406,16 +384,11 @@ impl Drain<'_> {
         // MQTT finishes a delivery that has begun; a device is never sent what has expired.
         let expiry_s = self.time_left_s(message, is_repeat && self.shared.key.node().is_none())?;
         let format = (presentation.format).filter(|&format| message.needs_rendering(format));
+        let (reading, scratch) = (&mut self.reading, &mut self.rendered);
         let payload = match format.map(|format| (format, entry.rendering(index, format))) {
             None => message.payload,
             Some((_, Some(rendered))) => rendered,
-            Some((format, None)) => render::stored(
-                format,
-                self.rules,
-                message,
-                &mut self.reading,
-                &mut self.rendered,
-            )?,
+            Some((format, None)) => render::stored(format, self.rules, message, reading, scratch)?,
         };
         let mut delivery = Delivery {
             prefix: &presentation.prefix,
@@ -480,11 +453,7 @@ impl Drain<'_> {
         // The time of receipt is a wall time, which is good enough to tell 0 from 1 in the last second.
         let had_interval_0 = left_ms <= ZERO_EXPIRY_MS
             && expires_ms.abs_diff(to_steady(message.received_ms)) < ZERO_EXPIRY_MS.midpoint(1000);
-        let left_s = if had_interval_0 {
-            0
-        } else {
-            left_ms.div_ceil(1000)
-        };
-        Ok(u32::try_from(left_s).ok())
+        let left_s = u32::try_from(left_ms.div_ceil(1000)).ok();
+        Ok(if had_interval_0 { Some(0) } else { left_s })
     }
 }

@@ -8,7 +8,6 @@ use pith_filter::{Selector, topic};
 use pith_plugin::{
     Dropped, DynPublisher, Limit, Offset, Reason, Refusal, SessionKey, StoreError, Subscribe,
 };
-use prost::Message as _;
 
 use super::{in_flight::Payload, shared::Shared, subscriptions::Presentation};
 use crate::{
@@ -119,11 +118,7 @@ pub(super) fn pull_later(shared: &Arc<Shared>, request: &Subscribe<'_>) -> Resul
         session.state.lock().pulls_under_way -= 1;
         if outcome.is_err() {
             let mut record = Vec::new();
-            let extras = &Notes {
-                is_directed: true,
-                ..Notes::default()
-            }
-            .encode_to_vec();
+            let extras = &Notes::directed();
             Message {
                 extras,
                 ..Message::own(&gone, &[], wall_ms())

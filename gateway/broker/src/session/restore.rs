@@ -193,21 +193,21 @@ impl<'a> Restore<'a> {
 
     /// Looks through a backlog for the newest message of each topic, where `$latest` asks.
     pub async fn newest(&self, shared: &Shared) -> Result<(), StoreError> {
-        let (mut from, is_needed, sought) = {
+        let (mut from, sought) = {
             let state = shared.state.lock();
-            let mut latest = state
-                .subscriptions
-                .all()
-                .filter(|held| held.presentation.latest && state.queue.backlog.is_some())
-                .peekable();
-            (
-                state.queue.queued,
-                latest.peek().is_some(),
-                shared.sought(latest),
-            )
+            let latest = || {
+                state
+                    .subscriptions
+                    .all()
+                    .filter(|it| it.presentation.latest)
+            };
+            if state.queue.backlog.is_none() || latest().next().is_none() {
+                return Ok(());
+            }
+            (state.queue.queued, shared.sought(latest()))
         };
         let end = shared.parts.store.end();
-        while is_needed && from < end {
+        while from < end {
             let page = shared.log.read(from, sought.clone(), PAGE_BYTES).await?;
             let state = &mut *shared.state.lock();
             for record in page.records {

@@ -88,28 +88,20 @@ impl Roaming {
         let on_request = move |request: &[u8]| {
             let client =
                 Identity::from_bytes(request).filter(|client| roaming.yields(&wanted, client));
-            let hand_over = |client| {
-                roaming
-                    .clone()
-                    .hand_over(wanted.clone(), client, is_here.clone())
-            };
-            client
-                .map(|client| roaming.sessions.parts.runtime.spawn(hand_over(client)))
-                .is_some()
+            let Some(client) = client else { return false };
+            let hand_over =
+                Self::hand_over(roaming.clone(), wanted.clone(), client, is_here.clone());
+            roaming.sessions.parts.runtime.spawn(hand_over);
+            true
         };
-        let acquired =
-            self.log
-                .coordinator()
-                .acquire(name.into(), handover_request, Box::new(on_request));
+        let coordinator = self.log.coordinator();
+        let acquired = coordinator.acquire(name.into(), handover_request, Box::new(on_request));
         let Some(lease) = acquired.await? else {
             return Ok(Fetched::Kept);
         };
         let lease = Box::new((lease, held));
-        let Some(saved) = parts
-            .store
-            .get(Space::Sessions.key(key.to_stored()))
-            .await?
-        else {
+        let saved = parts.store.get(Space::Sessions.key(key.to_stored()));
+        let Some(saved) = saved.await? else {
             return Ok(Fetched::New(lease));
         };
         let loaded = self.load(&key, &saved, lease).await;
@@ -118,10 +110,8 @@ impl Roaming {
     }
 
     fn yields(&self, key: &SessionKey, client: &Identity) -> bool {
-        let (found, rules) = (
-            self.sessions.registry.find(key),
-            self.sessions.parts.routes.rules(),
-        );
+        let found = self.sessions.registry.find(key);
+        let rules = self.sessions.parts.routes.rules();
         found.is_none_or(|shared| shared.state.lock().may_pass(key, client, &rules.policy))
     }
 

@@ -85,15 +85,11 @@ impl SessionStore {
         if !state.unsaved.is_stored || matches!(state.presence, Presence::Ended) {
             return Receipt::done();
         }
-        let Unsaved {
-            is_listed,
-            blocks_output,
-            ..
-        } = state.unsaved;
+
         let saved = Unsaved {
-            is_listed,
+            is_listed: state.unsaved.is_listed,
             is_stored: true,
-            blocks_output: blocks_output && !sync,
+            blocks_output: state.unsaved.blocks_output && !sync,
             ..Unsaved::default()
         };
         let changed = mem::replace(&mut state.unsaved, saved);
