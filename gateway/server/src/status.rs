@@ -10,7 +10,7 @@ use std::{
 use clap::Args;
 use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
 use pith_access::commands::print;
-use pith_rest::Channel;
+use pith_plugin::Channel;
 use reqwest::{Certificate, Client, ClientBuilder, Identity, StatusCode, Url};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
