@@ -12,13 +12,23 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SETS = REPOSITORY / "schemas/sets"
-PITH = REPOSITORY / os.environ.get("PITH_BIN", "target/debug/pith")
 PATIENCE_S = 60
 # Port 0 takes a free one, so nothing meets a gateway that is already running on this machine.
 ENVIRONMENT = {
     name: value for name, value in os.environ.items() if not name.startswith("PITH_")
 }
 FREE_PORTS = {f"PITH_{name}": "127.0.0.1:0" for name in ("MQTT", "COMPACT", "HTTP")}
+
+
+def _binary() -> Path:
+    """The binary that `PITH_BIN` names, or else a build of the present sources."""
+    if named := os.environ.get("PITH_BIN"):
+        return REPOSITORY / named
+    subprocess.run(["cargo", "build", "--locked", "-q"], cwd=REPOSITORY, check=True)
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/pith"
+
+
+PITH = _binary()
 
 
 def attempt(*command, env=ENVIRONMENT, **options):

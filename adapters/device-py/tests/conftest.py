@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from support import PITH, SETS, Gateway, generate
+from support import SETS, Gateway, generate
 
-if not PITH.exists():
-    raise pytest.UsageError(f"{PITH} is absent: run `cargo build -p pithmq`, or set PITH_BIN")
 _folder = tempfile.TemporaryDirectory()
 shutil.rmtree(generate(SETS, Path(_folder.name)) / "pith_device")
 sys.path.insert(0, _folder.name)

@@ -17,9 +17,19 @@ import pith_device as pith
 PACKAGE = Path(__file__).resolve().parents[1]
 REPOSITORY = PACKAGE.parents[1]
 SETS = REPOSITORY / "schemas/sets"
-PITH = Path(os.environ.get("PITH_BIN", REPOSITORY / "target/debug/pith")).resolve()
 PATIENCE_S = 20
 QUICK = pith.Timing(first_retry_s=0.05, max_retry_s=0.2)
+
+
+def _binary() -> Path:
+    """The binary that `PITH_BIN` names, or else a build of the present sources."""
+    if named := os.environ.get("PITH_BIN"):
+        return REPOSITORY / named
+    subprocess.run(["cargo", "build", "--locked", "-q"], cwd=REPOSITORY, check=True)
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/pith"
+
+
+PITH = _binary()
 
 
 def run(*command, **options):
