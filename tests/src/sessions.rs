@@ -38,11 +38,7 @@ pub fn leave_session(gateway: &Gateway, connect: Connect, filter: &str, qos: u8)
 /// Returns to a persistent session, which must still be there.
 #[track_caller]
 pub fn resume(gateway: &Gateway, connect: Connect) -> Client {
-    // A second session expiry in one CONNECT would be a protocol error.
-    let client = match connect.clean {
-        true => gateway.connect(&connect.persistent()),
-        false => gateway.connect(&connect),
-    };
+    let client = gateway.connect(&connect.persistent());
     assert!(client.connack().session_present, "the session is gone");
     client
 }
