@@ -86,8 +86,9 @@ impl Encoding {
 
     fn decode(self, body: &[u8]) -> Result<Vec<u8>> {
         let text = || -> Vec<u8> {
-            let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-            let printed = body.iter().filter(|byte| !byte.is_ascii_whitespace());
+            let printed = pith_model::without_bom(body)
+                .iter()
+                .filter(|byte| !byte.is_ascii_whitespace());
             printed.copied().collect()
         };
         let wrong = |name, error: String| {

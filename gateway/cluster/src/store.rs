@@ -12,8 +12,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use pith_plugin::{Answerer, Coordinator, GatewayId, Lease, Mirror, OnHandoverRequest};
 use pith_store::{
-    Cluster, Done, Key, Offset, Page, Pending, RowId, Space, Step, Store, StoreConfig, StoreError,
-    Write,
+    Cluster, Done, Key, Offset, Page, Pending, RouteId, Space, Step, Store, StoreConfig,
+    StoreError, Write,
 };
 use prost::Message as _;
 use tokio::{
@@ -159,7 +159,7 @@ impl JetStream {
 
     /// Resolves, with the cause, once this gateway may no longer act for the cluster. Its
     /// process must then end at once, and with it all that waits to be sent.
-    pub async fn ousted(&self) -> &'static str {
+    pub async fn lease_lost(&self) -> &'static str {
         let mut lost = self.member.lease_lost.subscribe();
         let why = lost.wait_for(Option::is_some).await.map(|why| *why);
         why.ok().flatten().unwrap_or_default()
@@ -245,11 +245,11 @@ impl Store for JetStream {
         self.member.stalled_for() < NOT_WRITABLE_AFTER
     }
 
-    fn read(&self, from: Offset, _: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page> {
+    fn read(&self, from: Offset, _: Option<Vec<RouteId>>, max_bytes: usize) -> Pending<'_, Page> {
         self.read_topics(from, vec!["#".into()], max_bytes)
     }
 
-    fn backlog(&self, mut from: Offset, _: Vec<RowId>) -> Pending<'_, u64> {
+    fn backlog(&self, mut from: Offset, _: Vec<RouteId>) -> Pending<'_, u64> {
         Box::pin(async move {
             let (end, mut messages) = (self.end(), 0);
             while from < end {

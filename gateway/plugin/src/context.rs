@@ -81,11 +81,6 @@ impl Context {
         &*self.services.coordinator
     }
 
-    /// `None` for a gateway on its own.
-    pub fn cluster(&self) -> Option<&dyn Coordinator> {
-        Some(self.coordinator()).filter(|coordinator| coordinator.id() != 0)
-    }
-
     /// Short for [`Rules::limits`].
     pub fn limits(&self) -> &Limits {
         self.rules().limits()

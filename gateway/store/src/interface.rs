@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use crate::{Cluster, StoreConfig};
 
 /// Names a route: an entry of the subscription table.
-pub type RowId = u64;
+pub type RouteId = u64;
 
 /// Is called with a write's outcome: its record's offset or, if it has none, the log's end.
 pub type Done = Box<dyn FnOnce(Result<Offset, StoreError>) + Send>;
@@ -63,14 +63,19 @@ pub trait Store: Send + Sync + 'static {
     fn is_writable(&self) -> bool;
 
     /// Finished records in order, starting with the one that holds `from`: at least one if there is
-    /// any, and no more once they pass `max_bytes`. With `rows`, it gives only the records that
+    /// any, and no more once they pass `max_bytes`. With `routes`, it gives only the records that
     /// matched one of those routes, at a cost that does not depend on the rest of the log. A
     /// cluster has no such index, so it gives every record, as does a single gateway where its
     /// index is damaged. Damaged records are counted, logged and skipped.
-    fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page>;
+    fn read(
+        &self,
+        from: Offset,
+        routes: Option<Vec<RouteId>>,
+        max_bytes: usize,
+    ) -> Pending<'_, Page>;
 
     /// How many messages matched these routes, in the records that reach `from` or beyond.
-    fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64>;
+    fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> Pending<'_, u64>;
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>>;
 
@@ -109,7 +114,7 @@ pub struct Append {
     /// The wall time of receipt. Retention by age goes by the store's own stamps instead.
     pub received_ms: u64,
     /// The durable routes that the batch matched, each once, with its number of matches.
-    pub rows: Vec<(RowId, u32)>,
+    pub routes: Vec<(RouteId, u32)>,
     /// For a cluster, which files by topic: `bytes` cut into runs, each a record of its own.
     pub runs: Vec<Run>,
 }

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{Done, Key, Offset, Page, Pending, Record, RowId, Space, Store, StoreError, Write};
+use crate::{Done, Key, Offset, Page, Pending, Record, RouteId, Space, Store, StoreError, Write};
 
 pub struct Memory(Arc<Shared>);
 
@@ -39,7 +39,7 @@ struct State {
 struct Contents {
     head: Offset,
     end: Offset,
-    log: Vec<(Record, Vec<(RowId, u32)>)>,
+    log: Vec<(Record, Vec<(RouteId, u32)>)>,
     keys: BTreeMap<Key, Bytes>,
 }
 
@@ -164,7 +164,7 @@ impl Contents {
                 bytes: append.bytes.clone(),
             };
             self.end = after(&record);
-            self.log.push((record, append.rows.clone()));
+            self.log.push((record, append.routes.clone()));
         }
         for (key, value) in write.updates() {
             match value {
@@ -174,7 +174,7 @@ impl Contents {
         }
     }
 
-    fn reaching(&self, from: Offset) -> &[(Record, Vec<(RowId, u32)>)] {
+    fn reaching(&self, from: Offset) -> &[(Record, Vec<(RouteId, u32)>)] {
         let first = self.log.partition_point(|(it, _)| after(it) <= from);
         &self.log[first..]
     }
@@ -198,7 +198,12 @@ impl Store for Memory {
         !self.0.state.lock().failing
     }
 
-    fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page> {
+    fn read(
+        &self,
+        from: Offset,
+        routes: Option<Vec<RouteId>>,
+        max_bytes: usize,
+    ) -> Pending<'_, Page> {
         let live = &self.0.state.lock().live;
         let mut page = Page {
             records: Vec::new(),
@@ -207,7 +212,9 @@ impl Store for Memory {
         };
         let mut bytes = 0;
         for (record, noted) in live.reaching(from) {
-            if (rows.as_ref()).is_none_or(|rows| noted.iter().any(|(row, _)| rows.contains(row))) {
+            if (routes.as_ref())
+                .is_none_or(|routes| noted.iter().any(|(route, _)| routes.contains(route)))
+            {
                 page.records.push(record.clone());
                 bytes += record.bytes.len();
                 if bytes >= max_bytes {
@@ -219,10 +226,10 @@ impl Store for Memory {
         Box::pin(ready(Ok(page)))
     }
 
-    fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64> {
+    fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> Pending<'_, u64> {
         let live = &self.0.state.lock().live;
         let noted = live.reaching(from).iter().flat_map(|(_, noted)| noted);
-        let own = noted.filter(|(row, _)| rows.contains(row));
+        let own = noted.filter(|(route, _)| routes.contains(route));
         Box::pin(ready(Ok(own.map(|&(_, count)| u64::from(count)).sum())))
     }
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use pith_plugin::{Answerer, Coordinator, GatewayId, Lease, Mirror, OnHandoverRequest};
 use tokio::sync::watch;
 
-use crate::{Done, Key, Offset, Page, Pending, RowId, Space, Store, StoreError, Write};
+use crate::{Done, Key, Offset, Page, Pending, RouteId, Space, Store, StoreError, Write};
 
 const ID: GatewayId = 0;
 
@@ -76,12 +76,17 @@ impl Store for Standalone {
         self.store.is_writable()
     }
 
-    fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page> {
-        self.store.read(from, rows, max_bytes)
+    fn read(
+        &self,
+        from: Offset,
+        routes: Option<Vec<RouteId>>,
+        max_bytes: usize,
+    ) -> Pending<'_, Page> {
+        self.store.read(from, routes, max_bytes)
     }
 
-    fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64> {
-        self.store.backlog(from, rows)
+    fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> Pending<'_, u64> {
+        self.store.backlog(from, routes)
     }
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {

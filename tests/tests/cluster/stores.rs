@@ -77,7 +77,7 @@ fn append(topic: &str, count: u32, bytes: Bytes, with: impl Into<Vec<Change>>) -
         count,
         bytes,
         received_ms: jiff::Timestamp::now().as_millisecond() as u64,
-        rows: Vec::new(),
+        routes: Vec::new(),
         runs: vec![run],
     };
     Write {

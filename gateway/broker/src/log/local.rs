@@ -299,7 +299,7 @@ fn to_append(batch: &mut Batch, record: &Bytes, table: &Table) -> (Option<Append
         count: batch.count,
         bytes: record.clone(),
         received_ms: batch.now().wall_ms,
-        rows: routes,
+        routes,
         runs: Vec::new(),
     };
     (Some(append), watches)

@@ -9,7 +9,7 @@ use pith_plugin::{Origin, component};
 use pith_wire::varint;
 
 /// Names a route of the subscription table, or one member of a share group.
-pub(crate) type RouteId = pith_store::RowId;
+pub(crate) use pith_store::RouteId;
 
 /// The definition and the values of a payload that has a schema.
 pub(crate) type Fields<'a> = Option<(&'a MessageType, &'a Reading)>;

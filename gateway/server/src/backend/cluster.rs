@@ -72,7 +72,7 @@ impl Backend for Clustered {
     }
 
     fn lease_lost(&self) -> Step<'_, &'static str> {
-        Box::pin(self.cluster.ousted())
+        Box::pin(self.cluster.lease_lost())
     }
 
     fn leave(&self) -> Step<'_> {

@@ -3,7 +3,7 @@
 //! | Table | Key | Value |
 //! |---|---|---|
 //! | log | last offset, count | the record |
-//! | index | segment's start, row, last offset, count | the row's matches |
+//! | index | segment's start, route, last offset, count | the route's matches |
 //! | state | space, name | the value |
 //! | state | 0, segment's start | its end, bytes, oldest and newest time, place in the index, and flags |
 //! | state | 255 | the start and end of each run of offsets that damage has taken |
@@ -14,7 +14,7 @@
 
 use std::io;
 
-use crate::{Append, Key, Offset, RowId};
+use crate::{Append, Key, Offset, RouteId};
 
 /// Format 1 measured ages and deadlines on the wall clock, and 2 on the steady clock.
 pub const FORMAT: u32 = 2;
@@ -47,10 +47,10 @@ impl Span {
         key
     }
 
-    pub fn index_key(self, segment: Offset, row: RowId) -> [u8; 28] {
+    pub fn index_key(self, segment: Offset, route: RouteId) -> [u8; 28] {
         let mut key = [0; 28];
         key[..8].copy_from_slice(&segment.to_be_bytes());
-        key[8..16].copy_from_slice(&row.to_be_bytes());
+        key[8..16].copy_from_slice(&route.to_be_bytes());
         key[16..].copy_from_slice(&self.log_key());
         key
     }
@@ -193,7 +193,7 @@ impl Segments {
 
 /// What a record counts toward `max_bytes`.
 pub fn stored_bytes(append: &Append) -> u64 {
-    append.bytes.len() as u64 + ENTRY_BYTES * (1 + append.rows.len() as u64)
+    append.bytes.len() as u64 + ENTRY_BYTES * (1 + append.routes.len() as u64)
 }
 
 pub fn damaged() -> io::Error {

@@ -39,7 +39,7 @@ use self::{
     writer::{Job, Writer},
 };
 use crate::{
-    Done, Key, Offset, OpenError, Page, Pending, RowId, Space, Store, StoreConfig, StoreError,
+    Done, Key, Offset, OpenError, Page, Pending, RouteId, Space, Store, StoreConfig, StoreError,
     Write,
     damage::{self, Losses, Report, Scope},
     directory::{Directory, TABLES},
@@ -163,12 +163,17 @@ impl Store for Embedded {
         self.shared.writable.load(Ordering::Acquire)
     }
 
-    fn read(&self, from: Offset, rows: Option<Vec<RowId>>, max_bytes: usize) -> Pending<'_, Page> {
-        self.reading(move |shared, tables| View::new(shared, tables).read(from, rows, max_bytes))
+    fn read(
+        &self,
+        from: Offset,
+        routes: Option<Vec<RouteId>>,
+        max_bytes: usize,
+    ) -> Pending<'_, Page> {
+        self.reading(move |shared, tables| View::new(shared, tables).read(from, routes, max_bytes))
     }
 
-    fn backlog(&self, from: Offset, rows: Vec<RowId>) -> Pending<'_, u64> {
-        self.reading(move |shared, tables| Ok(View::new(shared, tables).backlog(from, rows)))
+    fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> Pending<'_, u64> {
+        self.reading(move |shared, tables| Ok(View::new(shared, tables).backlog(from, routes)))
     }
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {

@@ -12,7 +12,7 @@ use super::{
     walk::Walk,
 };
 use crate::{
-    Key, MAX_NAME_BYTES, Offset, Page, Record, RowId, Space,
+    Key, MAX_NAME_BYTES, Offset, Page, Record, RouteId, Space,
     damage::{Losses, table_file},
 };
 
@@ -50,15 +50,20 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn read(&self, from: Offset, rows: Option<Vec<RowId>>, room: usize) -> io::Result<Page> {
+    pub fn read(
+        &self,
+        from: Offset,
+        routes: Option<Vec<RouteId>>,
+        room: usize,
+    ) -> io::Result<Page> {
         let mut page = Filling {
             records: Vec::new(),
             room,
             next: from.max(self.segments.head()),
         };
         let walk = Walk::new(self.tables, &self.snapshot, self.losses);
-        match rows {
-            Some(rows) => self.read_rows(&walk, &distinct(rows), &mut page)?,
+        match routes {
+            Some(routes) => self.read_rows(&walk, &distinct(routes), &mut page)?,
             None => self.read_all(&walk, self.segments.open.end, &mut page)?,
         }
         Ok(Page {
@@ -70,11 +75,13 @@ impl<'a> View<'a> {
 
     /// Adds one for each segment whose index is damaged. The backlog then never seems empty, and is
     /// not so overstated that a limit would drop messages.
-    pub fn backlog(&self, from: Offset, rows: Vec<RowId>) -> u64 {
-        let rows = distinct(rows);
+    pub fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> u64 {
+        let routes = distinct(routes);
         let mut sum = 0;
         for segment in self.reaching(from) {
-            let mut entries = rows.iter().flat_map(|&row| self.noted(segment, row, from));
+            let mut entries = routes
+                .iter()
+                .flat_map(|&route| self.noted(segment, route, from));
             let counted = entries.try_for_each(|entry| {
                 sum += u64::from(u32::from_be_bytes(*entry.value().ok()?.first_chunk()?));
                 Some(())
@@ -97,10 +104,10 @@ impl<'a> View<'a> {
     }
 
     /// A segment whose index is damaged gives all of its records.
-    fn read_rows(&self, walk: &Walk, rows: &[RowId], page: &mut Filling) -> io::Result<()> {
+    fn read_rows(&self, walk: &Walk, routes: &[RouteId], page: &mut Filling) -> io::Result<()> {
         for segment in self.reaching(page.next) {
             if !self.is_unindexed(segment) {
-                match self.read_noted(walk, segment, rows, page) {
+                match self.read_noted(walk, segment, routes, page) {
                     Ok(()) if page.is_full() => return Ok(()),
                     Ok(()) => page.next = segment.end,
                     Err(Failed::Index) => self.note_damaged_index(segment),
@@ -115,17 +122,17 @@ impl<'a> View<'a> {
         Ok(())
     }
 
-    /// Merges the rows' entries in a segment's index.
+    /// Merges the routes' entries in a segment's index.
     fn read_noted(
         &self,
         walk: &Walk,
         segment: &Segment,
-        rows: &[RowId],
+        routes: &[RouteId],
         page: &mut Filling,
     ) -> Result<(), Failed> {
         let (mut cursors, mut heads) = (Vec::new(), BinaryHeap::new());
-        for &row in rows {
-            let mut cursor = self.noted(segment, row, page.next);
+        for &route in routes {
+            let mut cursor = self.noted(segment, route, page.next);
             if let Some(span) = next_span(&mut cursor)? {
                 heads.push(Reverse((span, cursors.len())));
                 cursors.push(cursor);
@@ -173,8 +180,8 @@ impl<'a> View<'a> {
         (self.segments.iter()).filter(move |segment| from < segment.end && !segment.is_empty())
     }
 
-    fn noted(&self, segment: &Segment, row: RowId, from: Offset) -> Iter {
-        let key = |offset| Span::bound(offset).index_key(segment.filed_under, row);
+    fn noted(&self, segment: &Segment, route: RouteId, from: Offset) -> Iter {
+        let key = |offset| Span::bound(offset).index_key(segment.filed_under, route);
         (self.snapshot).range(
             &self.tables.index,
             key(from.max(segment.start))..key(segment.end),
@@ -207,10 +214,10 @@ fn next_span(cursor: &mut Iter) -> Result<Option<Span>, Failed> {
     next.transpose()
 }
 
-fn distinct(mut rows: Vec<RowId>) -> Vec<RowId> {
-    rows.sort_unstable();
-    rows.dedup();
-    rows
+fn distinct(mut routes: Vec<RouteId>) -> Vec<RouteId> {
+    routes.sort_unstable();
+    routes.dedup();
+    routes
 }
 
 pub fn get(tables: &Tables, key: &Key) -> io::Result<Option<Bytes>> {

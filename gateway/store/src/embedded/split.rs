@@ -10,7 +10,7 @@ use super::{
     tables::Tables,
     walk::Walk,
 };
-use crate::{RowId, damage::Losses};
+use crate::{RouteId, damage::Losses};
 
 /// The parts have about the same number of messages. A single record stays one part.
 pub fn split(
@@ -37,8 +37,8 @@ pub fn split(
     })?;
     parts.push(part);
 
-    let key = |offset, row| Span::bound(offset).index_key(segment.filed_under, row);
-    let entries = snapshot.range(&tables.index, key(0, 0)..=key(segment.end, RowId::MAX));
+    let key = |offset, route| Span::bound(offset).index_key(segment.filed_under, route);
+    let entries = snapshot.range(&tables.index, key(0, 0)..=key(segment.end, RouteId::MAX));
     // A damaged index only makes the parts seem smaller.
     for key in entries.map_while(|entry| entry.key().ok()) {
         if let Some(span) = Span::from_key(&key).filter(|span| span.last >= segment.start) {

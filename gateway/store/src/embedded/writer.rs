@@ -186,10 +186,11 @@ impl Group {
             let span = self.segment.push(append, self.steady_ms);
             let record = Edit::put(Table::Log, span.log_key(), &append.bytes[..]);
             self.edits.push(record);
-            self.edits.extend(append.rows.iter().map(|&(row, matches)| {
-                let key = span.index_key(self.segment.filed_under, row);
-                Edit::put(Table::Index, key, matches.to_be_bytes())
-            }));
+            self.edits
+                .extend(append.routes.iter().map(|&(route, matches)| {
+                    let key = span.index_key(self.segment.filed_under, route);
+                    Edit::put(Table::Index, key, matches.to_be_bytes())
+                }));
         }
         for (key, value) in write.updates() {
             self.bytes += (key.name.len() + value.map_or(0, Bytes::len)) as u64;

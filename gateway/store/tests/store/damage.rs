@@ -28,7 +28,7 @@ fn record(offset: u64) -> Write {
     }
 }
 
-/// Even records are under row 0, and odd ones under row 1.
+/// Even records are under route 0, and odd ones under route 1.
 async fn journaled() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
@@ -66,10 +66,10 @@ fn repaired(dir: &Path) -> String {
 }
 
 /// In small pages, so that some start and end at the damage.
-async fn offsets(store: &Embedded, rows: Option<Vec<RowId>>) -> Vec<u64> {
+async fn offsets(store: &Embedded, routes: Option<Vec<RouteId>>) -> Vec<u64> {
     let (mut found, mut from) = (Vec::new(), 0);
     while from < store.end() {
-        let page = store.read(from, rows.clone(), 40_000).await.unwrap();
+        let page = store.read(from, routes.clone(), 40_000).await.unwrap();
         for record in page.records {
             assert_eq!(record.bytes, format!("{:<1000}", record.offset));
             found.push(record.offset);

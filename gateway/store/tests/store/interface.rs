@@ -28,7 +28,7 @@ macro_rules! on_every_store {
 
 on_every_store!(
     a_read_starts_with_the_record_that_holds_the_offset,
-    rows_select_and_count,
+    routes_select_and_count,
     completions_come_in_order_with_the_end_moved,
     a_completion_may_submit,
     compare_and_set_sees_the_writes_just_before_it,
@@ -61,11 +61,11 @@ async fn a_read_starts_with_the_record_that_holds_the_offset(store: Arc<dyn Stor
     }
 }
 
-async fn rows_select_and_count(store: Arc<dyn Store>) {
-    for rows in [&[(1, 2)][..], &[(2, 1)], &[(1, 1), (u64::MAX, 2)], &[]] {
-        store.write(append(2, "ab", rows)).await.unwrap();
+async fn routes_select_and_count(store: Arc<dyn Store>) {
+    for routes in [&[(1, 2)][..], &[(2, 1)], &[(1, 1), (u64::MAX, 2)], &[]] {
+        store.write(append(2, "ab", routes)).await.unwrap();
     }
-    for (from, rows, found, backlog) in [
+    for (from, routes, found, backlog) in [
         (0, vec![1], &[0, 4][..], 3),
         (1, vec![1, 1], &[0, 4], 3),
         (2, vec![1], &[4], 1),
@@ -73,9 +73,9 @@ async fn rows_select_and_count(store: Arc<dyn Store>) {
         (0, vec![7], &[], 0),
         (0, vec![], &[], 0),
     ] {
-        let page = store.read(from, Some(rows.clone()), 100).await.unwrap();
-        assert_eq!((&offsets(&page)[..], page.next), (found, 8), "{rows:?}");
-        assert_eq!(store.backlog(from, rows).await, Ok(backlog));
+        let page = store.read(from, Some(routes.clone()), 100).await.unwrap();
+        assert_eq!((&offsets(&page)[..], page.next), (found, 8), "{routes:?}");
+        assert_eq!(store.backlog(from, routes).await, Ok(backlog));
     }
     let page = store.read(0, Some(vec![1]), 1).await.unwrap();
     assert_eq!((offsets(&page), page.next), (vec![0], 2));
@@ -174,22 +174,22 @@ async fn the_stores_agree_on_random_work() {
         let store = Embedded::open(dir.path(), &config).unwrap();
         for _ in 0..200 {
             let (count, bytes) = (random.u32(1..4), vec![random.u8(..); random.usize(..200)]);
-            let rows: Vec<_> = (0..4).filter(|_| random.bool()).map(|r| (r, 1)).collect();
-            let write = || append(count, bytes.clone(), &rows);
+            let routes: Vec<_> = (0..4).filter(|_| random.bool()).map(|r| (r, 1)).collect();
+            let write = || append(count, bytes.clone(), &routes);
             assert_eq!(store.write(write()).await, model.write(write()).await);
             store.write(Write::default()).await.unwrap();
             head = store.read(0, None, 0).await.unwrap().records[0].offset;
             model.trim(head);
 
             let (from, max_bytes) = (random.u64(..store.end() + 2), random.usize(..3000));
-            let rows = vec![random.u64(..5), random.u64(..5)];
-            let filter = random.bool().then(|| rows.clone());
+            let routes = vec![random.u64(..5), random.u64(..5)];
+            let filter = random.bool().then(|| routes.clone());
             let got = store.read(from, filter.clone(), max_bytes).await.unwrap();
             let want = model.read(from, filter, max_bytes).await.unwrap();
             assert_eq!(got.records, want.records);
             assert_eq!((got.next, got.trimmed), (want.next, want.trimmed));
-            let backlog = store.backlog(from, rows.clone()).await;
-            assert_eq!(backlog, model.backlog(from, rows).await);
+            let backlog = store.backlog(from, routes.clone()).await;
+            assert_eq!(backlog, model.backlog(from, routes).await);
         }
     }
     assert!(head > 0, "nothing was trimmed");

@@ -21,8 +21,8 @@ async fn the_size_limit_frees_files_and_journals() {
     let block = bytes::Bytes::from(vec![7; 64 << 10]);
     for turn in 0..2560 {
         // An index that falls silent must not hold the journals.
-        let rows = if turn < 10 { &[(1, 1)][..] } else { &[] };
-        let write = append(1, block.clone(), rows);
+        let routes = if turn < 10 { &[(1, 1)][..] } else { &[] };
+        let write = append(1, block.clone(), routes);
         store.write(write).await.unwrap();
     }
     store.write(Write::default()).await.unwrap();
@@ -38,10 +38,10 @@ async fn the_size_limit_frees_files_and_journals() {
 #[tokio::test]
 async fn age_empties_the_log_and_its_index_but_offsets_go_on() {
     let dir = tempfile::tempdir().unwrap();
-    let rows: Vec<_> = (0..500).map(|row| (row, 1)).collect();
+    let routes: Vec<_> = (0..500).map(|route| (route, 1)).collect();
     let store = open(dir.path());
     for _ in 0..60 {
-        let write = append(2, vec![1; 200_000], &rows);
+        let write = append(2, vec![1; 200_000], &routes);
         store.write(write).await.unwrap();
     }
     until("a flush", || table_bytes(dir.path()) > 8 << 20).await;

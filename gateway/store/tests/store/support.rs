@@ -18,12 +18,12 @@ pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
 }
 
-pub fn append(count: u32, bytes: impl Into<Bytes>, rows: &[(RowId, u32)]) -> Write {
+pub fn append(count: u32, bytes: impl Into<Bytes>, routes: &[(RouteId, u32)]) -> Write {
     let append = Append {
         count,
         bytes: bytes.into(),
         received_ms: now_ms(),
-        rows: rows.to_vec(),
+        routes: routes.to_vec(),
         runs: Vec::new(),
     };
     Write {
@@ -67,8 +67,8 @@ pub async fn stall(store: &dyn Store) -> std::sync::mpsc::Sender<()> {
     release
 }
 
-pub async fn read_all(store: &dyn Store, rows: Option<Vec<RowId>>) -> Vec<Record> {
-    store.read(0, rows, usize::MAX).await.unwrap().records
+pub async fn read_all(store: &dyn Store, routes: Option<Vec<RouteId>>) -> Vec<Record> {
+    store.read(0, routes, usize::MAX).await.unwrap().records
 }
 
 pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {

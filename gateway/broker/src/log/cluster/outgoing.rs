@@ -61,7 +61,7 @@ impl Outgoing {
             runs: runs_of(&record, Run::MOST_MESSAGES),
             bytes: record,
             received_ms: batch.now().wall_ms,
-            rows: Vec::new(),
+            routes: Vec::new(),
         };
         let write = Write {
             append: Some(append),
