@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_pith-example");
+const PROGRAM: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../debug/examples/tanks");
 
 struct Gateway {
     process: Child,

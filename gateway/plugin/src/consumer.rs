@@ -59,8 +59,14 @@ impl Host {
             )
             .into());
         }
-        metrics::describe_counter!(FAILURES, "Batches that a plugin's output must write again");
-        metrics::describe_counter!(GAPS, "Times that retention overtook a plugin's output");
+        metrics::describe_counter!(
+            "pith_output_failures_total",
+            "Batches that a plugin's output must write again"
+        );
+        metrics::describe_counter!(
+            "pith_output_gaps_total",
+            "Times that retention overtook a plugin's output"
+        );
         let watch = (context.log()).watch(fastrand::u64(..1 << 62), &selector, filter.clone());
         let output = Arc::new(Output {
             watch: watch.await?,
@@ -84,9 +90,6 @@ impl Host {
         Ok(())
     }
 }
-
-const FAILURES: &str = "pith_output_failures_total";
-const GAPS: &str = "pith_output_gaps_total";
 
 struct Output<C> {
     context: Context,
@@ -133,7 +136,7 @@ impl<C: Consumer> Output<C> {
                 Ok(_) => drop(timeout(IDLE, changed).await),
                 Err(error) => {
                     tracing::warn!(output = self.name(), %error, "a batch will be repeated");
-                    metrics::counter!(FAILURES, "output" => self.name().to_owned()).increment(1);
+                    metrics::counter!("pith_output_failures_total", "output" => self.name().to_owned()).increment(1);
                     sleep(wait).await;
                     wait = RETRY[1].min(2 * wait);
                 }
@@ -175,7 +178,8 @@ impl<C: Consumer> Output<C> {
                 output = self.name(),
                 "retention has removed messages that it had not read"
             );
-            metrics::counter!(GAPS, "output" => self.name().to_owned()).increment(1);
+            metrics::counter!("pith_output_gaps_total", "output" => self.name().to_owned())
+                .increment(1);
         }
         Ok(page.next.min(end))
     }

@@ -151,6 +151,15 @@ fn accept_breaking_takes_an_edit_once_and_the_new_form_is_guarded_in_turn() {
     for (new, light) in [(&*edited(&[RESCALE]), ":1200,"), (SET, ":12,")].repeat(2) {
         reload(&gateway, new).unwrap_err();
         accept(&gateway);
+        // Or the next reload would take this one's line in the log for its own.
+        eventually("the log has the outcome", || {
+            let mut messages = gateway
+                .log()
+                .into_iter()
+                .map(|line| line["message"].clone());
+            messages.rfind(|it| it == "reloaded" || it == "reload failed")
+                == Some("reloaded".into())
+        });
         gateway.reload().unwrap();
         assert_mentions(&meaning(&gateway), &[light]);
     }
