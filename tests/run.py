@@ -86,7 +86,9 @@ def run(suite: Suite) -> Result:
     )
     output = done.stdout.decode(errors="replace").strip()
     has_passed = done.returncode == 0
-    shown = output.splitlines()[-1] if has_passed else f"FAILED\n{output}"
+    # A test program without a harness prints nothing when it passes.
+    summary = output.rpartition("\n")[2] or "ok"
+    shown = summary if has_passed else f"FAILED\n{output}"
     print(f"{suite.name}, {time.monotonic() - began:.0f} s: {shown}", flush=True)
     skips = ["".join(groups) for groups in SKIP.findall(output)]
     return Result(suite.name, has_passed, skips)
