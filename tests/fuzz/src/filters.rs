@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pith_filter::{Content, Filter, Index, Matcher, Scan, Selector, Subject, Views, topic};
 use pith_model::Reading;
 
-use crate::{CATALOG, parts};
+use crate::{inputs::CATALOG, inputs::parts};
 
 /// A subscription, an expression for its `where` property, a topic and a payload.
 pub fn check(input: &[u8]) {

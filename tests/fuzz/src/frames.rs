@@ -3,7 +3,7 @@
 use pith_wire::long::{Head, Signal};
 use pith_wire::{Body, Datagram, Frame, MAX_FRAME, Packet, Spelling, StreamBuffer, crc};
 
-use crate::{CATALOG, schema::explain::explain};
+use crate::{inputs::CATALOG, schema::explain::explain};
 
 pub fn check(input: &[u8]) {
     for bytes in [input, &mended(input)] {

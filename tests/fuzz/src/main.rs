@@ -4,6 +4,7 @@
 mod batches;
 mod filters;
 mod frames;
+mod inputs;
 mod links;
 mod mavlink;
 mod mqtt;
@@ -12,7 +13,7 @@ mod schemas;
 mod tables;
 mod tier;
 
-// By path, since their crates would bring TLS, SQLite and the broker into this build.
+// By path, since their crates would bring SQLite and the whole gateway into this build.
 #[allow(dead_code, unused_imports)]
 #[path = "../../../adapters/mqtt/src/codec/mod.rs"]
 mod codec;
@@ -23,10 +24,7 @@ mod schema;
 #[path = "../../../gateway/tools/src/table/mod.rs"]
 mod table;
 
-use std::path::PathBuf;
 use std::sync::LazyLock;
-
-use pith_model::Catalog;
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match &*std::env::var("FUZZ_TARGET").unwrap() {
@@ -43,24 +41,4 @@ static TARGET: LazyLock<fn(&[u8])> =
         other => panic!("there is no target {other}"),
     });
 
-static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-    let sets: Vec<PathBuf> = std::env::split_paths(env!("FUZZ_SETS")).collect();
-    pith_compiler::load(&sets).unwrap()
-});
-
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
-
-/// Cuts an input at its first 0xFF bytes, which no text has. Missing parts are empty.
-fn parts<const N: usize>(input: &[u8]) -> [&[u8]; N] {
-    let mut parts = input.splitn(N, |&byte| byte == 0xFF);
-    std::array::from_fn(|_| parts.next().unwrap_or_default())
-}
-
-// The schema commands print through `pith_access`, which would bring TLS into this build.
-extern crate self as pith_access;
-
-mod commands {
-    pub fn print(_: impl std::fmt::Display) -> miette::Result<()> {
-        unreachable!("the targets call the parsers, and no command")
-    }
-}

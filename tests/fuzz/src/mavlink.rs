@@ -7,7 +7,7 @@ use pith_compiler::{import::import_mavlink, load_str};
 use pith_mavlink::{Dialect, Error};
 use pith_model::Reading;
 
-use crate::{parts, payloads, schemas};
+use crate::{inputs::parts, payloads, schemas};
 
 const INCLUDES: [&str; 2] = ["<include>main.xml</include>", "<include>base.xml</include>"];
 

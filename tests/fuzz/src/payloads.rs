@@ -3,7 +3,7 @@
 use pith_device::Message;
 use pith_model::{MessageType, Reading};
 
-use crate::CATALOG;
+use crate::inputs::CATALOG;
 
 #[allow(warnings)]
 mod generated {

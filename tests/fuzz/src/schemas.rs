@@ -5,7 +5,7 @@ use pith_compiler::compare::compare;
 use pith_compiler::{Errors, generate, load_str, print_set};
 use pith_mavlink::Dialect;
 
-use crate::{CATALOG, parts, payloads};
+use crate::{inputs::CATALOG, inputs::parts, payloads};
 
 /// A set, and a payload for its messages.
 pub fn check(input: &[u8]) {

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use pith_link::Link;
 use pith_link::device::{Event, Platform};
-use pith_link::gateway::{Uplink, Fault, Host, Peer, Progress, Request, SpentKey, SpentValue};
-use pith_wire::{Code, Connect,  Publish, QoS};
+use pith_link::gateway::{Fault, Host, Peer, Progress, Request, SpentKey, SpentValue, Uplink};
+use pith_wire::{Code, Connect, Publish, QoS};
 
 pub const MASTER: [u8; 16] = *b"fuzzing key only";
 
