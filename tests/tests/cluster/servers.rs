@@ -112,7 +112,7 @@ fn a_message_beyond_the_servers_payload_is_refused_for_good_and_the_next_passes(
         writer.send(too_large.id(1));
         assert_eq!(writer.expect_close(), Some(TOO_LARGE));
     }
-    let posted = Caller::anonymous(&gateway).send("POST", "/v1/topics/image", &[7; 1 << 20]);
+    let posted = Caller::anonymous(&gateway).send("POST", "/v1/topics/image", vec![7; 1 << 20]);
     assert_eq!(posted.status, 413, "{}", posted.body);
     gateway.write("image", [7; 1 << 20]);
     let to = format!("--to tcp://{}", gateway.compact());
