@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,8 @@ def build_rust():
         "FUZZ_MESSAGES": generate("rust") / "messages.rs",
         "FUZZ_SETS": os.pathsep.join(map(str, SETS)),
     }
+    # The parsers are fuzzed with the versions of their dependencies that the gateway has.
+    shutil.copy(ROOT / "Cargo.lock", HERE)
     # With a target named, build scripts and macros are not instrumented.
     command = ["cargo", "build", "--example", "fuzz", "--target", host]
     subprocess.run(command, cwd=HERE, env=os.environ | settings, check=True)
