@@ -1,4 +1,4 @@
-"""Prints vectors.json: the later forms and long messages, written from SPEC.md alone.
+"""Prints vectors.json: the later forms, long messages and wakes, written from SPEC.md alone.
 
 It shares no code with the libraries, and takes its ciphers from the `cryptography` package.
 
@@ -17,7 +17,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 CONTROL = 3
 CONNECT, CONNACK, PUBACK, PUBREC, PUBREL, PUBCOMP, SUBSCRIBE, SUBACK = range(1, 9)
 PING, PONG, DISCONNECT = 11, 12, 13
-FRAGMENT, NAK, CANCEL, LEFT = range(17, 21)
+WAKE = COMMAND_TYPE = 14
+FRAGMENT, NAK, CANCEL, LEFT, RECEIPT = range(17, 22)
 UNSIGNED, SIGNED, FOUR, EIGHT = range(4)
 MASTER = bytes(range(0x10, 0x20))
 SALT = bytes.fromhex("9a0b1c2d3e")
@@ -49,7 +50,7 @@ def plain(qos, id, node, seq, body, topic="", batch=False):
 def head(first, qos, id, node, topic, batch):
     first |= qos << 4
     flags = bool(topic) | batch << 1
-    if flags or not 1 <= id <= (13 if qos == CONTROL else 2047):
+    if flags or not 1 <= id <= (14 if qos == CONTROL else 2047):
         kind = bytes([first, flags]) + varint(id)
     elif qos == CONTROL or id < 8:
         kind = bytes([first | id])
@@ -271,7 +272,7 @@ BATCHES = [
 ]
 BAD_FRAMES = [
     ("an uninverted CRC", short(*SHORT[0][1:])[:-2] + plain(*SHORT[0][1:])[-2:]),
-    ("a free first byte", with_crc(bytes.fromhex("be070009"))),
+    ("a free first byte", with_crc(bytes.fromhex("bf070009"))),
     ("a free flag", with_crc(bytes.fromhex("8004010700092a"))),
     ("a flag on a control frame", with_crc(bytes.fromhex("b0010b070009"))),
     ("an id above 16,383", with_crc(bytes.fromhex("80008080010700092a"))),
@@ -381,6 +382,93 @@ def weak_links():
     }
 
 
+FIX = bytes.fromhex("6cab9ba4e39a6111155180")
+INTERVAL = bytes.fromhex("000f")
+WAKE_SALT = bytes.fromhex("5a1b2c3d")
+
+
+def both_forms(direction, type, node, counter, bodies, topic="", batch=False, salt=b""):
+    """A frame of a wake, sealed and short. `bodies` makes its body, given a modulus."""
+    clear = head(0xC0, CONTROL, type, node, topic, batch) + varint(counter) + salt
+    secret = (text(topic) if topic else b"") + bodies(2**32)
+    if type != WAKE:
+        nonce = struct.pack(">IH7s", counter, type, secret)
+        clear, secret = clear + secret, b""
+    elif direction == "up":
+        nonce = struct.pack(">I9x", counter)
+    else:
+        nonce = struct.pack(">IH4s3x", counter, type, salt)
+    sealed = clear + AESCCM(key(direction, node), 8).encrypt(nonce, secret, clear)
+    unsealed = short(CONTROL, type, node, counter % 65536, bodies(65536), topic, batch)
+    return {"nonce": nonce.hex(), "sealed": sealed.hex(), "short": unsealed.hex()}
+
+
+def wake_vector(name, node, counter, qos, id, payload, receipt=None, **options):
+    """`receipt` is a command's number, and whether the device refused it."""
+    number, refused = receipt or (None, False)
+
+    def body(modulus):
+        kind = varint(id * 4 + 2 * bool(receipt) + qos)
+        stated = varint((counter - number) % modulus * 2 + refused) if receipt else b""
+        return kind + stated + payload
+
+    return (
+        {"name": name, "node": node, "counter": counter, "qos": qos, "id": id}
+        | {"topic": "", "batch": False, "payload": payload.hex()}
+        | options
+        | {"receipt": number, "refused": refused}
+        | both_forms("up", WAKE, node, counter, body, **options)
+    )
+
+
+def command_vector(name, node, counter, number, more, id, payload, topic=""):
+    def body(modulus):
+        return varint((counter - number) % modulus * 2 + more) + varint(id) + payload
+
+    return (
+        {"name": name, "node": node, "counter": counter, "number": number}
+        | {"more": more, "id": id, "topic": topic, "payload": payload.hex()}
+        | {"salt": WAKE_SALT.hex()}
+        | both_forms("down", COMMAND_TYPE, node, counter, body, topic, salt=WAKE_SALT)
+    )
+
+
+def echo_vector(name, direction, type, node, counter, code):
+    body = bytes([code] if code else [])
+    fields = {"name": name, "node": node, "counter": counter, "code": code}
+    return fields | both_forms(direction, type, node, counter, lambda _: body)
+
+
+def wakes():
+    return {
+        "wakes": [
+            wake_vector("the first fix", 7, 0, 1, 30, FIX),
+            wake_vector("a fix", 7, 300, 1, 30, FIX),
+            wake_vector("with a receipt", 7, 301, 1, 30, FIX, (300, False)),
+            wake_vector("with a refusal", 300, 65_540, 0, 2047, FIX, (65_400, True)),
+            wake_vector("empty", 7, 301, 1, 0, b"", (300, False)),
+            wake_vector("padded", 7, 302, 1, 0, bytes(12)),
+            wake_vector("a topic", 7, 303, 1, 0, b"open", topic="yard/gate"),
+            wake_vector("a batch", 7, 304, 1, 1, BATCH, batch=True),
+        ],
+        "commands": [
+            command_vector("an interval", 7, 300, 300, False, 31, INTERVAL),
+            command_vector("again, and more", 7, 301, 300, True, 31, INTERVAL),
+            command_vector("long after", 300, 65_540, 65_400, False, 2047, b""),
+            command_vector("a topic", 7, 303, 303, False, 0, b"shut", "yard/gate"),
+        ],
+        "pubacks": [
+            echo_vector("sleep", "down", PUBACK, 7, 300, 0),
+            echo_vector("ask again", "down", PUBACK, 7, 300, 1),
+            echo_vector("refused", "down", PUBACK, 7, 300, 0x99),
+        ],
+        "receipts": [
+            echo_vector("taken", "up", RECEIPT, 7, 300, 0),
+            echo_vector("refused", "up", RECEIPT, 300, 65_400, 0x99),
+        ],
+    }
+
+
 def vectors():
     named = {"topic": "yard/gate"}
     return {
@@ -408,6 +496,7 @@ def vectors():
             sealed_vector("a batch", "up", "counted", 1, 1, 7, 6, BATCH, batch=True),
         ],
         "weak_links": weak_links(),
+        "wakes": wakes(),
     }
 
 
