@@ -71,8 +71,11 @@ crash: tools build
 fuzz: tools debug
 	PITH_BIN=$(DEBUG) $(PYTHON) -B tests/fuzz/run.py $(TARGETS)
 
+# TRIALS names some of the trials under load, by part of their names, to run nothing else.
+TRUST := PITH_BIN=$(RELEASE) cargo test --locked -p pith-tests --test trust --
 limits: tools build
-	PITH_BIN=$(RELEASE) cargo test --locked -p pith-tests --test trust limits -- --include-ignored
+	$(if $(TRIALS),,$(TRUST) limits --include-ignored)
+	LIMITS_FULL=1 $(TRUST) $(or $(TRIALS),load::) --skip reload:: --include-ignored --test-threads 1 --nocapture
 
 soak: tools build
 	PITH_BIN=$(RELEASE) PYTHONPATH=adapters/device-py/src $(PYTHON) -B tests/soak/run.py

@@ -12,6 +12,7 @@ mod fixture;
 mod full_disk;
 mod imports;
 mod limits;
+mod load;
 mod logins;
 mod message_directions;
 mod own_topics;

@@ -1,0 +1,12 @@
+//! Clients that would take the gateway down, if its memory and their turns were not bounded.
+//!
+//! Each test is one [`Trial`]. `make test` runs them small, and checks only counts and bytes.
+//! `make limits` sets `LIMITS_FULL=1`, which runs them at full size and checks times too.
+
+mod crowd;
+mod memory;
+mod mix;
+mod trial;
+
+use crowd::Crowd;
+use trial::{MIB, Trial, sized};
