@@ -10,7 +10,7 @@ use std::{
 
 use pith_clock::steady_ms;
 use pith_model::Catalog;
-use pith_plugin::{Change, Context, Coordinator, Services, Space, StoreError};
+use pith_plugin::{Budget, Change, Context, Coordinator, Services, Space, StoreError};
 use pith_store::{StateOf, Store};
 use tokio::runtime::Handle;
 
@@ -64,6 +64,8 @@ impl Broker {
             overlap,
             workers,
         } = settings;
+        let (budget, limits) = (Budget::new(limits.memory_bytes), limits.in_effect());
+        tokio::spawn(budget.clone().keep());
         let (meters, registry) = (Meters::register(), Arc::new(Registry::default()));
         let dispatcher = Dispatcher::start(workers.max(1))?;
         let rules = Rules::new(setup.policy.clone());
@@ -82,6 +84,7 @@ impl Broker {
             runtime: Handle::current(),
             stopping: false.into(),
             limits,
+            budget,
             overlap,
             store,
             routes,
@@ -123,6 +126,7 @@ impl Broker {
     /// The broker as plugins see it.
     pub fn context(&self, coordinator: Arc<dyn Coordinator>) -> Context {
         Context::new(Services {
+            budget: self.parts.budget.clone(),
             rules: self.parts.routes.clone(),
             ingest: self.ingress.clone(),
             sessions: Arc::new(SessionManager::new(

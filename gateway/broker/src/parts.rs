@@ -8,7 +8,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use pith_plugin::Limits;
+use pith_plugin::{Budget, Limits};
 use pith_store::Store;
 use tokio::runtime::Handle;
 
@@ -27,6 +27,7 @@ use crate::{
 
 pub(crate) struct Parts {
     pub limits: Limits,
+    pub budget: Budget,
     pub overlap: Overlap,
     /// The most that the store lets a message take, with its topic and its properties.
     pub message_bytes: usize,

@@ -7,8 +7,8 @@ use pith_filter::{Filter, Selector};
 use pith_model::Catalog;
 
 use crate::{
-    ConnectionSlot, Coordinator, Ingest, Limits, Log, PluginState, Publisher, Refusal, Reject,
-    Sessions, State,
+    Budget, ConnectionSlot, Coordinator, Ingest, Limits, Log, PluginState, Publisher, Refusal,
+    Reject, Sessions, State,
 };
 
 /// What is in force now. A reload replaces the policy and the catalog, so ask again for each job.
@@ -31,6 +31,7 @@ pub trait Rules: Send + Sync {
 
 /// The parts of the gateway that stand behind a [`Context`].
 pub struct Services {
+    pub budget: Budget,
     pub rules: Arc<dyn Rules>,
     pub ingest: Arc<dyn Ingest>,
     pub sessions: Arc<dyn Sessions>,
@@ -50,6 +51,10 @@ impl Context {
         Self {
             services: Arc::new(services),
         }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.services.budget
     }
 
     pub fn rules(&self) -> &dyn Rules {

@@ -5,9 +5,11 @@
 //!
 //! Messages come in through a [`Publisher`], and go out from a [`Session`]
 //! into an [`Outbox`]. The [`Log`] has history, [`State`] what must outlive a restart, and the
-//! [`Coordinator`] what gateways must agree on.
+//! [`Coordinator`] what gateways must agree on. What a plugin holds for a client counts against
+//! the [`Budget`].
 
 mod accept;
+mod budget;
 mod consumer;
 mod context;
 mod coordinator;
@@ -34,6 +36,7 @@ pub use axum;
 
 pub use self::{
     accept::*,
+    budget::*,
     consumer::*,
     context::*,
     coordinator::*,

@@ -1,8 +1,8 @@
 //! The limits that an operator can set, which adapters enforce on what they read.
 
-use std::time::Duration;
+use std::{num::NonZeroU16, time::Duration};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{Reason, Refusal};
 
@@ -10,12 +10,19 @@ use crate::{Reason, Refusal};
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// All that clients can make the gateway hold. Near it, those who hold most are slowed, or get
+    /// 0x97. At least 16 MiB.
+    #[serde(deserialize_with = "enough_memory")]
+    pub memory_bytes: usize,
     /// Open connections, of all protocols together. Beyond it, CONNACK 0x97.
     pub connections: usize,
     /// Sessions, online or not. Beyond it, CONNACK 0x97.
     pub sessions: usize,
     /// One MQTT packet, long message or HTTP body. Beyond it, DISCONNECT 0x95 or status 413.
+    /// No more than a sixteenth of `memory_bytes` takes effect.
     pub packet_bytes: u32,
+    /// How long a peer may send nothing in the middle of a packet. Beyond it, the connection ends.
+    pub stall_timeout_s: NonZeroU16,
     /// One message's payload. Beyond it, 0x95 or status 413. Unset, only `packet_bytes` holds.
     pub payload_bytes: Option<u32>,
     /// Messages a second from one client or device, with a second's burst. Beyond it, 0x97.
@@ -36,9 +43,11 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            memory_bytes: 1 << 30,
             connections: 100_000,
             sessions: 1_000_000,
             packet_bytes: 16 << 20,
+            stall_timeout_s: const { NonZeroU16::new(30).unwrap() },
             payload_bytes: None,
             publish_rate: 5_000_000,
             subscriptions: 10_000,
@@ -50,9 +59,37 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// The limits that take effect. A packet is copied several times on its way to the disk and
+    /// back, and all those copies must fit in memory.
+    pub fn in_effect(mut self) -> Self {
+        let most = u32::try_from(self.memory_bytes / 16).unwrap_or(u32::MAX);
+        if self.packet_bytes > most {
+            tracing::warn!("limits.memory_bytes lowers limits.packet_bytes to {most}");
+            self.packet_bytes = most;
+        }
+        self
+    }
+
+    pub fn stall_timeout(&self) -> Duration {
+        Duration::from_secs(self.stall_timeout_s.get().into())
+    }
+}
+
+fn enough_memory<'de, D: Deserializer<'de>>(value: D) -> Result<usize, D::Error> {
+    const LEAST: usize = 16 << 20;
+    match usize::deserialize(value)? {
+        bytes @ LEAST.. => Ok(bytes),
+        bytes => Err(D::Error::custom(format!(
+            "{bytes} bytes are too few; give at least {LEAST}, which is 16 MiB"
+        ))),
+    }
+}
+
 /// Names a key of [`Limits`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
+    MemoryBytes,
     Connections,
     Sessions,
     PacketBytes,
@@ -65,7 +102,8 @@ pub enum Limit {
 }
 
 impl Limit {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
+        Self::MemoryBytes,
         Self::Connections,
         Self::Sessions,
         Self::PacketBytes,
@@ -79,6 +117,7 @@ impl Limit {
 
     fn key(self) -> &'static str {
         match self {
+            Self::MemoryBytes => "memory_bytes",
             Self::Connections => "connections",
             Self::Sessions => "sessions",
             Self::PacketBytes => "packet_bytes",

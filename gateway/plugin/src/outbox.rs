@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use pith_model::MessageType;
 
 use crate::{Extras, Offset, Origin, Ticket};
@@ -15,6 +16,8 @@ pub struct Delivery<'a> {
     /// For a device, the message that the compact payload is of; otherwise 0.
     pub message_id: u16,
     pub payload: &'a [u8],
+    /// The buffers that the payload and the properties may lie in; see [`Self::share`].
+    pub buffers: [&'a Bytes; 2],
     /// The payload is not the text that its publisher's properties may describe.
     pub is_converted: bool,
     pub qos: u8,
@@ -44,6 +47,13 @@ pub struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
+    /// The payload or the properties without a copy, for an outbox that keeps them. The budget
+    /// counts shared bytes already. `None` for what was made for this delivery alone.
+    pub fn share(&self, part: &[u8]) -> Option<Bytes> {
+        let holds = |buffer: &&Bytes| buffer.as_ptr_range().contains(&part.as_ptr());
+        Some(self.buffers.into_iter().find(holds)?.slice_ref(part))
+    }
+
     pub fn extras(&self) -> Extras {
         Extras::read(self.stored_extras)
     }

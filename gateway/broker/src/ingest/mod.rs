@@ -19,8 +19,8 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use pith_plugin::{
-    Change, ConnectionSlot, DynPublisher, Ingest, Limit, Refusal, Reject, Reported, SessionKey,
-    Ticket, Verdict, VerdictSender, write_user_property,
+    Change, ConnectionSlot, DynPublisher, Ingest, Limit, Purpose, Refusal, Reject, Reported,
+    Reservation, SessionKey, Ticket, Verdict, VerdictSender, write_user_property,
 };
 use prost::Message as _;
 use tokio::sync::mpsc;
@@ -33,6 +33,8 @@ use crate::{
 };
 
 const REJECTS_TOPIC: &str = "$SYS/pith/rejects";
+/// What an idle connection takes without its session, and the least that it may read and write.
+const CONNECTION_BYTES: usize = 4 << 10;
 
 pub(crate) struct Ingress {
     parts: Arc<Parts>,
@@ -120,6 +122,7 @@ impl Ingest for Ingress {
     }
 
     fn connection(&self, protocol: &'static str) -> Result<ConnectionSlot, Refusal> {
+        let memory = (self.parts.budget).try_reserve(Purpose::Connections, CONNECTION_BYTES)?;
         let limit = self.parts.limits.connections;
         let take = |open: usize| (open < limit).then_some(open + 1);
         self.connections
@@ -130,6 +133,7 @@ impl Ingest for Ingress {
         Ok(Box::new(Slot {
             connections: self.connections.clone(),
             gauge,
+            _memory: memory,
         }))
     }
 
@@ -169,6 +173,7 @@ impl Ingest for Ingress {
 struct Slot {
     connections: Arc<AtomicUsize>,
     gauge: metrics::Gauge,
+    _memory: Reservation,
 }
 
 impl Drop for Slot {

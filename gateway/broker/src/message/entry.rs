@@ -168,6 +168,11 @@ impl Entry {
         &self.record
     }
 
+    /// The buffers that all messages and renderings lie in.
+    pub fn buffers(&self) -> [&Bytes; 2] {
+        [&self.record, &self.renderings]
+    }
+
     pub fn count(&self) -> u32 {
         self.slots.len() as u32
     }

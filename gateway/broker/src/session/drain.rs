@@ -398,6 +398,7 @@ impl Drain<'_> {
                 .filter(|_| format.is_none())
                 .map_or(0, |schema| schema.id),
             payload,
+            buffers: entry.buffers(),
             is_converted: matches!(format, Some(Format::Proto | Format::Frame)),
             qos,
             retain: retained || message.retain && presentation.retain_as_published,
