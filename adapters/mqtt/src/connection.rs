@@ -4,19 +4,19 @@
 use std::{
     future::poll_fn,
     mem,
-    pin::Pin,
     task::{self, Poll},
     time::Duration,
 };
 
 use pith_plugin::{ConnectionSlot, DisconnectReason, Reason, Refusal};
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
     codec::code,
+    deadline::Deadline,
     end::{End, Fault},
     inbound::Inbound,
-    outbound::{Outbound, WRITE_BYTES},
+    outbound::Outbound,
     stream::Stream,
 };
 
@@ -24,6 +24,12 @@ use crate::{
 /// a client that does not read.
 const WAITING_REPLIES: usize = 1 << 16;
 const UNREAD_REPLY_BYTES: usize = 1 << 20;
+/// The memory of an answer that waits for the store. The charge for their batch covers the
+/// first of them.
+const REPLY_BYTES: usize = 64;
+const COVERED_REPLIES: usize = 1024;
+/// How much is written at a time.
+const WRITE_BYTES: usize = 128 << 10;
 /// A connection whose session is taken over is read until it is quiet for this long, or at most
 /// this many times, which is enough to empty a socket's buffer.
 const QUIET: Duration = Duration::from_millis(5);
@@ -33,7 +39,7 @@ pub struct Connection {
     stream: Stream,
     inbound: Inbound,
     outbound: Outbound,
-    keep_alive: Option<KeepAlive>,
+    keep_alive: Option<Deadline>,
     /// Where the last delivery ends in the output; only answers follow.
     deliveries_end: usize,
     /// The last `drain` stopped at a full buffer.
@@ -55,7 +61,8 @@ impl Connection {
         keep_alive_s: u16,
         slot: ConnectionSlot,
     ) -> Self {
-        let keep_alive = (keep_alive_s > 0).then(|| KeepAlive::new(keep_alive_s));
+        let silence = Duration::from_millis(u64::from(keep_alive_s) * 1500);
+        let keep_alive = (keep_alive_s > 0).then(|| Deadline::new(silence));
         Self {
             stream,
             inbound,
@@ -92,7 +99,7 @@ impl Connection {
     async fn take_input(&mut self) -> Result<(), End> {
         let input = mem::take(&mut self.stream.input);
         let mut rest = &input[..];
-        while (self.inbound.read(&mut rest, &mut self.stream.output)).await? {
+        while (self.inbound.read(&mut rest, &mut self.stream.output.buffer)).await? {
             self.deliver().await?;
         }
         let unread = rest.len();
@@ -112,13 +119,13 @@ impl Connection {
     }
 
     async fn deliver(&mut self) -> Result<(), End> {
-        if self.stream.output.len() < WRITE_BYTES {
-            let session = &self.inbound.session;
-            self.stream
-                .fill(|output| session.drain(&mut self.outbound.writer(output)));
-            self.deliveries_end = self.stream.output.len();
+        let limit = self.stream.budget().buffer_bytes(WRITE_BYTES);
+        let (session, output) = (&self.inbound.session, &mut self.stream.output);
+        if !output.is_full(limit) {
+            output.fill(|output| session.drain(&mut self.outbound.writer(output, limit)));
+            self.deliveries_end = output.buffer.len();
         }
-        self.has_more = self.stream.output.len() >= WRITE_BYTES;
+        self.has_more = output.is_full(limit);
         self.checkpoint().await
     }
 
@@ -130,7 +137,10 @@ impl Connection {
     }
 
     fn poll_event(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Event, End>> {
-        if let Poll::Ready(outcome) = self.inbound.poll_replies(cx, &mut self.stream.output) {
+        if let Poll::Ready(outcome) = self
+            .inbound
+            .poll_replies(cx, &mut self.stream.output.buffer)
+        {
             return Poll::Ready(outcome.map(|()| Event::Answered));
         }
         if !self.stream.output.is_empty() && self.stream.poll_write(cx).is_ready() {
@@ -140,28 +150,31 @@ impl Connection {
         if is_ready && let Some(reason) = self.inbound.session.disconnect_reason() {
             return Poll::Ready(Err(disconnected(reason)));
         }
+        let (output, budget) = (&self.stream.output, self.stream.budget());
         let wants_to_deliver = (is_ready || self.has_more)
-            && self.stream.output.len() < WRITE_BYTES
+            && (output.is_empty() || !output.is_full(budget.buffer_bytes(WRITE_BYTES)))
             && !self.stream.is_unwritable();
-        let may_read = self.inbound.replies.len() < WAITING_REPLIES
-            && self.stream.output.len().saturating_sub(self.deliveries_end) < UNREAD_REPLY_BYTES;
+        let replies = self.inbound.replies.len();
+        let unread_bytes = output.buffer.len().saturating_sub(self.deliveries_end);
+        let most_bytes = budget.buffer_bytes(WAITING_REPLIES * REPLY_BYTES);
+        let may_read =
+            replies * REPLY_BYTES < most_bytes && unread_bytes < UNREAD_REPLY_BYTES.min(most_bytes);
         if let Some(Poll::Ready(is_open)) = may_read.then(|| self.stream.poll_read(cx)) {
-            if let Some(keep_alive) = &mut self.keep_alive {
-                keep_alive.heard = Instant::now();
-            }
+            self.keep_alive.iter_mut().for_each(Deadline::renew);
             // Neither direction may starve the other.
             self.inbound.drain_is_due = wants_to_deliver;
             return Poll::Ready(is_open.then_some(Event::Input).ok_or(End::Left));
         }
-        if (self.keep_alive.as_mut()).is_some_and(|it| it.poll_lapse(cx).is_ready()) {
+        let keep_alive = (self.keep_alive.as_mut()).filter(|_| !self.stream.awaits_room());
+        if keep_alive.is_some_and(|it| it.poll_lapse(cx).is_ready()) {
             let why = "the keep-alive has lapsed".into();
             return Poll::Ready(Err(End::Disconnected(code::KEEP_ALIVE_TIMEOUT, why)));
         }
         if wants_to_deliver {
-            Poll::Ready(Ok(Event::Deliveries))
-        } else {
-            Poll::Pending
+            return Poll::Ready(Ok(Event::Deliveries));
         }
+        let reply_bytes = replies.saturating_sub(COVERED_REPLIES) * REPLY_BYTES;
+        (self.stream.poll_wait(cx, reply_bytes, may_read)).map(|refusal| Err(refusal.into()))
     }
 
     async fn finish(mut self: Box<Self>, mut end: End) {
@@ -169,11 +182,12 @@ impl Connection {
             end = self.read_remaining().await.err().unwrap_or(end);
         }
         if matches!(end, End::Disconnected(code::SHUTTING_DOWN, _)) {
-            (self.inbound.session).drain(&mut self.outbound.writer(&mut self.stream.output));
+            let limit = self.stream.budget().buffer_bytes(WRITE_BYTES);
+            (self.inbound.session).drain(&mut self.outbound.writer(&mut self.stream.output, limit));
         }
         // The next connection of this session must find this one's publishes either stored or
         // forgotten.
-        let _ = self.inbound.settle(&mut self.stream.output).await;
+        let _ = self.inbound.settle(&mut self.stream.output.buffer).await;
         let _ = self.checkpoint().await;
         let (mut stream, inbound) = (self.stream, self.inbound);
         let client = &*inbound.identity.client;
@@ -181,11 +195,13 @@ impl Connection {
             End::Left => tracing::debug!(client, "disconnected"),
             End::Disconnected(code, why) => {
                 tracing::debug!(client, why, "disconnected");
-                inbound.encoder.disconnect(&mut stream.output, code, &why);
+                inbound
+                    .encoder
+                    .disconnect(&mut stream.output.buffer, code, &why);
             }
             End::Fault(Fault { code, refusal }) => {
                 inbound.reject(&refusal, None);
-                (inbound.encoder).disconnect(&mut stream.output, code, &refusal.detail);
+                (inbound.encoder).disconnect(&mut stream.output.buffer, code, &refusal.detail);
             }
         }
         // The last write starts before the session is dropped, or a stopping gateway could exit
@@ -207,33 +223,4 @@ fn disconnected(disconnect_reason: DisconnectReason) -> End {
         DisconnectReason::ShuttingDown => (code::SHUTTING_DOWN, "the gateway is stopping"),
     };
     End::Disconnected(code, why.into())
-}
-
-struct KeepAlive {
-    silence: Duration,
-    heard: Instant,
-    /// The timer is moved only when it fires, which is far less often than the client sends.
-    timer: Pin<Box<Sleep>>,
-}
-
-impl KeepAlive {
-    fn new(seconds: u16) -> Self {
-        let silence = Duration::from_millis(u64::from(seconds) * 1500);
-        Self {
-            silence,
-            heard: Instant::now(),
-            timer: Box::pin(sleep(silence)),
-        }
-    }
-
-    fn poll_lapse(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
-        while self.timer.as_mut().poll(cx).is_ready() {
-            let due = self.heard + self.silence;
-            if due <= Instant::now() {
-                return Poll::Ready(());
-            }
-            self.timer.as_mut().reset(due);
-        }
-        Poll::Pending
-    }
 }

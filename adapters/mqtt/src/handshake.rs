@@ -1,11 +1,12 @@
 //! Reads a client's CONNECT, logs it in and opens its session. The listener calls this once the
 //! transport's own handshakes are done, and runs the [`Connection`] that it returns.
 
-use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc};
+use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc, task::Poll};
 
 use pith_access::{Credentials, Denied};
 use pith_plugin::{
-    ConnectionSlot, Context, NEVER_EXPIRES, Open, Reason, Refusal, Reject, SessionKey, Will,
+    ConnectionSlot, Context, NEVER_EXPIRES, Open, Purpose, Reason, Refusal, Reject, SessionKey,
+    Will,
     properties::{self as id, PropertyList},
 };
 use tokio::time::{Instant, timeout_at};
@@ -62,7 +63,7 @@ pub async fn accept(
         }
         Err(Fault { code, mut refusal }) => {
             let (mut stream, address) = (handshake.stream, handshake.peer.address);
-            (handshake.encoder).refuse(&mut stream.output, code, &refusal.detail);
+            (handshake.encoder).refuse(&mut stream.output.buffer, code, &refusal.detail);
             refusal.detail = format!("a connection from {address} is refused: {}", refusal.detail);
             let about = Reject {
                 client: handshake.client.as_deref(),
@@ -94,6 +95,7 @@ impl Handshake<'_> {
         let Some(body) = self.read_connect().await? else {
             return Ok(None);
         };
+        let _memory = self.context.budget().charge(Purpose::Input, body.len());
         let connect = Connect::parse(&body)?;
         let number = |property| connect.properties.number(property);
         if let Some(bytes) = number(id::MAXIMUM_PACKET_SIZE) {
@@ -141,10 +143,10 @@ impl Handshake<'_> {
         };
         let (session, is_present) = self.context.sessions().open(open).await?;
         self.encoder
-            .accept(&mut self.stream.output, is_present, &properties);
+            .accept(&mut self.stream.output.buffer, is_present, &properties);
         tracing::debug!(client = &*identity.client, address = %self.peer.address, "connected");
         let inbound = Inbound::new(self.context.clone(), session, identity, self.encoder);
-        let outbound = Outbound::new(self.encoder, connect.properties);
+        let outbound = Outbound::new(self.encoder, connect.properties, self.context.budget());
         Ok(Some((inbound, outbound, keep_alive_s, slot)))
     }
 
@@ -153,9 +155,13 @@ impl Handshake<'_> {
     async fn read_connect(&mut self) -> Result<Option<Vec<u8>>, Fault> {
         let limit = CONNECT_BYTES.min(self.context.limits().packet_bytes);
         loop {
-            let read =
-                timeout_at(self.peer.deadline, poll_fn(|cx| self.stream.poll_read(cx))).await;
-            let is_open = read.map_err(|_| Violation::protocol("CONNECT did not come in time"))?;
+            let read = poll_fn(|cx| match self.stream.poll_read(cx) {
+                Poll::Pending => self.stream.poll_wait(cx, 0, true).map(Err),
+                read => read.map(Ok),
+            });
+            let read = timeout_at(self.peer.deadline, read).await;
+            let is_open =
+                read.map_err(|_| Violation::protocol("CONNECT did not come in time"))??;
             let input = mem::take(&mut self.stream.input);
             let Some(&first) = input.first() else {
                 return Ok(None);

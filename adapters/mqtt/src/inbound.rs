@@ -8,8 +8,8 @@ use std::{
 
 use pith_access::Identity;
 use pith_plugin::{
-    Answer, Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject, Session,
-    properties as id,
+    Answer, Context, Origin, Publisher, Purpose, RateLimiter, Reason, Refusal, Reject, Reservation,
+    Session, properties as id,
 };
 
 use crate::{
@@ -35,6 +35,7 @@ pub struct Inbound {
     publisher: Publisher,
     rate_limiter: RateLimiter,
     aliases: Vec<String>,
+    aliases_memory: Reservation,
     /// The client's publishes that count against [`RECEIVE_MAXIMUM`].
     unanswered: usize,
     /// A failed write could not be answered, and no later answer may overtake it.
@@ -45,6 +46,7 @@ impl Inbound {
     pub fn new(context: Context, session: Session, identity: Identity, encoder: Encoder) -> Self {
         Self {
             publisher: context.publisher(),
+            aliases_memory: context.budget().charge(Purpose::Connections, 0),
             context,
             session,
             identity,
@@ -193,7 +195,7 @@ impl Inbound {
     }
 
     /// The place in `aliases` of the topic, for a packet that has an alias.
-    fn resolve_alias(&mut self, packet: &Publish<'_>) -> Result<Option<usize>, Violation> {
+    fn resolve_alias(&mut self, packet: &Publish<'_>) -> Result<Option<usize>, Fault> {
         let Some(alias) = packet.properties.number(id::TOPIC_ALIAS) else {
             return Ok(None);
         };
@@ -204,7 +206,9 @@ impl Inbound {
             self.aliases.resize(place + 1, String::new());
         }
         if !packet.topic.is_empty() {
-            packet.topic.clone_into(&mut self.aliases[place]);
+            let (old, memory) = (&mut self.aliases[place], &mut self.aliases_memory);
+            memory.try_resize(memory.bytes() - old.len() + packet.topic.len())?;
+            *old = packet.topic.to_owned();
         }
         Violation::protocol("the topic alias stands for no topic yet")
             .unless(!self.aliases[place].is_empty())?;

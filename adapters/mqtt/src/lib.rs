@@ -6,11 +6,14 @@
 pub mod codec;
 mod config;
 mod connection;
+mod deadline;
 mod end;
 mod handshake;
 mod inbound;
 mod listener;
 mod outbound;
+mod output;
+mod pieces;
 mod plugin;
 mod replies;
 mod stream;

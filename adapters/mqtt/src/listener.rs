@@ -64,7 +64,7 @@ impl Listener {
             None => (Ok(accepted.slot), None),
             Some(refusal) => (Err(refusal), Some(accepted.slot)),
         };
-        let stream = Stream::new(transport);
+        let stream = Stream::new(transport, self.context.clone());
         handshake::accept(&self.context, &self.config, stream, peer, slot).await
     }
 
@@ -74,7 +74,7 @@ impl Listener {
         peer: &mut Peer,
     ) -> Option<Box<dyn Transport>> {
         let hosts = self.hosts.0.borrow().clone();
-        let upgraded = WebSocket::accept(transport, self.context.limits().packet_bytes, &hosts);
+        let upgraded = WebSocket::accept(transport, self.context.budget(), &hosts);
         match (timeout_at(peer.deadline, upgraded).await).unwrap_or_else(|late| Err(late.into())) {
             Ok(mut websocket) => {
                 peer.foreign_origin = websocket.foreign_origin.take();

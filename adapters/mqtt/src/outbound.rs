@@ -1,9 +1,11 @@
 //! The connection's [`Outbox`]: writes deliveries as PUBLISH packets, within the limits that the
 //! client stated in its CONNECT.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use pith_plugin::{
-    Delivery, Outbox, Taken,
+    Budget, Delivery, Outbox, Purpose, Reservation, Taken,
     properties::{self as id, Properties, PropertyList},
 };
 
@@ -14,13 +16,16 @@ use crate::{
         encode::{Encoder, Publish},
         kind,
     },
+    output::Output,
 };
 
 /// The most unanswered deliveries, whatever the client would allow.
 const WINDOW: usize = 1000;
-/// How much is written at a time.
-pub const WRITE_BYTES: usize = 128 << 10;
+/// A payload of this size is written from shared memory, which takes a system call of its own.
+const SHARED_BYTES: usize = 32 << 10;
 const ALIASED_TOPIC_BYTES: usize = 1024;
+/// What an alias takes besides its topic.
+const ALIAS_BYTES: usize = 64;
 
 pub struct Outbound {
     encoder: Encoder,
@@ -28,10 +33,11 @@ pub struct Outbound {
     alias_limit: usize,
     /// The first topics that are delivered get the aliases, and keep them.
     aliases: HashMap<Box<str>, u16>,
+    memory: Reservation,
 }
 
 impl Outbound {
-    pub fn new(encoder: Encoder, connect: Properties<'_>) -> Self {
+    pub fn new(encoder: Encoder, connect: Properties<'_>, budget: &Budget) -> Self {
         let receive_maximum = connect.number(id::RECEIVE_MAXIMUM);
         let alias_maximum = connect.number(id::TOPIC_ALIAS_MAXIMUM);
         Self {
@@ -39,13 +45,16 @@ impl Outbound {
             window: receive_maximum.map_or(WINDOW, |most| WINDOW.min(most as usize)),
             alias_limit: alias_maximum.unwrap_or(0).min(TOPIC_ALIASES.into()) as usize,
             aliases: HashMap::default(),
+            memory: budget.charge(Purpose::Connections, 0),
         }
     }
 
-    pub fn writer<'a>(&'a mut self, output: &'a mut Vec<u8>) -> Writer<'a> {
+    /// An outbox that takes deliveries until `output` holds `limit` bytes.
+    pub fn writer<'a>(&'a mut self, output: &'a mut Output, limit: usize) -> Writer<'a> {
         Writer {
             outbound: self,
             output,
+            limit,
             properties: PropertyList::default(),
             topic: String::new(),
         }
@@ -54,7 +63,8 @@ impl Outbound {
 
 pub struct Writer<'a> {
     outbound: &'a mut Outbound,
-    output: &'a mut Vec<u8>,
+    output: &'a mut Output,
+    limit: usize,
     properties: PropertyList,
     topic: String,
 }
@@ -75,7 +85,12 @@ impl Writer<'_> {
         self.topic.extend([delivery.prefix, delivery.topic]);
         match aliases.get(self.topic.as_str()) {
             Some(&alias) => Some(Alias::Known(alias)),
-            None => (aliases.len() < alias_limit).then_some(Alias::New(aliases.len() as u16 + 1)),
+            None if aliases.len() >= alias_limit => None,
+            None => {
+                let (memory, bytes) = (&self.outbound.memory, ALIAS_BYTES + self.topic.len());
+                let fits = (memory.budget()).has_room(Purpose::Connections, memory.bytes(), bytes);
+                fits.then_some(Alias::New(aliases.len() as u16 + 1))
+            }
         }
     }
 
@@ -91,18 +106,26 @@ impl Writer<'_> {
         for &identifier in delivery.identifiers {
             list.variable(id::SUBSCRIPTION_ID, identifier);
         }
-        if delivery.is_converted {
-            let still_true = |property| !matches!(property, id::PAYLOAD_FORMAT | id::CONTENT_TYPE);
-            list.0
-                .extend_from_slice(&Properties(delivery.properties).only(still_true));
-        } else {
-            list.0.extend_from_slice(delivery.properties);
+    }
+
+    /// Adds a part of a delivery, without a copy if it is large.
+    fn append(&mut self, delivery: &Delivery<'_>, part: &[u8]) {
+        let is_large = part.len() >= SHARED_BYTES.min(self.limit);
+        match is_large.then(|| delivery.share(part)).flatten() {
+            Some(shared) => self.output.share(shared),
+            None => self.output.buffer.extend_from_slice(part),
         }
     }
 
     fn write(&mut self, delivery: &Delivery<'_>, alias: Option<Alias>) -> bool {
+        let mut forwarded = Cow::Borrowed(&[][..]);
         if self.outbound.encoder.version == Version::V5 {
             self.list_properties(delivery, alias);
+            let still_true = |property| !matches!(property, id::PAYLOAD_FORMAT | id::CONTENT_TYPE);
+            forwarded = match delivery.is_converted {
+                true => Properties(delivery.properties).only(still_true),
+                false => delivery.properties.into(),
+            };
         }
         let publish = Publish {
             dup: delivery.is_repeat,
@@ -114,19 +137,28 @@ impl Writer<'_> {
             },
             id: delivery.id,
             properties: &self.properties,
-            payload: delivery.payload,
+            forwarded_bytes: forwarded.len(),
+            payload_bytes: delivery.payload.len(),
         };
-        let is_written = self.outbound.encoder.publish(self.output, &publish);
-        if let (true, Some(Alias::New(alias))) = (is_written, alias) {
-            (self.outbound.aliases).insert(self.topic.as_str().into(), alias);
+        if !(self.outbound.encoder).publish_head(&mut self.output.buffer, &publish) {
+            return false;
         }
-        is_written
+        self.append(delivery, &forwarded);
+        self.append(delivery, delivery.payload);
+        if let Some(Alias::New(alias)) = alias {
+            let Outbound {
+                aliases, memory, ..
+            } = self.outbound;
+            aliases.insert(self.topic.as_str().into(), alias);
+            memory.resize(memory.bytes() + ALIAS_BYTES + self.topic.len());
+        }
+        true
     }
 }
 
 impl Outbox for Writer<'_> {
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
-        if self.output.len() >= WRITE_BYTES
+        if self.output.is_full(self.limit)
             || delivery.qos > 0 && delivery.unanswered >= self.outbound.window
         {
             return Taken::Later;
@@ -142,7 +174,7 @@ impl Outbox for Writer<'_> {
 
     fn release(&mut self, id: u16) -> bool {
         let (kind, code) = (kind::PUBREL, code::SUCCESS);
-        (self.outbound.encoder).ack(self.output, Ack { kind, id, code }, None);
+        (self.outbound.encoder).ack(&mut self.output.buffer, Ack { kind, id, code }, None);
         true
     }
 }

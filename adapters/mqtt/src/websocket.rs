@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use pith_access::is_own_host;
-use pith_plugin::Transport;
+use pith_plugin::{Budget, Purpose, Reservation, Transport};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -26,14 +26,18 @@ use tokio_tungstenite::{
     },
 };
 
-const READ_BYTES: usize = 4 << 10;
-const FRAME_BYTES: usize = 64 << 10;
+use crate::pieces::{PIECE_BYTES, Pieces};
+
+const FRAME_BYTES: usize = 8 << 10;
 /// One frame waits at a time. The rest is for pongs, which are queued even if nobody reads them.
-const UNWRITTEN_BYTES: usize = 4 * FRAME_BYTES;
+const UNWRITTEN_BYTES: usize = 2 * FRAME_BYTES;
+/// What the library's buffers take, besides the charge for any connection.
+const BUFFERS_BYTES: usize = 2 * PIECE_BYTES + UNWRITTEN_BYTES;
 
 pub struct WebSocket {
-    socket: WebSocketStream<Box<dyn Transport>>,
+    socket: WebSocketStream<Pieces>,
     unread: Bytes,
+    _memory: Reservation,
     /// The origin of the page that opened the WebSocket, unless that is the listener's own address.
     pub foreign_origin: Option<String>,
 }
@@ -42,26 +46,26 @@ impl WebSocket {
     /// `hosts` are the names that reach this gateway, besides `localhost` and addresses.
     pub async fn accept(
         transport: Box<dyn Transport>,
-        packet_bytes: u32,
+        budget: &Budget,
         hosts: &[String],
     ) -> io::Result<Self> {
-        // One message may hold several packets.
-        let limit = Some(packet_bytes as usize + (1 << 20));
         let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BYTES)
+            .read_buffer_size(PIECE_BYTES)
             .write_buffer_size(0)
-            .max_write_buffer_size(UNWRITTEN_BYTES)
-            .max_message_size(limit)
-            .max_frame_size(limit);
+            .max_write_buffer_size(UNWRITTEN_BYTES);
         let mut foreign_origin = None;
         let upgrade = Upgrade {
             hosts,
             foreign_origin: &mut foreign_origin,
         };
-        let socket =
-            tokio_tungstenite::accept_hdr_async_with_config(transport, upgrade, Some(config));
+        let memory = budget.charge(Purpose::Connections, BUFFERS_BYTES);
+        let pieces = Pieces::new(transport);
+        let socket = tokio_tungstenite::accept_hdr_async_with_config(pieces, upgrade, Some(config));
+        let mut socket = socket.await.map_err(io::Error::other)?;
+        socket.get_mut().is_cutting = true;
         Ok(Self {
-            socket: socket.await.map_err(io::Error::other)?,
+            socket,
+            _memory: memory,
             foreign_origin,
             unread: Bytes::new(),
         })
@@ -142,11 +146,8 @@ impl AsyncRead for WebSocket {
                 .map_err(io::Error::other)?
             {
                 Some(Message::Binary(bytes)) => self.unread = bytes,
-                Some(Message::Ping(_) | Message::Pong(_)) => {}
                 Some(Message::Close(_)) | None => return Poll::Ready(Ok(())),
-                Some(_) => {
-                    return Poll::Ready(Err(io::Error::other("MQTT travels in binary frames")));
-                }
+                Some(_) => {}
             }
         }
         let count = self.unread.len().min(buffer.remaining());
@@ -182,18 +183,27 @@ impl AsyncWrite for WebSocket {
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-    use tokio_tungstenite::{client_async, tungstenite::ClientRequestBuilder};
+    use tokio_tungstenite::{
+        client_async,
+        tungstenite::{
+            ClientRequestBuilder,
+            protocol::frame::{
+                Frame,
+                coding::{Data, OpCode},
+            },
+        },
+    };
 
     use super::*;
 
     #[tokio::test]
     async fn pongs_do_not_pile_up_for_a_client_that_does_not_read() {
         const PING: [u8; 125] = [0; 125];
-        let (near, far) = duplex(1024);
+        let ((near, far), budget) = (duplex(1024), Budget::new(64 << 20));
         let request =
             ClientRequestBuilder::new("ws://localhost/".parse().unwrap()).with_sub_protocol("mqtt");
         let (server, client) = tokio::join!(
-            WebSocket::accept(Box::new(near), 1024, &[]),
+            WebSocket::accept(Box::new(near), &budget, &[]),
             client_async(request, far)
         );
         let (mut server, (mut client, _)) = (server.unwrap(), client.unwrap());
@@ -214,5 +224,30 @@ mod tests {
         let mut pongs = Vec::new();
         let ((), read) = tokio::join!(flush, client.get_mut().read_to_end(&mut pongs));
         assert!(read.unwrap() < 2 * UNWRITTEN_BYTES);
+    }
+
+    #[tokio::test]
+    async fn a_long_message_is_read_before_its_end_has_come() {
+        // A prime, so that the reads end at every place in the mask.
+        let ((near, far), budget) = (duplex(1021), Budget::new(64 << 20));
+        let request =
+            ClientRequestBuilder::new("ws://localhost/".parse().unwrap()).with_sub_protocol("mqtt");
+        let (server, client) = tokio::join!(
+            WebSocket::accept(Box::new(near), &budget, &[]),
+            client_async(request, far)
+        );
+        let (mut server, (mut client, _)) = (server.unwrap(), client.unwrap());
+
+        let sent = Vec::from_iter((0..100_000).map(|number| (number % 251) as u8));
+        let send = async {
+            for (part, kind) in sent.chunks(60_000).zip([Data::Binary, Data::Continue]) {
+                let frame = Frame::message(part.to_vec(), OpCode::Data(kind), false);
+                client.send(Message::Frame(frame)).await.unwrap();
+                client.send(Message::Pong(Bytes::new())).await.unwrap();
+            }
+        };
+        let mut read = vec![0; sent.len()];
+        tokio::join!(server.read_exact(&mut read), send).0.unwrap();
+        assert!(read == sent);
     }
 }

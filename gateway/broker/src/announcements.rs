@@ -4,17 +4,19 @@
 //! waits here, admission checks here that a body was asked for, and the log hands the body out
 //! once it is stored. A restart forgets all of this, and whoever still waits pulls again.
 
-use std::{mem, sync::Arc};
+use std::{collections::hash_map, mem, sync::Arc};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use pith_clock::steady_ms;
-use pith_plugin::{Offset, Origin, Reason, Refusal, SessionKey};
+use pith_plugin::{Budget, Offset, Origin, Purpose, Reason, Refusal, Reservation, SessionKey};
 use pith_store::Record;
 
 use crate::message::{Entry, Message, messages_of};
 
 const MOST_ANNOUNCEMENTS_PULLED: usize = 100_000;
+/// The memory of one session that waits for a body.
+const WAITER_BYTES: usize = 256;
 
 /// A further pull asks the publisher again after this long.
 const ASK_AGAIN_MS: u64 = 10_000;
@@ -29,12 +31,14 @@ pub(crate) fn offset_of(id: u64) -> Option<Offset> {
     id.checked_sub(1)
 }
 
-/// Gives a body to the session that pulled it.
-pub(crate) type Waiter = Box<dyn FnOnce(Arc<Entry>) + Send>;
+/// Gives a body, as an entry and its index there, to the session that pulled it.
+pub(crate) type Waiter = Box<dyn FnOnce((Arc<Entry>, u32)) + Send>;
 
-/// Keyed by the offset of the announcement.
-#[derive(Default)]
-pub(crate) struct Announcements(Mutex<HashMap<Offset, Announcement>>);
+pub(crate) struct Announcements {
+    /// Keyed by the offset of the announcement.
+    pulled: Mutex<HashMap<Offset, Announcement>>,
+    budget: Budget,
+}
 
 struct Announcement {
     publisher: SessionKey,
@@ -44,18 +48,25 @@ struct Announcement {
     body: Option<Offset>,
     /// Keyed by session id.
     waiting: HashMap<u64, Waiter>,
+    memory: Reservation,
 }
 
 impl Announcement {
-    fn new(publisher: SessionKey, topic: &str, expires_ms: Option<u64>) -> Self {
-        Self {
+    fn new(
+        publisher: SessionKey,
+        topic: &str,
+        expires_ms: Option<u64>,
+        budget: &Budget,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            memory: budget.try_reserve(Purpose::Sessions, 2 * size_of::<Self>() + topic.len())?,
             publisher,
             topic: topic.to_owned(),
             expires_ms: expires_ms.unwrap_or(u64::MAX),
             asked_ms: 0,
             body: None,
             waiting: HashMap::default(),
-        }
+        })
     }
 }
 
@@ -68,6 +79,13 @@ pub(crate) enum Wait {
 }
 
 impl Announcements {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            pulled: Mutex::default(),
+            budget,
+        }
+    }
+
     /// Has a session wait for the body of the announcement `message`, which is at `offset`.
     pub fn wait(
         &self,
@@ -76,18 +94,28 @@ impl Announcements {
         publisher: &SessionKey,
         (session, waiter): (u64, Waiter),
     ) -> Result<Wait, Refusal> {
-        let mut announcements = self.0.lock();
+        let mut announcements = self.pulled.lock();
         if announcements.len() >= MOST_ANNOUNCEMENTS_PULLED && !announcements.contains_key(&offset)
         {
             let detail =
                 format!("{MOST_ANNOUNCEMENTS_PULLED} announced messages are being pulled already");
             return Err(Refusal::new(Reason::Limit, detail));
         }
-        let new = || Announcement::new(publisher.clone(), message.topic, message.expires_ms);
-        let announcement = announcements.entry(offset).or_insert_with(new);
-
+        let announcement = match announcements.entry(offset) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(place) => place.insert(Announcement::new(
+                publisher.clone(),
+                message.topic,
+                message.expires_ms,
+                &self.budget,
+            )?),
+        };
         if let Some(body) = announcement.body {
             return Ok(Wait::Stored(body));
+        }
+        if !announcement.waiting.contains_key(&session) {
+            let memory = &mut announcement.memory;
+            memory.try_resize(memory.bytes() + WAITER_BYTES)?;
         }
         announcement.waiting.insert(session, waiter);
         let now_ms = steady_ms();
@@ -105,7 +133,7 @@ impl Announcements {
         origin: Origin<'_>,
         topic: &str,
     ) -> Result<(Offset, u64), Refusal> {
-        let announcements = self.0.lock();
+        let announcements = self.pulled.lock();
         let found = offset_of(id).and_then(|offset| Some((offset, announcements.get(&offset)?)));
         let is_own = |found: &Announcement| {
             found.topic == topic && SessionKey::of(origin).as_ref() == Some(&found.publisher)
@@ -123,18 +151,24 @@ impl Announcements {
 
     /// Hands the bodies in a record that has just been logged to the sessions that wait for them.
     pub fn hand_out_bodies(&self, record: &Record) {
-        if self.0.lock().is_empty() {
+        if self.pulled.lock().is_empty() {
             return;
         }
-        for (index, (_, message)) in (0..).zip(messages_of(&record.bytes)) {
+        let entry = Entry::from_log(record.clone(), &mut Vec::new());
+        for (offset, (_, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
             let Some(announced_at) = message.notes().body_of else {
                 continue;
             };
-            let body = Arc::new(Entry::from_log(record.clone(), &mut Vec::new()).extract([index]));
-            let waiting = self.0.lock().get_mut(&announced_at).map(|announcement| {
-                announcement.body = body.offset(0);
-                mem::take(&mut announcement.waiting)
-            });
+            let body = entry.extract([(offset - record.offset) as u32], &self.budget);
+            let body = (Arc::new(body), 0);
+            let waiting = self
+                .pulled
+                .lock()
+                .get_mut(&announced_at)
+                .map(|announcement| {
+                    announcement.body = Some(offset);
+                    mem::take(&mut announcement.waiting)
+                });
             for waiter in waiting.into_iter().flat_map(HashMap::into_values) {
                 waiter(body.clone());
             }
@@ -143,23 +177,25 @@ impl Announcements {
 
     /// Shows the topics on which bodies are expected, while no other can be added.
     pub fn with_topics(&self, read: impl FnOnce(&[&str])) {
-        read(&Vec::from_iter(self.0.lock().values().map(|it| &*it.topic)));
+        read(&Vec::from_iter(
+            self.pulled.lock().values().map(|it| &*it.topic),
+        ));
     }
 
     /// Lets a publisher here answer a `$fetch` that another gateway made.
     pub fn note_fetch(&self, message: &Message<'_>) -> Option<()> {
         let (id, topic) = message.topic.strip_prefix("$fetch/")?.split_once('/')?;
         let (offset, publisher) = (offset_of(id.parse().ok()?)?, message.recipient()?);
-        let mut announcements = self.0.lock();
+        let mut announcements = self.pulled.lock();
         if announcements.len() < MOST_ANNOUNCEMENTS_PULLED {
-            let new = || Announcement::new(publisher, topic, message.expires_ms);
-            announcements.entry(offset).or_insert_with(new);
+            let new = Announcement::new(publisher, topic, message.expires_ms, &self.budget);
+            announcements.entry(offset).or_insert(new.ok()?);
         }
         Some(())
     }
 
     pub fn expire(&self, now_ms: u64) {
-        self.0
+        self.pulled
             .lock()
             .retain(|_, announcement| announcement.expires_ms > now_ms);
     }

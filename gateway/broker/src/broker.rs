@@ -15,6 +15,7 @@ use pith_store::{StateOf, Store};
 use tokio::runtime::Handle;
 
 use crate::{
+    announcements::Announcements,
     dispatch::Dispatcher,
     ingest::{Ingress, Publisher},
     log::{
@@ -25,6 +26,7 @@ use crate::{
     },
     meters::Meters,
     outcomes::Outcomes,
+    pages::Pages,
     parts::Parts,
     rejects::Reporter,
     retained::Retained,
@@ -33,6 +35,7 @@ use crate::{
     session::{Lifecycle, Ownership, Registry, Resident, Roaming, SessionManager},
     settings::{Settings, Setup, StartError},
     storage::WriteState,
+    wills::WaitingWills,
 };
 
 /// How often sessions' progress is written behind. A crash repeats this much at QoS 1.
@@ -67,20 +70,25 @@ impl Broker {
         let (budget, limits) = (Budget::new(limits.memory_bytes), limits.in_effect());
         tokio::spawn(budget.clone().keep());
         let (meters, registry) = (Meters::register(), Arc::new(Registry::default()));
-        let dispatcher = Dispatcher::start(workers.max(1))?;
+        let dispatcher = Dispatcher::start(workers.max(1), budget.clone())?;
         let rules = Rules::new(setup.policy.clone());
         let routes = Arc::new(Routes::new(rules, limits.clone(), meters.routes.clone()));
         let (reporter, reports) = Reporter::new(meters.unreported.clone());
-        let (outcomes, events) =
-            Outcomes::new(routes.clone(), dispatcher.clone(), registry.clone());
+        let (outcomes, events) = Outcomes::new(
+            routes.clone(),
+            dispatcher.clone(),
+            registry.clone(),
+            budget.clone(),
+        );
         let parts = Arc::new(Parts {
             message_bytes: store.max_record_bytes().saturating_sub(MESSAGE_SPARE_BYTES),
-            retained: Retained::new(store.clone(), &limits, meters.retained.clone()),
+            retained: Retained::new(store.clone(), &limits, &budget, meters.retained.clone()),
+            pages: Pages::new(budget.clone()),
             directory: registry.clone(),
             watches: Default::default(),
-            announcements: Default::default(),
+            announcements: Announcements::new(budget.clone()),
             publications: Default::default(),
-            wills: Default::default(),
+            wills: WaitingWills::new(&budget),
             runtime: Handle::current(),
             stopping: false.into(),
             limits,

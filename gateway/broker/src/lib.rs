@@ -15,6 +15,7 @@ mod message;
 mod meters;
 mod storage;
 
+mod pages;
 mod publications;
 mod rejects;
 mod rules;

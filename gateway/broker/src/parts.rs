@@ -17,6 +17,7 @@ use crate::{
     dispatch::Dispatcher,
     meters::Meters,
     outcomes::Outcomes,
+    pages::Pages,
     publications::Publications,
     rejects::Reporter,
     retained::Retained,
@@ -32,6 +33,7 @@ pub(crate) struct Parts {
     /// The most that the store lets a message take, with its topic and its properties.
     pub message_bytes: usize,
     pub store: Arc<dyn Store>,
+    pub pages: Pages,
     pub routes: Arc<Routes>,
     pub retained: Arc<Retained>,
     pub dispatcher: Arc<Dispatcher>,

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use pith_access::Identity;
-use pith_plugin::{Dropped, Will};
+use pith_plugin::{Budget, Dropped, Purpose, Reservation, Will};
 
 /// The most that waiting wills may take together. Any more are dropped, and counted.
 const WAITING_BYTES: usize = 64 << 20;
@@ -29,15 +29,21 @@ impl DueWill {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct WaitingWills {
     /// Oldest first, with their size together.
-    queue: Mutex<(VecDeque<DueWill>, usize)>,
+    queue: Mutex<(VecDeque<DueWill>, Reservation)>,
     /// Spares each publish the lock while no will waits.
     has_any: AtomicBool,
 }
 
 impl WaitingWills {
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            queue: Mutex::new((VecDeque::new(), budget.charge(Purpose::Sessions, 0))),
+            has_any: AtomicBool::new(false),
+        }
+    }
+
     #[inline]
     pub fn has_any(&self) -> bool {
         self.has_any.load(Ordering::Relaxed)
@@ -72,8 +78,11 @@ impl WaitingWills {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut VecDeque<DueWill>, &mut usize) -> T) -> T {
-        let (queue, bytes) = &mut *self.queue.lock();
-        let result = change(queue, bytes);
+        let (queue, memory) = &mut *self.queue.lock();
+        let mut bytes = memory.bytes();
+        let result = change(queue, &mut bytes);
+        // Each will had its room as part of a session, and new sessions are refused in its place.
+        memory.resize(bytes);
         self.has_any.store(!queue.is_empty(), Ordering::Relaxed);
         result
     }

@@ -93,6 +93,7 @@ pub enum Limit {
     Connections,
     Sessions,
     PacketBytes,
+    StallTimeout,
     PublishRate,
     Subscriptions,
     RetainedMessages,
@@ -102,11 +103,12 @@ pub enum Limit {
 }
 
 impl Limit {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::MemoryBytes,
         Self::Connections,
         Self::Sessions,
         Self::PacketBytes,
+        Self::StallTimeout,
         Self::PublishRate,
         Self::Subscriptions,
         Self::RetainedMessages,
@@ -121,6 +123,7 @@ impl Limit {
             Self::Connections => "connections",
             Self::Sessions => "sessions",
             Self::PacketBytes => "packet_bytes",
+            Self::StallTimeout => "stall_timeout_s",
             Self::PublishRate => "publish_rate",
             Self::Subscriptions => "subscriptions",
             Self::RetainedMessages => "retained_messages",

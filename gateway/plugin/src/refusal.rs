@@ -110,6 +110,8 @@ pub struct Reported {
 pub enum Dropped {
     /// QoS 0, behind a reader that is too slow.
     QueueFull,
+    /// QoS 0, for a subscriber that held much when the memory budget ran short.
+    Memory,
     /// QoS 0, for a session that has no connection.
     Offline,
     Backlog,
@@ -131,8 +133,9 @@ pub enum Dropped {
 }
 
 impl Dropped {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::QueueFull,
+        Self::Memory,
         Self::Offline,
         Self::Backlog,
         Self::Retention,
@@ -150,6 +153,7 @@ impl Dropped {
     pub fn counter(self) -> Counter {
         let reason = match self {
             Self::QueueFull => "queue_full",
+            Self::Memory => "memory",
             Self::Offline => "offline",
             Self::Backlog => "backlog",
             Self::Retention => "retention",

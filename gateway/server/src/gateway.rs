@@ -156,6 +156,8 @@ impl Start {
             metrics: self.metrics.clone(),
         };
         let context = broker.context(backend.coordinator());
+        #[cfg(target_env = "gnu")]
+        crate::allocator::give_memory_back(context.budget().clone()).into_diagnostic()?;
         let mut host = Host::new(context.clone(), Arc::new(handle), self.listeners);
         backend.attach(&broker, &mut host.tasks).await?;
         for (plugin, table) in self.plugins.iter_mut().zip(config.tables()) {

@@ -27,6 +27,8 @@
 extern crate anstream;
 
 mod admin;
+#[cfg(target_env = "gnu")]
+mod allocator;
 mod backend;
 mod built_in;
 mod cli;

@@ -39,7 +39,7 @@ fn is_passed_on(publish: Publish, version: Version) {
     look_into(publish.properties);
     publish.properties.fit(publish.payload);
     let forwarded = publish.properties.forwarded();
-    let (properties, mut out) = (PropertyList(forwarded.to_vec()), Vec::new());
+    let (properties, mut out) = (PropertyList::default(), Vec::new());
     let outgoing = encode::Publish {
         dup: false,
         qos: publish.qos,
@@ -47,9 +47,11 @@ fn is_passed_on(publish: Publish, version: Version) {
         topic: ["", publish.topic],
         id: publish.id,
         properties: &properties,
-        payload: publish.payload,
+        forwarded_bytes: forwarded.len(),
+        payload_bytes: publish.payload.len(),
     };
-    assert!(Encoder::new(version).publish(&mut out, &outgoing));
+    assert!(Encoder::new(version).publish_head(&mut out, &outgoing));
+    out.extend([&forwarded, publish.payload].concat());
     let expected = Publish {
         properties: Properties(&forwarded),
         ..publish

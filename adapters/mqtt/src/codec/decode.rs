@@ -28,6 +28,12 @@ pub struct Raw<'a> {
 }
 
 impl<'a> Raw<'a> {
+    /// The length of the packet that `input` starts with, once its header is there.
+    pub fn length(input: &[u8]) -> Option<usize> {
+        let (length, length_bytes) = variable_integer(input.get(1..)?).ok()??;
+        Some(1 + length_bytes + length as usize)
+    }
+
     /// Takes the first packet off `input`, if all of it is there. One longer than `limit` is
     /// refused as soon as its header says so.
     pub fn split(input: &mut &'a [u8], limit: u32) -> Result<Option<Self>, Violation> {

@@ -19,7 +19,9 @@ pub struct Publish<'a> {
     pub topic: [&'a str; 2],
     pub id: u16,
     pub properties: &'a PropertyList,
-    pub payload: &'a [u8],
+    /// The size of the publisher's properties, which follow those above.
+    pub forwarded_bytes: usize,
+    pub payload_bytes: usize,
 }
 
 /// Writes packets as one client can take them.
@@ -49,16 +51,15 @@ impl Encoder {
         let size = 1 + variable_length(length) + length;
         let fits = size <= self.max_packet_bytes;
         if fits {
-            out.reserve(size);
             out.push(first);
             put_variable(out, length);
         }
         fits
     }
 
-    fn properties_length(&self, properties: &PropertyList) -> usize {
+    fn properties_length(&self, bytes: usize) -> usize {
         if self.is_v5() {
-            variable_length(properties.0.len()) + properties.0.len()
+            variable_length(bytes) + bytes
         } else {
             0
         }
@@ -79,7 +80,7 @@ impl Encoder {
         properties: &PropertyList,
         tail: &[u8],
     ) -> bool {
-        let length = head.len() + self.properties_length(properties) + tail.len();
+        let length = head.len() + self.properties_length(properties.0.len()) + tail.len();
         let fits = self.header(out, first, length);
         if fits {
             out.extend_from_slice(head);
@@ -109,9 +110,10 @@ impl Encoder {
         self.packet(out, first, head, &properties, tail)
     }
 
-    pub fn publish(&self, out: &mut Vec<u8>, publish: &Publish<'_>) -> bool {
+    /// Writes a PUBLISH up to its forwarded properties and its payload, which the caller adds.
+    pub fn publish_head(&self, out: &mut Vec<u8>, publish: &Publish<'_>) -> bool {
         let ([prefix, topic], qos) = (publish.topic, publish.qos);
-        let (properties, payload) = (publish.properties, publish.payload);
+        let properties = publish.properties.0.len() + publish.forwarded_bytes;
         let Ok(topic_length) = u16::try_from(prefix.len() + topic.len()) else {
             return false;
         };
@@ -119,7 +121,7 @@ impl Encoder {
         let length = numbers
             + usize::from(topic_length)
             + self.properties_length(properties)
-            + payload.len();
+            + publish.payload_bytes;
         let flags = u8::from(publish.dup) << 3 | qos << 1 | u8::from(publish.retain);
         if !self.header(out, kind::PUBLISH << 4 | flags, length) {
             return false;
@@ -130,8 +132,10 @@ impl Encoder {
         if qos > 0 {
             out.extend_from_slice(&publish.id.to_be_bytes());
         }
-        self.put_properties(out, properties);
-        out.extend_from_slice(payload);
+        if self.is_v5() {
+            put_variable(out, properties);
+            out.extend_from_slice(&publish.properties.0);
+        }
         true
     }
 

@@ -3,9 +3,12 @@
 //! No other module knows rumqttd. The router never frees a topic or a filter, so it is never given
 //! one that a user chose: there is one channel, and one link for each worker.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use bytes::Bytes;
@@ -21,9 +24,13 @@ const SEGMENT_BYTES: usize = 256 << 10;
 const SEGMENTS: usize = 10;
 /// The router overwrites its oldest segment whether or not it was read. With no more than this
 /// unread, it never has to: one segment is being filled, and one is partly read.
-const BUDGET_BYTES: usize = (SEGMENTS - 2) * SEGMENT_BYTES;
+const WINDOW_BYTES: usize = (SEGMENTS - 2) * SEGMENT_BYTES;
 /// Covers the entry's header and what the router counts for it.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
+/// The router keeps its last segments long after they were read. So a larger entry than this waits
+/// beside the router, which carries [`PLACEHOLDER`] in its place.
+pub(super) const LARGE_BYTES: usize = SEGMENT_BYTES;
+const PLACEHOLDER: &[u8] = b"-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
@@ -43,17 +50,19 @@ pub(crate) struct Engine {
     link: Mutex<LinkTx>,
     /// The router drops a link whose receiving half is gone.
     _replies: Mutex<LinkRx>,
-    budget: Arc<Budget>,
+    window: Arc<Window>,
     failure: watch::Sender<Option<String>>,
 }
 
 /// Holds publishers back until the slowest worker has caught up.
-struct Budget {
+struct Window {
     room: Semaphore,
     /// For each worker, what it has read and the slowest has not.
     ahead: Mutex<Vec<usize>>,
     /// What has been sent, and some worker has not delivered.
     unread: AtomicUsize,
+    /// For each worker, the large entries whose placeholders it has yet to read.
+    large: Mutex<Vec<VecDeque<Bytes>>>,
 }
 
 /// Room in the engine for one entry.
@@ -71,10 +80,11 @@ impl Engine {
             ..RouterConfig::default()
         };
         let router = Router::new(0, config).spawn();
-        let budget = Arc::new(Budget {
-            room: Semaphore::new(BUDGET_BYTES),
+        let window = Arc::new(Window {
+            room: Semaphore::new(WINDOW_BYTES),
             ahead: Mutex::new(vec![0; workers]),
             unread: AtomicUsize::new(0),
+            large: Mutex::new(vec![VecDeque::new(); workers]),
         });
         let mut feeds = Vec::new();
         for worker in 0..workers {
@@ -85,7 +95,7 @@ impl Engine {
             feeds.push(Feed {
                 worker,
                 link,
-                budget: budget.clone(),
+                window: window.clone(),
                 expected: 0,
             });
         }
@@ -95,7 +105,7 @@ impl Engine {
             Self {
                 link: link.into(),
                 _replies: replies.into(),
-                budget,
+                window,
                 failure,
             },
             feeds,
@@ -116,36 +126,43 @@ impl Engine {
 
     /// Waits until the workers have read all that was reserved before.
     pub async fn settle(&self) {
-        self.cancel(self.take(BUDGET_BYTES).await);
+        self.cancel(self.take(WINDOW_BYTES).await);
     }
 
     async fn take(&self, cost: usize) -> Room {
-        if let Ok(permits) = self.budget.room.acquire_many(cost as u32).await {
+        if let Ok(permits) = self.window.room.acquire_many(cost as u32).await {
             permits.forget();
         }
         Room(cost)
     }
 
     pub fn cancel(&self, room: Room) {
-        self.budget.room.add_permits(room.0);
+        self.window.room.add_permits(room.0);
     }
 
     /// Whether all that was sent has been delivered.
     pub fn is_empty(&self) -> bool {
-        self.budget.unread.load(Ordering::Acquire) == 0
+        self.window.unread.load(Ordering::Acquire) == 0
     }
 
-    pub fn send(&self, room: Room, entry: Bytes) {
-        (self.budget.unread).fetch_add(cost(&entry), Ordering::Relaxed);
+    pub fn send(&self, room: Room, mut entry: Bytes) {
+        (self.window.unread).fetch_add(cost(&entry), Ordering::Relaxed);
         self.reconcile(room, cost(&entry));
-        if self.link.lock().publish(CHANNEL, entry).is_err() {
+        let mut link = self.link.lock();
+        if entry.len() > LARGE_BYTES {
+            for of_worker in self.window.large.lock().iter_mut() {
+                of_worker.push_back(entry.clone());
+            }
+            entry = Bytes::from_static(PLACEHOLDER);
+        }
+        if link.publish(CHANNEL, entry).is_err() {
             self.fail(&EngineError::Stopped);
         }
     }
 
     /// Workers give back an entry's exact cost, so what was reserved beyond it goes back now.
     fn reconcile(&self, room: Room, cost: usize) {
-        self.budget.room.add_permits(room.0.saturating_sub(cost));
+        self.window.room.add_permits(room.0.saturating_sub(cost));
     }
 
     pub fn fail(&self, error: &dyn std::error::Error) {
@@ -171,7 +188,7 @@ fn cost(entry: &[u8]) -> usize {
 pub(crate) struct Feed {
     worker: usize,
     link: LinkRx,
-    budget: Arc<Budget>,
+    window: Arc<Window>,
     expected: u64,
 }
 
@@ -200,7 +217,10 @@ impl Feed {
                         return Err(EngineError::Skipped { expected, found });
                     }
                     self.expected += 1;
-                    return Ok(forward.publish.payload);
+                    let entry = forward.publish.payload;
+                    let large = (entry == PLACEHOLDER)
+                        .then(|| self.window.large.lock()[self.worker].pop_front());
+                    return Ok(large.flatten().unwrap_or(entry));
                 }
                 Some(Notification::Unschedule) => self.link.wake().await?,
                 Some(Notification::Disconnect(..)) => return Err(EngineError::Stopped),
@@ -210,14 +230,14 @@ impl Feed {
     }
 
     fn give_back(&self, cost: usize) {
-        let mut ahead = self.budget.ahead.lock();
+        let mut ahead = self.window.ahead.lock();
         ahead[self.worker] += cost;
         let read_by_all = ahead.iter().copied().min().unwrap_or(0);
         for bytes in ahead.iter_mut() {
             *bytes -= read_by_all;
         }
-        (self.budget.unread).fetch_sub(read_by_all, Ordering::Release);
-        self.budget.room.add_permits(read_by_all);
+        (self.window.unread).fetch_sub(read_by_all, Ordering::Release);
+        self.window.room.add_permits(read_by_all);
     }
 }
 
@@ -248,7 +268,7 @@ mod tests {
                 }
             }
         });
-        while engine.budget.room.available_permits() > 0 {
+        while engine.window.room.available_permits() > 0 {
             tokio::task::yield_now().await;
         }
         assert!(!publisher.is_finished());
@@ -258,6 +278,6 @@ mod tests {
             }
         }
         engine.settle().await;
-        assert_eq!(engine.budget.room.available_permits(), BUDGET_BYTES);
+        assert_eq!(engine.window.room.available_permits(), WINDOW_BYTES);
     }
 }

@@ -9,10 +9,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use pith_plugin::{Budget, Purpose};
 
-use self::engine::Engine;
 pub use self::engine::EngineError;
 pub(crate) use self::engine::Room;
+use self::engine::{Engine, LARGE_BYTES};
 use crate::{
     message::{Entry, Match, RouteId},
     routes::{SessionId, Subscriber},
@@ -28,17 +29,27 @@ type Audience = Mutex<BTreeMap<(RouteId, SessionId), Arc<dyn Subscriber>>>;
 pub(crate) struct Dispatcher {
     pub engine: Engine,
     audiences: Vec<Audience>,
+    budget: Budget,
 }
 
 impl Dispatcher {
-    pub fn start(workers: usize) -> Result<Arc<Self>, EngineError> {
+    pub fn start(workers: usize, budget: Budget) -> Result<Arc<Self>, EngineError> {
         let (engine, feeds) = Engine::start(workers)?;
         let audiences = feeds.iter().map(|_| Audience::default()).collect();
-        let dispatcher = Arc::new(Self { engine, audiences });
+        let dispatcher = Arc::new(Self {
+            engine,
+            audiences,
+            budget,
+        });
         for (number, feed) in feeds.into_iter().enumerate() {
             let (worker, mut matches) = (dispatcher.clone(), Vec::new());
             let work = feed.run(move |packed| {
-                deliver(&worker.audiences[number..=number], packed, &mut matches)
+                deliver(
+                    &worker.audiences[number..=number],
+                    packed,
+                    &worker.budget,
+                    &mut matches,
+                )
             });
             dispatcher.supervise(async { Err(work.await) });
         }
@@ -62,9 +73,12 @@ impl Dispatcher {
 
     /// Sends a packed entry to its subscribers. A caller that may do the workers' job on its own
     /// thread says how many `deliveries` the entry makes.
-    pub fn send(&self, room: Room, packed: Bytes, deliveries: Option<usize>) {
+    pub fn send(&self, room: Room, mut packed: Bytes, deliveries: Option<usize>) {
+        if packed.len() > LARGE_BYTES {
+            packed = (self.budget.charge(Purpose::Messages, packed.len())).attach(packed);
+        }
         if matches!(deliveries, Some(1..=FEW_DELIVERIES)) && self.engine.is_empty() {
-            deliver(&self.audiences, packed, &mut Vec::new());
+            deliver(&self.audiences, packed, &self.budget, &mut Vec::new());
             self.engine.cancel(room);
         } else {
             self.engine.send(room, packed);
@@ -95,8 +109,11 @@ impl Dispatcher {
 }
 
 /// Never waits on a client: each session is locked once, and takes or refuses the whole batch.
-fn deliver(audiences: &[Audience], packed: Bytes, matches: &mut Vec<Match>) {
-    let Some(entry) = Entry::unpack(packed, matches).map(Arc::new) else {
+fn deliver(audiences: &[Audience], packed: Bytes, budget: &Budget, matches: &mut Vec<Match>) {
+    // A large entry was charged once for all workers. The engine's share of memory has covered a
+    // small one until now.
+    let budget = (packed.len() <= LARGE_BYTES).then_some(budget);
+    let Some(entry) = Entry::unpack(packed, budget, matches).map(Arc::new) else {
         return;
     };
     let mut visits = Vec::new();

@@ -262,8 +262,8 @@ impl<'a> Admission<'a> {
         else {
             return Ok(());
         };
-        let retained = self.parts.retained.lock();
-        retained.check_room(&message.topic.into(), record.len(), &self.parts.limits)
+        let (retained, topic) = (&self.parts.retained, &message.topic.into());
+        retained.check_room(&retained.lock(), topic, record.len(), &self.parts.limits)
     }
 
     /// Checks what the envelope asks for, and says what the message must carry for it.

@@ -13,8 +13,8 @@ use futures_util::future::BoxFuture;
 use pith_access::Identity;
 use pith_model::NodeId;
 use pith_plugin::{
-    Admitted, Change, DynPublisher, NodeState, Publish, RateLimiter, Reason, Receipt, Refusal,
-    SessionKey,
+    Admitted, Change, DynPublisher, NodeState, Publish, Purpose, RateLimiter, Reason, Receipt,
+    Refusal, SessionKey,
 };
 
 use super::admit::{Admission, Pass};
@@ -25,6 +25,10 @@ use crate::{
     retained::{node_states, record_of},
     routes::Matched,
 };
+
+/// The read that brought a batch stays in memory while the batch waits. A longer one than this has
+/// a reservation of its own.
+const READ_BYTES: usize = 64 << 10;
 
 pub(crate) struct Publisher {
     pub(super) parts: Arc<Parts>,
@@ -209,6 +213,8 @@ impl DynPublisher for Publisher {
         }
         // A record that waits for the store is counted by its length, not by its capacity.
         self.batch.record.shrink_to_fit();
+        let bytes = self.batch.bytes() + self.batch.bytes().min(READ_BYTES);
+        self.batch.memory = Some(self.parts.budget.charge(Purpose::Messages, bytes));
         self.log.append(&mut self.batch, &self.in_store)
     }
 }

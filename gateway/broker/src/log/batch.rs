@@ -4,7 +4,7 @@
 use std::mem;
 
 use pith_filter::{Format, Subject};
-use pith_plugin::{Change, Dropped, Offset, Reason, Refusal, Reject, StoreError};
+use pith_plugin::{Change, Dropped, Offset, Reason, Refusal, Reject, Reservation, StoreError};
 
 use crate::{
     dispatch::Room,
@@ -85,6 +85,8 @@ pub(crate) struct Batch {
     pub wills: Vec<DueWill>,
     pub changes: Vec<Change>,
     pub sync: bool,
+    /// Counts the batch from its flush until it is stored and dispatched.
+    pub memory: Option<Reservation>,
     now: Option<Now>,
 }
 

@@ -45,7 +45,7 @@ impl LogReader {
             is_durable: true,
             recipient: None,
         };
-        let page = self.log.read(from, sought, max_bytes).await?;
+        let page = (self.log.read_page(&self.parts, from, sought, max_bytes)).await?;
         Ok(LogPage {
             next: page.next,
             trimmed: page.trimmed,

@@ -14,6 +14,7 @@ use pith_store::Page;
 use super::batch::{Batch, Reach};
 use crate::{
     message::{Entry, Fields, Message, RouteId},
+    parts::Parts,
     routes::{Binding, Matched, Member, RouteKey, ShareMember, Subscriber, Table},
     rules::SchemaError,
     settings::{Setup, StartError},
@@ -107,11 +108,27 @@ pub(crate) trait Log: Send + Sync {
 }
 
 impl dyn Log {
+    /// [`Log::read`], within the memory budget.
+    pub async fn read_page(
+        &self,
+        parts: &Parts,
+        from: Offset,
+        sought: Sought,
+        max_bytes: usize,
+    ) -> Result<Page, StoreError> {
+        let read = || self.read(from, sought.clone(), max_bytes);
+        parts.pages.read(max_bytes, read).await
+    }
+
     /// The batch that holds `offset`, or else the next that is stored.
-    pub async fn read_entry(&self, offset: Offset) -> Result<Option<Entry>, StoreError> {
-        let page = self.read(offset, Sought::default(), 0).await?;
+    pub async fn read_entry(
+        &self,
+        parts: &Parts,
+        offset: Offset,
+    ) -> Result<Option<Arc<Entry>>, StoreError> {
+        let page = self.read_page(parts, offset, Sought::default(), 0).await?;
         let record = page.records.into_iter().next();
-        Ok(record.map(|record| Entry::from_log(record, &mut Vec::new())))
+        Ok(record.map(|record| Arc::new(Entry::from_log(record, &mut Vec::new()))))
     }
 }
 

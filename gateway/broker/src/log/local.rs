@@ -224,7 +224,8 @@ impl LocalLog {
     /// Stores QoS 0 history that has been delivered already, and that nobody waits for.
     fn write_behind(&self, mut batch: Batch, record: &Bytes) {
         let (bytes, count) = (record.len() + WRITE_OVERHEAD_BYTES, u64::from(batch.count));
-        let take = |waiting: usize| (waiting < HISTORY_BEHIND_BYTES).then_some(waiting + bytes);
+        let most = HISTORY_BEHIND_BYTES.min(self.parts.budget.free());
+        let take = |waiting: usize| (waiting <= most).then_some(waiting + bytes);
         let (parts, history_bytes) = (self.parts.clone(), self.history_bytes.clone());
         if history_bytes
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -234,7 +235,9 @@ impl LocalLog {
         }
         let table = self.parts.routes.read();
         let (append, watches) = to_append(&mut batch, record, &table);
+        let memory = batch.memory;
         let finish = move |outcome: Result<Offset, StoreError>| {
+            drop(memory);
             history_bytes.fetch_sub(bytes, Ordering::Relaxed);
             match outcome {
                 Ok(_) => parts.watches.wake(&watches),

@@ -3,10 +3,11 @@
 //! An entry has two parts: the record, which is what the log stores, and the renderings that were
 //! made, once for all subscribers, in each format that a matching route asked for.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use bytes::{Buf, BufMut, Bytes};
 use pith_filter::Format;
+use pith_plugin::{Budget, Purpose};
 use pith_store::{Offset, Record};
 
 use super::stored::{Head, Message, RouteId};
@@ -83,12 +84,30 @@ struct Slot {
 pub(crate) type Match = (RouteId, u32);
 
 impl Entry {
-    /// Reads what [`pack`] made, and lists its matches by route.
-    pub fn unpack(mut packed: Bytes, matches: &mut Vec<Match>) -> Option<Self> {
+    /// The memory that an entry of `count` messages takes, whose buffers hold `bytes`.
+    pub fn memory(bytes: usize, count: u32) -> usize {
+        /// The counts and headers of an entry's allocations.
+        const ALLOCATIONS_BYTES: usize = 192;
+        size_of::<Self>() + ALLOCATIONS_BYTES + bytes + count as usize * size_of::<Slot>()
+    }
+
+    /// Reads what [`pack`] made, and lists its matches by route. With a budget, the entry counts
+    /// against it for as long as any of its bytes are held.
+    pub fn unpack(
+        mut packed: Bytes,
+        budget: Option<&Budget>,
+        matches: &mut Vec<Match>,
+    ) -> Option<Self> {
         let offset = packed.try_get_u64_le().ok()?;
         let length = packed.try_get_u32_le().ok()? as usize;
-        let record = (length <= packed.len()).then(|| packed.split_to(length))?;
-        Some(Self::index(offset, record, packed, matches))
+        let record = (length <= packed.len()).then(|| packed.slice(..length))?;
+        let mut entry = Self::index(offset, record, packed.slice(length..), matches);
+        if let Some(budget) = budget {
+            let memory = Self::memory(packed.len(), entry.count());
+            entry.renderings = budget.charge(Purpose::Messages, memory).attach(packed);
+            entry.record = entry.renderings.split_to(length);
+        }
+        Some(entry)
     }
 
     pub fn from_log(record: Record, matches: &mut Vec<Match>) -> Self {
@@ -133,13 +152,13 @@ impl Entry {
     }
 
     /// A copy of some messages, so that holding them does not hold the rest.
-    pub fn extract(&self, indexes: impl IntoIterator<Item = u32>) -> Self {
+    pub fn extract(&self, indexes: impl IntoIterator<Item = u32>, budget: &Budget) -> Self {
         let append = |out: &mut Vec<u8>, part: &[u8]| {
             out.extend_from_slice(part);
             (out.len() - part.len()) as u32..out.len() as u32
         };
         let (mut record, mut renderings) = (Vec::new(), Vec::new());
-        let slots = indexes
+        let slots: Vec<_> = indexes
             .into_iter()
             .map(|index| {
                 let slot = self.slot(index);
@@ -150,18 +169,27 @@ impl Entry {
                 }
             })
             .collect();
+        let length = record.len();
+        record.append(&mut renderings);
+        let memory = Self::memory(record.capacity(), slots.len() as u32);
+        let mut renderings = budget.charge(Purpose::Messages, memory).attach(record);
         Self {
-            record: record.into(),
-            renderings: renderings.into(),
+            record: renderings.split_to(length),
+            renderings,
             slots,
             generations: Vec::new(),
         }
     }
 
-    /// A copy of the message at `offset` of a whole logged batch.
-    pub fn single(&self, offset: Offset) -> Option<Self> {
+    /// The message at `offset` of a whole logged batch, as an entry and its index there. It is
+    /// copied out unless it is much of the batch.
+    pub fn single(self: &Arc<Self>, offset: Offset, budget: &Budget) -> Option<(Arc<Self>, u32)> {
         let offsets = self.offsets().filter(|offsets| offsets.contains(&offset))?;
-        Some(self.extract([(offset - offsets.start) as u32]))
+        let index = (offset - offsets.start) as u32;
+        Some(match self.size_of(index) * 2 < self.size() {
+            true => (Arc::new(self.extract([index], budget)), 0),
+            false => (self.clone(), index),
+        })
     }
 
     pub fn record(&self) -> &Bytes {

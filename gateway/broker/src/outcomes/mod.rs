@@ -12,7 +12,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use pith_clock::steady_ms;
 use pith_model::NodeId;
-use pith_plugin::{Reason, Refusal, SessionKey, Verdict};
+use pith_plugin::{Budget, Purpose, Reason, Refusal, SessionKey, Verdict};
+use prost::Message as _;
 use tokio::{runtime::Handle, sync::mpsc};
 
 use self::{addressees::node_of, tracker::Tracked};
@@ -28,6 +29,8 @@ use crate::{
 };
 
 const MOST_TRACKED: usize = 100_000;
+/// What a tracked message takes with its timer, besides its tracker's fields.
+const TRACKED_BYTES: usize = 1024;
 
 /// The subject on which gateways pass a [`Confirmation`] to each other.
 pub(crate) const CONFIRM: &str = "confirm";
@@ -46,6 +49,7 @@ pub(crate) struct Outcomes {
     /// There is at most one event for each tracked message and each of its deliveries.
     events: mpsc::UnboundedSender<Event>,
     runtime: Handle,
+    budget: Budget,
 }
 
 impl Outcomes {
@@ -53,6 +57,7 @@ impl Outcomes {
         routes: Arc<Routes>,
         dispatcher: Arc<Dispatcher>,
         directory: Arc<dyn Directory>,
+        budget: Budget,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Event>) {
         let (events, queue) = mpsc::unbounded_channel();
         let outcomes = Self {
@@ -62,11 +67,15 @@ impl Outcomes {
             directory,
             events,
             runtime: Handle::current(),
+            budget,
         };
         (Arc::new(outcomes), queue)
     }
 
     pub fn check_room(&self) -> Result<(), Refusal> {
+        if !self.budget.has_room(Purpose::Sessions, 0, TRACKED_BYTES) {
+            return Err(self.budget.refuse());
+        }
         if self.tracked.lock().len() < MOST_TRACKED {
             return Ok(());
         }
@@ -134,7 +143,11 @@ impl Outcomes {
             tokio::time::sleep(left).await;
             outcomes.finish(id, Some(Outcome::Expired));
         });
-        trackers.insert(id, Tracked::new(tracker, timer.abort_handle(), is_at_qos_0));
+        let memory = (self.budget).charge(Purpose::Sessions, TRACKED_BYTES + tracker.encoded_len());
+        trackers.insert(
+            id,
+            Tracked::new(tracker, timer.abort_handle(), is_at_qos_0, memory),
+        );
     }
 
     /// Names the addressees of a message that has been waiting for [`UNKNOWN`].

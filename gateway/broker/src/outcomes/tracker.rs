@@ -4,7 +4,7 @@
 //! crosses a link with a [`Ticket`]. The gateway that receives it tracks it too, and sends its
 //! verdict back under that ticket. A verdict that is lost on the way makes the outcome `expired`.
 
-use pith_plugin::{Change, GatewayId, Key, Space, Ticket, Verdict};
+use pith_plugin::{Change, GatewayId, Key, Reservation, Space, Ticket, Verdict};
 use prost::Message as _;
 use tokio::task::AbortHandle;
 
@@ -140,11 +140,18 @@ pub(super) struct Tracked {
     pub is_at_qos_0: bool,
     /// The outcome if no other session has a verdict that changes it.
     so_far: Outcome,
+    _memory: Reservation,
 }
 
 impl Tracked {
-    pub fn new(tracker: Tracker, timer: AbortHandle, is_at_qos_0: bool) -> Self {
+    pub fn new(
+        tracker: Tracker,
+        timer: AbortHandle,
+        is_at_qos_0: bool,
+        memory: Reservation,
+    ) -> Self {
         Self {
+            _memory: memory,
             tracker,
             timer,
             early: Vec::new(),

@@ -76,7 +76,7 @@ impl Index {
     }
 
     /// Whether the limits let `topic` hold a record of this size.
-    pub fn check_room(
+    pub(super) fn check_room(
         &self,
         topic: &Arc<str>,
         size: usize,
@@ -102,7 +102,7 @@ impl Index {
     }
 
     /// The size that a topic counts for: that of its last staged change, or else of its message.
-    fn counted_size(&self, topic: &Arc<str>) -> Option<usize> {
+    pub(super) fn counted_size(&self, topic: &Arc<str>) -> Option<usize> {
         match self.last_staged(topic) {
             Some(size) => size,
             None => self.topics.get(topic)?.size,

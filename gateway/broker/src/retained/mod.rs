@@ -13,7 +13,7 @@ use std::{mem, sync::Arc};
 use bytes::Bytes;
 use metrics::Gauge;
 use parking_lot::{Mutex, MutexGuard};
-use pith_plugin::Limits;
+use pith_plugin::{Budget, Limits, Purpose, Refusal};
 use pith_store::{Change, Space, Store};
 use tokio::runtime::Handle;
 
@@ -22,21 +22,26 @@ pub(crate) use self::{
     index::{Found, record_of},
     staged::StagedChanges,
 };
-use crate::storage::WriteState;
+use crate::{message::Entry, storage::WriteState};
+
+/// A topic's place in the index, besides its text and its entry.
+const PLACE_BYTES: usize = 112;
 
 pub(crate) struct Retained {
     index: Mutex<Index>,
     store: Arc<dyn Store>,
+    budget: Budget,
     most_unsaved: usize,
     gauge: Gauge,
     runtime: Handle,
 }
 
 impl Retained {
-    pub fn new(store: Arc<dyn Store>, limits: &Limits, gauge: Gauge) -> Arc<Self> {
+    pub fn new(store: Arc<dyn Store>, limits: &Limits, budget: &Budget, gauge: Gauge) -> Arc<Self> {
         Arc::new(Self {
             index: Mutex::default(),
             store,
+            budget: budget.clone(),
             most_unsaved: limits.retained_messages,
             gauge,
             runtime: Handle::current(),
@@ -47,10 +52,35 @@ impl Retained {
         self.index.lock()
     }
 
+    /// Whether the limits and the memory budget let `topic` hold a record of this size. One that
+    /// is no larger than the topic's present record always fits.
+    pub fn check_room(
+        &self,
+        index: &Index,
+        topic: &Arc<str>,
+        size: usize,
+        limits: &Limits,
+    ) -> Result<(), Refusal> {
+        index.check_room(topic, size, limits)?;
+        let old = index.counted_size(topic).map(|old| memory_of(topic, old));
+        match memory_of(topic, size).saturating_sub(old.unwrap_or(0)) {
+            more @ 1.. if !self.budget.has_room(Purpose::Retained, 0, more) => {
+                Err(self.budget.refuse())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts a record against the budget for as long as the index or any subscriber holds it.
+    fn charge(&self, topic: &str, record: Bytes) -> Bytes {
+        let memory = memory_of(topic, record.len());
+        self.budget.charge(Purpose::Retained, memory).attach(record)
+    }
+
     /// Takes what the store has for a topic.
     pub fn load(&self, topic: &str, record: Option<Bytes>) {
         let mut index = self.lock();
-        index.replace(topic, record);
+        index.replace(topic, record.map(|record| self.charge(topic, record)));
         self.gauge.set(index.count as f64);
     }
 
@@ -83,6 +113,10 @@ impl Retained {
             }));
         }
     }
+}
+
+fn memory_of(topic: &str, record_bytes: usize) -> usize {
+    PLACE_BYTES + topic.len() + Entry::memory(record_bytes, 1)
 }
 
 /// The change that makes the store hold `record` on a topic.

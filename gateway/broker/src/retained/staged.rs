@@ -50,8 +50,9 @@ impl StagedChanges {
         );
         let mut index = retained.lock();
         if let (Some(record), Some(limits)) = (&record, limits) {
-            index.check_room(&topic, record.len(), limits)?;
+            retained.check_room(&index, &topic, record.len(), limits)?;
         }
+        let record = record.map(|record| retained.charge(&topic, record));
         if message.origin == Origin::Gateway {
             index.replace(&topic, record);
         } else {

@@ -15,8 +15,8 @@ const RETRY: Duration = Duration::from_secs(1);
 impl State {
     fn wants_page(&self) -> bool {
         self.queue.backlog.is_some()
-            && self.queue.logged_bytes < PAGE_BYTES
-            && self.presence.is_online()
+            && self.queue.logged_bytes < self.memory.budget().buffer_bytes(PAGE_BYTES)
+            && self.may_read()
     }
 }
 
@@ -34,7 +34,8 @@ impl Shared {
 
     async fn read_pages(self: Arc<Self>) {
         while let Some((from, sought, epoch)) = self.next_read() {
-            match self.log.read(from, sought, PAGE_BYTES).await {
+            let bytes = self.parts.budget.buffer_bytes(PAGE_BYTES);
+            match self.log.read_page(&self.parts, from, sought, bytes).await {
                 Ok(page) => {
                     let state = &mut *self.state.lock();
                     if state.queue.reading_epoch == epoch {
@@ -89,7 +90,7 @@ impl Shared {
             if was_counted {
                 backlog.waiting = backlog.waiting.saturating_sub(run.hits.len() as u64);
             }
-            state.queue.push(run);
+            state.queue.push(run, &self.parts.budget);
         }
         state.queue.queued = state.queue.queued.max(page.next);
         if state.queue.queued < backlog.until {
@@ -97,6 +98,7 @@ impl Shared {
         } else if let Some(reason) = backlog.gone {
             reason.count(backlog.waiting);
         }
+        state.recount();
         state.presence.wake();
     }
 }

@@ -13,8 +13,9 @@ use pith_model::Reading;
 use pith_plugin::{Delivery, Dropped, Origin, Outbox, Taken, Ticket, Verdict};
 
 use super::{
-    in_flight::{InFlight, Payload, Unanswered},
+    in_flight::{InFlight, Unanswered},
     notice::{self, Notice},
+    reference::{Loaded, Place, Reference, Reloaded},
     shared::Shared,
     state::{Presence, State},
     store::SessionStore,
@@ -31,6 +32,9 @@ use crate::{
 /// How many steps of a search for retained messages one `drain` takes before it yields.
 const SEARCH_STEPS: usize = 256;
 
+/// What a session may have in flight however short memory is.
+const LEAST_IN_FLIGHT: usize = 4;
+
 /// Gives the outbox all that waits, or as much as it takes.
 pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn Outbox) {
     let rules = shared.parts.routes.rules();
@@ -38,6 +42,7 @@ pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn
     if let Presence::Online { has_events, .. } = &mut state.presence {
         *has_events = false;
     }
+    state.is_shed = false;
     let mut drain = Drain {
         parts: &shared.parts,
         shared,
@@ -48,6 +53,8 @@ pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn
         rendered: Vec::new(),
         delivered: 0,
         highest_qos: 0,
+        may_grow: state.may_grow(0),
+        needs_reload: false,
     };
     let _ = drain
         .repeats(state)
@@ -58,6 +65,10 @@ pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn
     if drain.highest_qos > 0 {
         store.note_progress(shared, state, drain.highest_qos == 2);
     }
+    if drain.needs_reload {
+        shared.reload(state);
+    }
+    state.recount();
     shared.catch_up(state);
 }
 
@@ -74,6 +85,10 @@ struct Drain<'a> {
     rendered: Vec<u8>,
     delivered: u64,
     highest_qos: u8,
+    /// The memory budget lets the session have more deliveries in flight.
+    may_grow: bool,
+    /// The next delivery's message has yet to be read back from the log.
+    needs_reload: bool,
 }
 
 /// A delivery before it is presented.
@@ -86,14 +101,14 @@ struct Outgoing<'a> {
     retained: bool,
 }
 
-impl Payload {
-    fn outgoing(&self, qos: u8) -> Outgoing<'_> {
+impl Reference {
+    fn outgoing<'a>(&'a self, (entry, index): &'a Loaded, qos: u8) -> Outgoing<'a> {
         Outgoing {
-            entry: &self.entry,
-            index: self.index,
+            entry,
+            index: *index,
             presentation: &self.presentation,
             qos,
-            retained: self.retained,
+            retained: matches!(self.place, Place::Retained(..)),
         }
     }
 }
@@ -106,25 +121,51 @@ struct Sent {
 
 impl Drain<'_> {
     fn repeats(&mut self, state: &mut State) -> Result<(), Blocked> {
-        while let Some(delivery) = state.in_flight.to_repeat() {
-            let sent = match &delivery.payload {
-                Some(payload) => {
-                    let (outgoing, carried) =
-                        (payload.outgoing(delivery.qos), state.in_flight.carried);
-                    self.present(&state.identity, outgoing, delivery.id, true, carried)?
-                }
-                None if self.outbox.release(delivery.id) => Some(Sent {
-                    id: delivery.id,
-                    tracking: None,
-                }),
+        loop {
+            let Some(delivery) = state.in_flight.to_repeat().next() else {
+                return Ok(());
+            };
+            let (id, carried) = (delivery.id, state.in_flight.carried);
+            let sent = match &delivery.message {
+                Some(message) => match self.load(message, &state.reloaded)? {
+                    Some(loaded) => {
+                        let outgoing = message.outgoing(&loaded, delivery.qos);
+                        self.present(&state.identity, outgoing, id, true, carried)?
+                    }
+                    None => None,
+                },
+                None if self.outbox.release(id) => Some(Sent { id, tracking: None }),
                 None => return Err(Blocked),
             };
+            let offset = |delivery: &Unanswered| delivery.message.as_ref()?.offset();
+            let done = offset(delivery);
             match sent {
                 Some(sent) => state.in_flight.note_repeat(sent.tracking),
-                None => state.in_flight.remove(state.in_flight.carried),
+                None => state.in_flight.remove(carried),
+            }
+            // Overlapping subscriptions have one message in flight several times in a row.
+            let next = state.in_flight.to_repeat().next().and_then(offset);
+            if let Some(done) = done.filter(|&done| Some(done) != next) {
+                state.reloaded.remove(done);
             }
         }
-        Ok(())
+    }
+
+    /// The message that a reference names. `None`, and a counted drop, if it is gone.
+    fn load(&mut self, message: &Reference, from: &Reloaded) -> Result<Option<Loaded>, Blocked> {
+        let loaded = match &message.place {
+            Place::Memory(entry) | Place::Retained(_, Some(entry)) => Some((entry.clone(), 0)),
+            Place::Retained(topic, None) => {
+                (self.parts.retained.lock().get(topic)).map(|entry| (entry, 0))
+            }
+            Place::Log(offset) => {
+                let loaded = from.get(*offset);
+                self.needs_reload = loaded.is_none();
+                loaded.ok_or(Blocked)?.clone()
+            }
+        };
+        Dropped::Retention.count(loaded.is_none().into());
+        Ok(loaded)
     }
 
     fn retained(&mut self, state: &mut State) -> Result<(), Blocked> {
@@ -203,13 +244,16 @@ impl Drain<'_> {
     }
 
     fn pulled(&mut self, state: &mut State) -> Result<(), Blocked> {
-        while let Some((payload, qos)) = state.pulled.front() {
-            self.send(
-                &state.identity,
-                &mut state.in_flight,
-                payload.outgoing(*qos),
-            )?;
+        while let Some((message, qos)) = state.pulled.front() {
+            if let Some(loaded) = self.load(message, &state.reloaded)? {
+                let outgoing = message.outgoing(&loaded, *qos);
+                self.send(&state.identity, &mut state.in_flight, outgoing)?;
+            }
+            if let Some(offset) = message.offset() {
+                state.reloaded.remove(offset);
+            }
             state.pulled.pop_front();
+            state.pulled.shrink_to(state.pulled.len() * 2);
         }
         Ok(())
     }
@@ -269,23 +313,20 @@ impl Drain<'_> {
                 .present(identity, outgoing, 0, false, in_flight.carried)
                 .map(drop);
         }
-        let has_room = in_flight.bytes < self.parts.limits.queue_bytes;
+        let has_room = in_flight.bytes < self.parts.limits.queue_bytes
+            && (self.may_grow || in_flight.carried < LEAST_IN_FLIGHT);
         let free_id = in_flight.free_id().filter(|_| has_room).ok_or(Blocked)?;
         if let Some(Sent { id, tracking }) =
             self.present(identity, outgoing, free_id, false, in_flight.carried)?
         {
-            let payload = || Payload {
-                entry: outgoing.entry.clone(),
-                index: outgoing.index,
-                presentation: outgoing.presentation.clone(),
-                retained: outgoing.retained,
-            };
+            let message = (outgoing.entry, outgoing.index);
+            let message = || Reference::new(message, outgoing.presentation, outgoing.retained);
             in_flight.push(Unanswered {
                 id,
                 qos,
                 received: false,
                 tracking,
-                payload: self.shared.durable.then(payload),
+                message: self.shared.durable.then(message),
             });
         }
         self.highest_qos = self.highest_qos.max(qos);

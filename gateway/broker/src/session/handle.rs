@@ -10,7 +10,7 @@ use std::{
 use pith_clock::steady_ms;
 use pith_plugin::{
     Answer, Change, DisconnectReason, Dropped, DynSession, Outbox, Receipt, Refusable, Refusal,
-    SessionKey, Space, Subscribe, Verdict,
+    Registration, SessionKey, Space, Subscribe, Verdict,
 };
 
 use super::{drain::drain, lifecycle::Lifecycle, pull, saved, shared::Shared, state::Presence};
@@ -20,6 +20,8 @@ pub(super) struct Handle {
     pub shared: Arc<Shared>,
     /// Whether the client waits until its session, or else its will, is stored.
     pub is_synced: bool,
+    /// Only a session with a connection holds payloads, which the budget may shed.
+    pub registration: Option<Registration>,
 }
 
 impl Handle {
@@ -237,8 +239,10 @@ impl DynSession for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        // This comes first, or it could end the registration of the session's next connection.
+        self.registration = None;
         let mut state = self.shared.state.lock();
-        state.queue.rewind();
+        state.unload(Dropped::Offline);
         state.unsaved.session = true;
         self.lifecycle
             .go_offline(&self.shared, &mut state, steady_ms());

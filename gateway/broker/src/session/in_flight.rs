@@ -1,12 +1,12 @@
 //! QoS 1 and 2 deliveries that have been sent and not yet answered in full. `drain` adds them and
 //! repeats them on a new connection, and the subscriber's answers remove them.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use pith_plugin::Answer;
 
-use super::subscriptions::Presentation;
-use crate::{message::Entry, outcomes::Tracking};
+use super::reference::Reference;
+use crate::outcomes::Tracking;
 
 pub(super) struct Unanswered {
     pub id: u16,
@@ -14,26 +14,9 @@ pub(super) struct Unanswered {
     /// PUBREC has come: only PUBREL may be repeated.
     pub received: bool,
     /// What to repeat, for a session that can outlive its connection.
-    pub payload: Option<Payload>,
+    pub message: Option<Reference>,
     /// Set if the publisher waits to hear of the answer. After a restart, the repeat sets this.
     pub tracking: Option<Tracking>,
-}
-
-#[derive(Clone)]
-pub(super) struct Payload {
-    pub entry: Arc<Entry>,
-    pub index: u32,
-    pub presentation: Arc<Presentation>,
-    /// The message was sent because the subscription was new, not because it was published.
-    pub retained: bool,
-}
-
-impl Unanswered {
-    fn bytes(&self) -> usize {
-        self.payload
-            .as_ref()
-            .map_or(0, |payload| payload.entry.size_of(payload.index))
-    }
 }
 
 /// The unanswered deliveries, in the order in which they were sent.
@@ -42,7 +25,10 @@ pub(super) struct InFlight {
     list: VecDeque<Unanswered>,
     /// How many of the oldest deliveries this connection has carried. The rest are to be repeated.
     pub carried: usize,
+    /// The size of the messages, which bounds how much is sent ahead.
     pub bytes: usize,
+    /// What the references to them take in memory.
+    references_bytes: usize,
     pub last_id: u16,
 }
 
@@ -55,12 +41,16 @@ impl InFlight {
         self.all().filter(|delivery| !delivery.received).count() as u64
     }
 
+    pub fn memory(&self) -> usize {
+        self.list.capacity() * size_of::<Unanswered>() + self.references_bytes
+    }
+
     pub fn start_connection(&mut self) {
         self.carried = 0;
     }
 
-    pub fn to_repeat(&self) -> Option<&Unanswered> {
-        self.list.get(self.carried)
+    pub fn to_repeat(&self) -> impl Iterator<Item = &Unanswered> {
+        self.list.range(self.carried..)
     }
 
     /// Notes that this connection has carried the delivery that was to be repeated.
@@ -79,7 +69,10 @@ impl InFlight {
     }
 
     pub fn push(&mut self, delivery: Unanswered) {
-        self.bytes += delivery.bytes();
+        if let Some(message) = &delivery.message {
+            self.bytes += message.bytes;
+            self.references_bytes += message.memory();
+        }
         self.last_id = delivery.id;
         self.list.push_back(delivery);
         self.carried += 1;
@@ -87,11 +80,18 @@ impl InFlight {
 
     pub fn remove(&mut self, place: usize) {
         if let Some(delivery) = self.list.remove(place) {
-            self.bytes -= delivery.bytes();
+            self.forget(delivery.message);
             self.carried -= usize::from(place < self.carried);
         }
         if self.list.is_empty() {
             self.list.shrink_to(4);
+        }
+    }
+
+    fn forget(&mut self, message: Option<Reference>) {
+        if let Some(message) = message {
+            self.bytes -= message.bytes;
+            self.references_bytes -= message.memory();
         }
     }
 
@@ -102,8 +102,9 @@ impl InFlight {
         let tracking = delivery.tracking;
         match (answer, delivery.qos, delivery.received) {
             (Answer::Received, 2, _) => {
-                self.bytes -= delivery.bytes();
-                (delivery.received, delivery.payload) = (true, None);
+                delivery.received = true;
+                let message = delivery.message.take();
+                self.forget(message);
             }
             (Answer::Acknowledged, 1, _)
             | (Answer::Refused | Answer::GivenUp, _, false)

@@ -74,6 +74,8 @@ impl Lifecycle {
         state.will = open.will.take().map(Box::new);
         state.unsaved.session = true;
         state.in_flight.start_connection();
+        state.is_shed = false;
+        state.recount();
         state.subscriptions.note_presence();
         shared.catch_up(state);
     }
@@ -169,6 +171,7 @@ impl Lifecycle {
                 timer.abort_handle()
             });
         state.set_presence(Presence::Offline { since_ms, timer });
+        state.recount();
         drop(self.store.save(shared, state, false));
         state.subscriptions.note_presence();
         self.store.save_members(shared, state);

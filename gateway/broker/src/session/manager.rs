@@ -1,21 +1,25 @@
 //! The sessions as plugins see them: opening one, with any takeover, and administering them all.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use pith_plugin::{
-    DisconnectReason, DynSession, Interest, Lease, Limit, Open, Reason, Refusable, Refusal,
-    Session, SessionInfo, SessionKey, Sessions,
+    DisconnectReason, DynSession, Interest, Lease, Limit, Open, Purpose, Reason, Refusable,
+    Refusal, Session, SessionInfo, SessionKey, Sessions,
 };
 use tokio::sync::watch;
 
 use super::{
     handle::Handle,
     lifecycle::{Leave, Lifecycle},
+    memory::base_bytes,
     ownership::{Fetched, Ownership},
     shared::Shared,
     state::{Presence, State},
 };
 use crate::ingest::check_will;
+
+/// How long an adapter waits for the messages that it is to repeat before anything else.
+const REPEATS_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct SessionManager {
     lifecycle: Arc<Lifecycle>,
@@ -68,25 +72,36 @@ impl SessionManager {
         let is_synced = shared.durable || self.ownership.syncs_wills();
         let handle = Handle {
             lifecycle: self.lifecycle.clone(),
+            registration: Some(shared.parts.budget.register(&shared)),
             shared,
             is_synced,
         };
         // On a full disk subscribers still get in, and the write is tried again.
         let _ = handle.save().await;
+        if was_present {
+            let _ = tokio::time::timeout(REPEATS_WAIT, handle.shared.read_missing()).await;
+        }
         Ok((Box::new(handle), was_present))
     }
 
     fn attempt(&self, open: &mut Open, lease: Option<Lease>) -> Result<Attempt, Refusal> {
         let (lifecycle, parts) = (&self.lifecycle, &self.lifecycle.parts);
+        let bytes = base_bytes(&open.identity, open.will.as_ref());
         let mut sessions = lifecycle.registry.sessions.lock();
         let Some(shared) = sessions.get(&open.key).cloned() else {
             if sessions.len() >= parts.limits.sessions {
                 return Err(Limit::Sessions.refuse(parts.limits.sessions));
             }
+            if !parts.budget.has_room(Purpose::Sessions, 0, bytes) {
+                return Err(parts.budget.refuse());
+            }
             if lease.is_none() {
                 return Ok(Attempt::Fetch);
             }
-            let (id, state) = (fastrand::u64(1..), State::new(open.identity.clone(), lease));
+            let (id, state) = (
+                fastrand::u64(1..),
+                State::new(open.identity.clone(), lease, &parts.budget),
+            );
             let shared = lifecycle.create(
                 &mut sessions,
                 id,
@@ -101,6 +116,10 @@ impl SessionManager {
         let mut state = shared.state.lock();
         if !state.may_pass(&open.key, &open.identity, &rules.policy) {
             return Err(anothers());
+        }
+        // A session that exists can always be resumed, but not with a large new will.
+        if bytes > 2 * state.memory.bytes() && !state.may_grow(bytes) {
+            return Err(parts.budget.refuse());
         }
         match state.presence {
             Presence::Offline { .. } if !open.clean_start => {

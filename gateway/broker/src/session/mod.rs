@@ -3,10 +3,11 @@
 //! From the bottom up:
 //!
 //! - The `state` of a session holds its `subscriptions`, its `queue` and what is `in_flight`.
+//!   What it must send again, it names by a `reference`. `memory` counts it against the budget,
 //!   `saved` is its stored form, and `latest` and `notice` serve the prefixes for weak links.
 //! - `shared` puts that state behind a lock. The dispatcher offers it entries through `subscriber`,
-//!   `catch_up` reads from the log what did not fit, and `subscribe`, `pull` and `drain` do what an
-//!   adapter asks.
+//!   `catch_up` reads from the log what did not fit, `reload` what is to be repeated, and
+//!   `subscribe`, `pull` and `drain` do what an adapter asks.
 //! - The `registry` has all sessions, `store` writes them, and `lifecycle` times and ends them.
 //! - `ownership` says which gateway has a session: `resident` for a single gateway, and `roaming`
 //!   for a cluster. Both `restore` sessions from the store.
@@ -19,12 +20,15 @@ mod in_flight;
 mod latest;
 mod lifecycle;
 mod manager;
+mod memory;
 mod migration;
 mod notice;
 mod ownership;
 mod pull;
 mod queue;
+mod reference;
 mod registry;
+mod reload;
 mod resident;
 mod restore;
 mod roaming;

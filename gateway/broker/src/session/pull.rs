@@ -9,7 +9,11 @@ use pith_plugin::{
     Dropped, DynPublisher, Limit, Offset, Reason, Refusal, SessionKey, StoreError, Subscribe,
 };
 
-use super::{in_flight::Payload, shared::Shared, subscriptions::Presentation};
+use super::{
+    reference::{Loaded, Reference},
+    shared::Shared,
+    subscriptions::Presentation,
+};
 use crate::{
     announcements::{Wait, id_of, offset_of},
     ingest::Publisher,
@@ -27,36 +31,31 @@ struct Puller {
 }
 
 impl Puller {
-    fn hand_over(&self, entry: Arc<Entry>) -> Result<(), Refusal> {
+    fn hand_over(&self, (entry, index): Loaded) -> Result<(), Refusal> {
         let Some(session) = self.session.upgrade() else {
             return Ok(());
         };
         let mut state = session.state.lock();
-        let bytes: usize = state
-            .pulled
-            .iter()
-            .map(|(payload, _)| payload.entry.size())
-            .sum();
+        let bytes: usize = state.pulled.iter().map(|(message, _)| message.bytes).sum();
         if state.pulled.len() >= MOST_PULLED || bytes >= session.parts.limits.queue_bytes {
             return Err(Limit::QueueBytes.refuse(session.parts.limits.queue_bytes));
         }
-        let qos = self.qos;
-        state.pulled.push_back((
-            Payload {
-                entry,
-                index: 0,
-                presentation: self.presentation.clone(),
-                retained: false,
-            },
-            qos,
-        ));
+        if !state.pulled.is_empty() && !state.may_grow(size_of::<Reference>()) {
+            return Err(session.parts.budget.refuse());
+        }
+        let message = Reference::new((&entry, index), &self.presentation, false);
+        if let Some(offset) = message.offset().filter(|_| state.may_read()) {
+            state.reloaded.insert(offset, Some((entry, index)));
+        }
+        state.pulled.push_back((message, self.qos));
+        state.recount();
         state.presence.wake();
         Ok(())
     }
 
     /// For a message that comes when nobody waits to hear of a refusal.
-    fn hand_over_or_drop(&self, entry: Arc<Entry>) {
-        if self.hand_over(entry).is_err() {
+    fn hand_over_or_drop(&self, message: Loaded) {
+        if self.hand_over(message).is_err() {
             Dropped::QueueFull.count(1);
         }
     }
@@ -124,7 +123,7 @@ pub(super) fn pull_later(shared: &Arc<Shared>, request: &Subscribe<'_>) -> Resul
                 ..Message::own(&gone, &[], wall_ms())
             }
             .write(&[], &mut record);
-            puller.hand_over_or_drop(Arc::new(Entry::unlogged(record.into())));
+            puller.hand_over_or_drop((Arc::new(Entry::unlogged(record.into())), 0));
         }
     });
     Ok(())
@@ -136,9 +135,9 @@ async fn fetch(shared: &Shared, selector: &Selector, puller: Puller) -> Result<(
     let gone = || Refusal::new(Reason::Filter, "no valid message has this id and topic");
     let offset = selector.pull.and_then(offset_of).ok_or_else(gone)?;
     log.catch_up().await.map_err(unavailable)?;
-    let entry = read(shared, offset).await?.ok_or_else(gone)?;
+    let (entry, index) = read(shared, offset).await?.ok_or_else(gone)?;
     let (rules, identity) = (parts.routes.rules(), shared.state.lock().identity.clone());
-    let message = entry.message(0).filter(|message| {
+    let message = entry.message(index).filter(|message| {
         (message.is_kept || message.qos > 0 || log.keeps_everything())
             && !message.notes().is_directed
             && !message.has_expired(steady_ms())
@@ -149,7 +148,7 @@ async fn fetch(shared: &Shared, selector: &Selector, puller: Puller) -> Result<(
     });
     let message = message.ok_or_else(gone)?;
     if message.notes().announced_bytes.is_none() {
-        return puller.hand_over(entry);
+        return puller.hand_over((entry, index));
     }
     let publisher = SessionKey::of(message.origin).ok_or_else(gone)?;
     let later = puller.clone();
@@ -170,9 +169,10 @@ async fn fetch(shared: &Shared, selector: &Selector, puller: Puller) -> Result<(
     }
 }
 
-async fn read(shared: &Shared, offset: Offset) -> Result<Option<Arc<Entry>>, Refusal> {
-    let entry = shared.log.read_entry(offset).await.map_err(unavailable)?;
-    Ok(entry.and_then(|entry| entry.single(offset)).map(Arc::new))
+async fn read(shared: &Shared, offset: Offset) -> Result<Option<Loaded>, Refusal> {
+    let entry = shared.log.read_entry(&shared.parts, offset).await;
+    let entry = entry.map_err(unavailable)?;
+    Ok(entry.and_then(|entry| entry.single(offset, &shared.parts.budget)))
 }
 
 fn unavailable(error: StoreError) -> Refusal {

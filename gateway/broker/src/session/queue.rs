@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
-use pith_plugin::{Dropped, Limit, Offset};
+use pith_plugin::{Budget, Dropped, Limit, Offset};
 
 use super::subscriptions::{Presentation, SubscriptionId};
 use crate::message::Entry;
@@ -45,8 +45,10 @@ impl Run {
     }
 
     /// A subscriber to a few messages of each batch must not hold the batches whole.
-    fn shed_the_rest(&mut self) {
+    fn shed_the_rest(&mut self, budget: &Budget) {
         const WORTH_COPYING_BYTES: usize = 1024;
+        // Each subscriber would have a copy of its own.
+        const MOST_COPIED_BYTES: usize = 32 << 10;
         let size = self.entry.size();
         if size < WORTH_COPYING_BYTES || self.hits.len() >= self.entry.count() as usize {
             return;
@@ -56,12 +58,22 @@ impl Run {
             .iter()
             .map(|hit| self.entry.size_of(hit.index))
             .sum();
-        if wanted * 4 < size {
-            self.entry = Arc::new(self.entry.extract(self.hits.iter().map(|hit| hit.index)));
+        if wanted * 4 < size && wanted < MOST_COPIED_BYTES {
+            self.entry = Arc::new(
+                self.entry
+                    .extract(self.hits.iter().map(|hit| hit.index), budget),
+            );
             for (index, hit) in (0..).zip(&mut self.hits) {
                 hit.index = index;
             }
         }
+    }
+
+    /// What the run's own lists take.
+    fn memory(&self) -> usize {
+        const HEADERS_BYTES: usize = 32;
+        let presentations = self.presentations.capacity() * size_of::<usize>();
+        HEADERS_BYTES + presentations + self.hits.capacity() * size_of::<Hit>()
     }
 
     /// Folds the hits of one message into the first, where `alike` says that they may be.
@@ -103,6 +115,8 @@ pub(super) struct Queue {
     pub bytes: usize,
     /// The part of `bytes` that holds QoS 1 and 2 deliveries.
     pub logged_bytes: usize,
+    /// What the runs' own lists take.
+    lists_bytes: usize,
     /// Deliveries from the log before this have been sent. A restart goes on from here.
     pub sent: Position,
     /// Deliveries from the log before this have been sent or are in `runs`.
@@ -150,11 +164,17 @@ impl Queue {
         self.runs.is_empty() && self.backlog.is_none()
     }
 
-    pub fn push(&mut self, mut run: Run) {
+    /// What the queue takes besides its entries.
+    pub fn memory(&self) -> usize {
+        self.runs.capacity() * size_of::<(Run, usize, bool)>() + self.lists_bytes
+    }
+
+    pub fn push(&mut self, mut run: Run, budget: &Budget) {
         if run.hits.is_empty() {
             return;
         }
-        run.shed_the_rest();
+        run.shed_the_rest(budget);
+        self.lists_bytes += run.memory();
         let bytes = size_of::<Run>() + run.entry.size() + run.hits.len() * size_of::<Hit>();
         let logged = run.hits.iter().any(|hit| hit.qos > 0);
         self.bytes += bytes;
@@ -167,7 +187,8 @@ impl Queue {
     }
 
     pub fn pop(&mut self) {
-        if let Some((_, bytes, logged)) = self.runs.pop_front() {
+        if let Some((run, bytes, logged)) = self.runs.pop_front() {
+            self.lists_bytes -= run.memory();
             self.bytes -= bytes;
             self.logged_bytes -= if logged { bytes } else { 0 };
         }
@@ -176,15 +197,15 @@ impl Queue {
         }
     }
 
-    /// Empties memory for a session that goes offline; QoS 1 and 2 are still in the log.
-    pub fn rewind(&mut self) {
+    /// Empties memory. QoS 1 and 2 are still in the log, and QoS 0 is dropped for this reason.
+    pub fn rewind(&mut self, reason: Dropped) {
         let (mut logged, mut first) = (0, None);
         for (mut run, ..) in mem::take(&mut self.runs) {
-            Dropped::Offline.count(run.sift(|position| position.is_some()));
+            reason.count(run.sift(|position| position.is_some()));
             logged += run.hits.len() as u64;
             first = first.or(run.hits.front().and_then(|&hit| run.position(hit)));
         }
-        (self.bytes, self.logged_bytes) = (0, 0);
+        (self.bytes, self.logged_bytes, self.lists_bytes) = (0, 0, 0);
         if let Some((offset, _)) = first {
             let backlog = self.backlog.get_or_insert_default();
             backlog.waiting += logged;

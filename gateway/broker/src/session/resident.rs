@@ -64,9 +64,8 @@ impl Resident {
         let mut once_waiting = HashMap::default();
         for (shared, _, value) in self.records(Space::Progress, &sessions).await? {
             let saved = SavedProgress::decode(value).map_err(|_| UNREADABLE)?;
-            let in_flight = restore.in_flight(&saved).await?;
             once_waiting.insert(shared.id, saved.waiting);
-            restore.progress(&shared, saved, in_flight);
+            restore.progress(&shared, saved);
         }
         for (shared, _) in &absences {
             self.count_backlog(shared, once_waiting.get(&shared.id).copied().unwrap_or(0))

@@ -180,8 +180,6 @@ impl Roaming {
         let progress =
             SavedProgress::decode(progress.unwrap_or_default()).map_err(|_| UNREADABLE)?;
 
-        let in_flight = restore.in_flight(&progress).await?;
-
         let since_ms = saved.offline_since_ms;
         let shared = restore
             .session(key.clone(), saved, Some(lease))
@@ -195,7 +193,7 @@ impl Roaming {
             }
         }
         let waiting = progress.waiting;
-        restore.progress(&shared, progress, in_flight);
+        restore.progress(&shared, progress);
         {
             let state = &mut *shared.state.lock();
             let ids = unreleased.iter().filter_map(|(name, _)| name.last_chunk());

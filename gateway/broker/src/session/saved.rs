@@ -7,6 +7,7 @@ use prost::Message;
 
 use super::{
     in_flight::Unanswered,
+    reference::{Place, Reference},
     state::State,
     subscriptions::{Presentation, Subscription, SubscriptionId},
 };
@@ -221,16 +222,34 @@ impl From<&Unanswered> for SavedDelivery {
             qos: delivery.qos.into(),
             ..Self::default()
         };
-        if let Some(payload) = &delivery.payload {
-            saved.presentation = Some((&*payload.presentation).into());
-            saved.offset = payload.entry.offset(payload.index).unwrap_or(0);
-            let retained = payload
-                .retained
-                .then(|| payload.entry.message(payload.index))
-                .flatten();
-            saved.retained_topic = retained.map(|message| message.topic.to_owned());
+        if let Some(message) = &delivery.message {
+            saved.presentation = Some((&*message.presentation).into());
+            saved.offset = message.offset().unwrap_or(0);
+            if let Place::Retained(topic, _) = &message.place {
+                saved.retained_topic = Some(topic.to_string());
+            }
         }
         saved
+    }
+}
+
+impl From<SavedDelivery> for Unanswered {
+    fn from(saved: SavedDelivery) -> Self {
+        let place = match saved.retained_topic {
+            Some(topic) => Place::Retained(topic.into(), None),
+            None => Place::Log(saved.offset),
+        };
+        Self {
+            id: saved.id as u16,
+            qos: saved.qos as u8,
+            received: saved.presentation.is_none(),
+            message: saved.presentation.map(|presentation| Reference {
+                place,
+                presentation: Presentation::from(presentation).into(),
+                bytes: 0,
+            }),
+            tracking: None,
+        }
     }
 }
 
@@ -246,9 +265,8 @@ pub(super) fn unreleased_key(session: SessionId, id: u16) -> Key {
 pub(super) fn progress(state: &State) -> SavedProgress {
     // `$gone` is neither in the log nor retained, and is not repeated after a restart.
     let is_findable = |delivery: &&Unanswered| {
-        let payload = delivery.payload.as_ref();
-        payload
-            .is_none_or(|payload| payload.retained || payload.entry.offset(payload.index).is_some())
+        let message = delivery.message.as_ref();
+        message.is_none_or(|message| !matches!(message.place, Place::Memory(_)))
     };
     let searches = state
         .subscriptions

@@ -7,13 +7,14 @@ use std::{
 };
 
 use pith_access::{Identity, Policy};
-use pith_plugin::{DisconnectReason, Lease, SessionKey, Will};
+use pith_plugin::{Budget, DisconnectReason, Lease, Purpose, Reservation, SessionKey, Will};
 use tokio::task::AbortHandle;
 
 use super::{
-    in_flight::{InFlight, Payload},
+    in_flight::InFlight,
     latest::Newest,
     queue::Queue,
+    reference::{Reference, Reloaded},
     subscriptions::{SubscriptionId, Subscriptions},
 };
 use crate::message::RouteId;
@@ -27,10 +28,16 @@ pub(super) struct State {
     pub queue: Queue,
     pub newest: Newest,
     /// The messages that the subscriber has pulled, each with its QoS. They go before the queue.
-    pub pulled: VecDeque<(Payload, u8)>,
+    pub pulled: VecDeque<(Reference, u8)>,
     /// Counts the pulls that the adapter does not wait for.
     pub pulls_under_way: u16,
     pub in_flight: InFlight,
+    pub reloaded: Reloaded,
+    pub is_reloading: bool,
+    /// The budget has taken the session's payloads. None is read again until the adapter drains.
+    pub is_shed: bool,
+    pub memory: Reservation,
+    pub queue_memory: Reservation,
     /// The client's QoS 2 publishes that it has not released yet.
     pub unreleased: BTreeSet<u16>,
     pub unsaved: Unsaved,
@@ -39,7 +46,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(identity: Identity, lease: Option<Lease>) -> Self {
+    pub fn new(identity: Identity, lease: Option<Lease>, budget: &Budget) -> Self {
         let (subscriptions, queue, newest, pulled, in_flight, unreleased, unsaved) =
             Default::default();
         Self {
@@ -53,6 +60,11 @@ impl State {
             pulled,
             pulls_under_way: 0,
             in_flight,
+            reloaded: Reloaded::default(),
+            is_reloading: false,
+            is_shed: false,
+            memory: budget.charge(Purpose::Sessions, 0),
+            queue_memory: budget.charge(Purpose::Messages, 0),
             unreleased,
             unsaved,
             lease,

@@ -20,17 +20,20 @@ impl Subscriber for Shared {
         let mut locked = self.state.lock();
         let state = &mut *locked;
         let mut run = self.select(state, entry, matches);
-        let queue = &mut state.queue;
-        let replaced = state.newest.note(&run);
+        let replaced = (state.newest).note(&run, &state.memory);
         let is_online = state.presence.is_online();
-        let has_room = is_online && queue.bytes < self.parts.limits.queue_bytes;
+        let full = match state.queue.bytes >= self.parts.limits.queue_bytes {
+            true => Some((Limit::QueueBytes, Dropped::QueueFull)),
+            false => (!state.may_queue()).then_some((Limit::MemoryBytes, Dropped::Memory)),
+        };
+        let (has_room, queue) = (is_online && full.is_none(), &mut state.queue);
         if let Some(offsets) = entry.offsets() {
             if has_room && queue.backlog.is_none() {
                 queue.queued = queue.queued.max(offsets.end);
             } else if let missed @ 1.. = run.sift(|position| position.is_none()) {
                 if queue.backlog.is_none() {
                     queue.queued = offsets.start;
-                    Limit::QueueBytes.count(is_online.into());
+                    full.inspect(|(limit, _)| limit.count(1));
                 }
                 let backlog = queue.backlog.get_or_insert_default();
                 backlog.until = backlog.until.max(offsets.end);
@@ -39,14 +42,15 @@ impl Subscriber for Shared {
         }
         if run.hits.is_empty() {
         } else if has_room {
-            queue.push(run);
+            queue.push(run, &self.parts.budget);
             state.presence.wake();
-        } else if is_online {
-            Limit::QueueBytes.count(1);
-            Dropped::QueueFull.count(run.hits.len() as u64);
+        } else if let Some((limit, reason)) = full {
+            limit.count(1);
+            reason.count(run.hits.len() as u64);
         } else {
             Dropped::Offline.count(run.hits.len() as u64);
         }
+        state.recount();
         self.catch_up(state);
         drop(locked);
         // A message that `$latest` has replaced stays in the log until the subscriber is back,

@@ -236,6 +236,17 @@ impl Reservation {
         fits
     }
 
+    /// Moves some of the bytes to a reservation of their own.
+    pub fn split_off(&mut self, bytes: usize) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self {
+            budget: self.budget.clone(),
+            purpose: self.purpose,
+            bytes,
+        }
+    }
+
     /// Ties the reservation to some bytes. It ends when their last clone or slice is dropped, so
     /// they are counted once however many hold them.
     pub fn attach(self, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {

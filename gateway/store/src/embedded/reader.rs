@@ -189,6 +189,9 @@ impl<'a> View<'a> {
     }
 }
 
+/// A record of this size is nearly all of its block.
+const OWN_BLOCK_BYTES: usize = 256 << 10;
+
 impl Filling {
     /// Says whether there is room for more.
     fn push(&mut self, span: Span, bytes: &Slice) -> bool {
@@ -197,8 +200,11 @@ impl Filling {
         self.records.push(Record {
             offset: span.first(),
             count: span.count,
-            // A copy, since the slice would keep its whole block in memory.
-            bytes: Bytes::copy_from_slice(bytes),
+            // A slice keeps its whole block in memory, so a record that is a small part is copied.
+            bytes: match bytes.len() {
+                0..OWN_BLOCK_BYTES => Bytes::copy_from_slice(bytes),
+                _ => Bytes::from_owner(bytes.clone()),
+            },
         });
         !self.is_full()
     }
