@@ -14,8 +14,9 @@ CLIPPY := cargo clippy --workspace --all-targets --features pith-tests/bench --l
 .PHONY: run build dist debug test example lint tools surface recipes crash failover fuzz limits
 .PHONY: soak bench compare size weak-link deb wheel
 
-run: build
-	$(RELEASE) demo
+# The demo needs no speed, and `make test` reuses this build.
+run: debug
+	$(DEBUG) demo
 
 build:
 	cargo build --release --locked
