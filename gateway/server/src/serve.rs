@@ -80,7 +80,8 @@ async fn start_and_serve(
     }
     let metrics = meters::install()?;
     // The store comes first, because it may hold a restore that brings the users.
-    let embedded = Arc::new(Embedded::open(config.data(), &config.store).into_diagnostic()?);
+    let embedded = Embedded::open_within(config.data(), &config.store, config.limits.memory_bytes);
+    let embedded = Arc::new(embedded.into_diagnostic()?);
     let start = Gateway::start(
         config,
         embedded.clone(),

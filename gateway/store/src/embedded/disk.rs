@@ -47,6 +47,7 @@ pub struct Disk {
     /// `None` once closed.
     directory: Option<Directory>,
     syncs: bool,
+    buffer_bytes: u64,
     retention: Retention,
     room: Room,
     log: Segments,
@@ -81,6 +82,7 @@ impl Disk {
         shared: Arc<Shared>,
         directory: Directory,
         config: &StoreConfig,
+        buffer_bytes: u64,
         restamped: Vec<Edit>,
     ) -> Self {
         let log = shared.segments.lock().clone();
@@ -90,6 +92,7 @@ impl Disk {
             directory: Some(directory),
             shared,
             syncs: config.sync == SyncMode::Always,
+            buffer_bytes,
             retention: Retention::new(config),
             log,
             unsynced: false,
@@ -308,7 +311,8 @@ impl Disk {
         let tables = self.shared.tables()?;
         let _committing = self.shared.committing.lock();
         let seqno = tables.db.seqno();
-        let result = tables.commit(edits, sync);
+        let result =
+            (tables.make_room(self.buffer_bytes)).and_then(|()| tables.commit(edits, sync));
         match result {
             Ok(()) => {
                 self.unsynced = !sync;

@@ -35,7 +35,7 @@ use self::{
     disk::Disk,
     reader::View,
     shared::Shared,
-    tables::Tables,
+    tables::{BUFFER_BYTES, Tables},
     writer::{Job, Writer},
 };
 use crate::{
@@ -59,6 +59,17 @@ pub struct Embedded {
 
 impl Embedded {
     pub fn open(dir: &Path, config: &StoreConfig) -> Result<Self, OpenError> {
+        Self::open_within(dir, config, usize::MAX)
+    }
+
+    /// Opens the store with buffers that suit a gateway whose memory budget is `memory_bytes`. All
+    /// of them together may take 4.5 times the log's.
+    pub fn open_within(
+        dir: &Path,
+        config: &StoreConfig,
+        memory_bytes: usize,
+    ) -> Result<Self, OpenError> {
+        let buffer_bytes = BUFFER_BYTES.min(memory_bytes as u64 / 32);
         let limits = [
             ("max_age_s", config.max_age_s),
             ("max_bytes", config.max_bytes),
@@ -85,7 +96,7 @@ impl Embedded {
         });
         let (jobs, queue) = mpsc::channel();
         let writer = Writer::new(
-            Disk::new(shared.clone(), directory, config, restamped),
+            Disk::new(shared.clone(), directory, config, buffer_bytes, restamped),
             queue,
         );
         let builder = thread::Builder::new().name("pith-store".into());

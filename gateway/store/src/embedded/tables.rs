@@ -10,6 +10,8 @@ use fjall::{
 
 use super::layout::{SEGMENTS, Segment, Segments, damaged};
 
+/// The most that the log buffers before a flush.
+pub const BUFFER_BYTES: u64 = 8 << 20;
 const CACHE_BYTES: u64 = 4 << 20;
 pub const FILE_BYTES: u64 = 8 << 20;
 const OPEN_FILES: usize = 128;
@@ -34,10 +36,10 @@ impl Table {
         Self::ALL.into_iter().find(|&table| table as u8 == number)
     }
 
-    fn buffer_bytes(self) -> u64 {
+    fn buffer_bytes(self, of_log: u64) -> u64 {
         match self {
-            Self::Log => 8 << 20,
-            Self::Index | Self::State => 2 << 20,
+            Self::Log => of_log,
+            Self::Index | Self::State => of_log / 4,
         }
     }
 }
@@ -134,7 +136,7 @@ impl Tables {
         if edits.is_empty() {
             return self.db.persist(mode).map_err(to_io_error);
         }
-        self.make_room()?;
+        self.make_room(BUFFER_BYTES)?;
         let mut batch = self.db.batch().durability(Some(mode));
         for Edit { table, key, value } in edits {
             match value {
@@ -150,9 +152,10 @@ impl Tables {
         self.commit(&[], false)
     }
 
-    fn make_room(&self) -> io::Result<()> {
+    /// Flushes the buffers that are full, if the log's may hold `buffer_bytes`.
+    pub fn make_room(&self, buffer_bytes: u64) -> io::Result<()> {
         for table in Table::ALL {
-            if self.table(table).tree.active_memtable().size() > table.buffer_bytes() {
+            if self.table(table).tree.active_memtable().size() > table.buffer_bytes(buffer_bytes) {
                 self.start_flush(table)?;
             }
         }
