@@ -121,12 +121,7 @@ impl Budget {
     /// the more it must leave, up to an eighth, so that those who hold least are refused last.
     pub fn has_room(&self, purpose: Purpose, held: usize, more: usize) -> bool {
         let (used, room) = match purpose.lasts() {
-            // A purpose gets four fifths of what the others leave, so that none shuts another out.
-            true => {
-                let own = self.used(purpose);
-                let others = self.lasting().saturating_sub(own);
-                (own, self.lasting_room().saturating_sub(others) / 5 * 4)
-            }
+            true => (self.used(purpose), self.share_of(purpose)),
             false => (self.traffic(), self.traffic_room()),
         };
         let to_leave = held.saturating_add(more).saturating_mul(16).min(room / 8);
@@ -168,6 +163,15 @@ impl Budget {
     fn sum(&self, lasts: bool) -> usize {
         let purposes = Purpose::NAMES.iter().filter(|it| it.0.lasts() == lasts);
         purposes.map(|it| self.used(it.0)).sum()
+    }
+
+    /// A lasting purpose gets four fifths of what the others leave, so that none shuts another out.
+    /// That holds even if a start has loaded more for the others than their shares.
+    fn share_of(&self, purpose: Purpose) -> usize {
+        let (room, all) = (self.lasting_room(), Purpose::NAMES.iter().map(|it| it.0));
+        let others = all.filter(|&other| other.lasts() && other != purpose);
+        let taken = others.map(|other| self.used(other).min(room / 5 * 4)).sum();
+        room.saturating_sub(taken).max(room / 128) / 5 * 4
     }
 
     fn lasting_room(&self) -> usize {

@@ -13,7 +13,6 @@ pub fn with_budget(budget: usize, config: &str) -> Trial {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn a_large_message_to_many_subscribers_is_held_once() {
     let (count, bytes) = sized((40, 3 * MIB), (200, 15 * MIB));
     let trial = Trial::start("");
@@ -27,7 +26,6 @@ fn a_large_message_to_many_subscribers_is_held_once() {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn subscribers_that_stop_reading_keep_to_the_budget() {
     let (count, messages) = sized((16, 160), (200, 256));
     let trial = with_budget(budget(), "");
@@ -51,7 +49,6 @@ pub fn unfinished_publish(bytes: usize) -> Vec<u8> {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn unfinished_packets_keep_to_the_budget_and_end_their_connections() {
     let (count, bytes, stall_s) = sized((60, 2 * MIB, 1), (100, 16 * MIB, 10));
     let trial = with_budget(budget(), &format!("limits.stall_timeout_s = {stall_s}"));
@@ -63,7 +60,6 @@ fn unfinished_packets_keep_to_the_budget_and_end_their_connections() {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn offline_sessions_hold_no_payload() {
     let (count, bytes) = sized((60, 2 * MIB), (100, 3 * MIB));
     let trial = Trial::start("");
@@ -80,7 +76,6 @@ fn offline_sessions_hold_no_payload() {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn a_small_budget_serves_a_thousand_devices() {
     let (count, rounds, budget) = sized((200, 2, 16 * MIB), (1000, 20, 64 * MIB));
     let trial = with_budget(budget, "");

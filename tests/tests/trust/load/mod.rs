@@ -6,6 +6,7 @@
 mod crowd;
 mod memory;
 mod mix;
+mod stored;
 mod trial;
 
 use crowd::Crowd;
