@@ -267,10 +267,6 @@ impl Store for JetStream {
             self.member.state.get(&key).await.1.value
         }))
     }
-
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        self.scan_under(space.key(""))
-    }
 }
 
 impl Coordinator for JetStream {

@@ -16,7 +16,9 @@ pub trait State: Send + Sync {
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>>;
 
     /// Every name and value in a space, in order of name.
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>>;
+    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.scan_under(space.key(""))
+    }
 
     /// Like [`Self::scan`], for the names that start with that of `prefix`. A cluster has an
     /// index for prefixes of 2, 4, 6 and 8 bytes.

@@ -80,16 +80,12 @@ pub trait Store: Send + Sync + 'static {
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>>;
 
     /// Every name and value in a space, in order of name.
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>>;
+    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.scan_under(space.key(""))
+    }
 
     /// Like [`Self::scan`], for the names that start with that of `prefix`.
-    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        Box::pin(async move {
-            let mut found = self.scan(prefix.space).await?;
-            found.retain(|(name, _)| name.starts_with(&prefix.name));
-            Ok(found)
-        })
-    }
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>>;
 
     /// The most that one message in its stored form, or one value with its name, may take.
     fn max_record_bytes(&self) -> usize {
@@ -111,8 +107,6 @@ pub struct Write {
 pub struct Append {
     pub count: u32,
     pub bytes: Bytes,
-    /// The wall time of receipt. Retention by age goes by the store's own stamps instead.
-    pub received_ms: u64,
     /// The durable routes that the batch matched, each once, with its number of matches.
     pub routes: Vec<(RouteId, u32)>,
     /// For a cluster, which files by topic: `bytes` cut into runs, each a record of its own.
@@ -168,10 +162,6 @@ impl<S: std::ops::Deref<Target: Store> + Send + Sync> pith_plugin::State for Sta
 
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {
         self.0.get(key)
-    }
-
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        self.0.scan(space)
     }
 
     fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{Done, Key, Offset, Page, Pending, Record, RouteId, Space, Store, StoreError, Write};
+use crate::{Done, Key, Offset, Page, Pending, Record, RouteId, Store, StoreError, Write};
 
 pub struct Memory(Arc<Shared>);
 
@@ -237,10 +237,10 @@ impl Store for Memory {
         Box::pin(ready(Ok(self.0.state.lock().live.keys.get(&key).cloned())))
     }
 
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
         let keys = &self.0.state.lock().live.keys;
-        let entries = (keys.range(space.key("")..))
-            .take_while(|(key, _)| key.space == space)
+        let entries = (keys.range(&prefix..))
+            .take_while(|(key, _)| key.space == prefix.space && key.name.starts_with(&prefix.name))
             .map(|(key, value)| (key.name.clone(), value.clone()));
         Box::pin(ready(Ok(entries.collect())))
     }

@@ -93,8 +93,8 @@ impl Store for Standalone {
         self.store.get(key)
     }
 
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        self.store.scan(space)
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.store.scan_under(prefix)
     }
 }
 

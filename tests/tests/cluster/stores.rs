@@ -76,7 +76,6 @@ fn append(topic: &str, count: u32, bytes: Bytes, with: impl Into<Vec<Change>>) -
     let append = Append {
         count,
         bytes,
-        received_ms: jiff::Timestamp::now().as_millisecond() as u64,
         routes: Vec::new(),
         runs: vec![run],
     };

@@ -301,7 +301,6 @@ fn to_append(batch: &mut Batch, record: &Bytes, table: &Table) -> (Option<Append
     let append = Append {
         count: batch.count,
         bytes: record.clone(),
-        received_ms: batch.now().wall_ms,
         routes,
         runs: Vec::new(),
     };

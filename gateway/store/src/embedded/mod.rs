@@ -39,8 +39,7 @@ use self::{
     writer::{Job, Writer},
 };
 use crate::{
-    Done, Key, Offset, OpenError, Page, Pending, RouteId, Space, Store, StoreConfig, StoreError,
-    Write,
+    Done, Key, Offset, OpenError, Page, Pending, RouteId, Store, StoreConfig, StoreError, Write,
     damage::{self, Losses, Report, Scope},
     directory::{Directory, TABLES},
     error::{ERRORS, at, unavailable},
@@ -191,7 +190,7 @@ impl Store for Embedded {
         self.reading(move |_, tables| reader::get(tables, &key))
     }
 
-    fn scan(&self, space: Space) -> Pending<'_, Vec<(Bytes, Bytes)>> {
-        self.reading(move |shared, tables| reader::scan(shared, tables, space))
+    fn scan_under(&self, prefix: Key) -> Pending<'_, Vec<(Bytes, Bytes)>> {
+        self.reading(move |shared, tables| reader::scan(shared, tables, &prefix))
     }
 }

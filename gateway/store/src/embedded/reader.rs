@@ -12,7 +12,7 @@ use super::{
     walk::Walk,
 };
 use crate::{
-    Key, MAX_NAME_BYTES, Offset, Page, Record, RouteId, Space,
+    Key, MAX_NAME_BYTES, Offset, Page, Record, RouteId,
     damage::{Losses, table_file},
 };
 
@@ -234,8 +234,10 @@ pub fn get(tables: &Tables, key: &Key) -> io::Result<Option<Bytes>> {
     Ok(value.map(|value| Bytes::copy_from_slice(&value)))
 }
 
-pub fn scan(shared: &Shared, tables: &Tables, space: Space) -> io::Result<Vec<(Bytes, Bytes)>> {
-    let entries = shared.snapshot(tables).prefix(&tables.state, [space as u8]);
+pub fn scan(shared: &Shared, tables: &Tables, prefix: &Key) -> io::Result<Vec<(Bytes, Bytes)>> {
+    let entries = shared
+        .snapshot(tables)
+        .prefix(&tables.state, state_key(prefix));
     entries
         .map(|entry| {
             let (key, value) = entry.into_inner().map_err(to_io_error)?;

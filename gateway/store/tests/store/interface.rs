@@ -133,6 +133,8 @@ async fn spaces_are_apart_and_sorted(store: Arc<dyn Store>) {
     let session = Change::Put(Space::Sessions.key("a"), "s".into());
     let first = [put("b", "2"), put("", ""), put("a", "1"), session];
     store.write(changes(first)).await.unwrap();
+    let under_a = store.scan_under(key("a")).await.unwrap();
+    assert_eq!(under_a, [("a".into(), "1".into())]);
     let second = changes([Change::Delete(key("a"))]);
     store.write(second).await.unwrap();
     let expected = [("".into(), "".into()), ("b".into(), "2".into())];

@@ -63,17 +63,6 @@ async fn age_empties_the_log_and_its_index_but_offsets_go_on() {
     assert_eq!((page.records.len(), page.trimmed), (1, false));
 }
 
-#[tokio::test]
-async fn a_record_s_age_does_not_depend_on_its_time_of_receipt() {
-    let dir = tempfile::tempdir().unwrap();
-    for (days_old, left) in [(8000, 1), (8, 2), (0, 3)] {
-        let mut write = append(1, "x", &[]);
-        write.append.as_mut().unwrap().received_ms -= days_old * 86_400_000;
-        open(dir.path()).write(write).await.unwrap();
-        assert_eq!(read_all(&open(dir.path()), None).await.len(), left);
-    }
-}
-
 #[test]
 fn a_limit_of_zero_is_refused() {
     let dir = tempfile::tempdir().unwrap();

@@ -3,7 +3,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::Path,
     process::Command,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -14,15 +14,10 @@ pub fn open(dir: &Path) -> Embedded {
     Embedded::open(dir, &StoreConfig::default()).unwrap()
 }
 
-pub fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
-}
-
 pub fn append(count: u32, bytes: impl Into<Bytes>, routes: &[(RouteId, u32)]) -> Write {
     let append = Append {
         count,
         bytes: bytes.into(),
-        received_ms: now_ms(),
         routes: routes.to_vec(),
         runs: Vec::new(),
     };

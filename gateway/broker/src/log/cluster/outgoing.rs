@@ -60,7 +60,6 @@ impl Outgoing {
             count: batch.count,
             runs: runs_of(&record, Run::MOST_MESSAGES),
             bytes: record,
-            received_ms: batch.now().wall_ms,
             routes: Vec::new(),
         };
         let write = Write {
