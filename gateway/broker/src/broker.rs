@@ -50,6 +50,7 @@ const MESSAGE_SPARE_BYTES: usize = 4096;
 pub struct Broker {
     parts: Arc<Parts>,
     log: Arc<dyn Log>,
+    coordinator: Arc<dyn Coordinator>,
     ingress: Arc<Ingress>,
     sessions: Arc<Lifecycle>,
     ownership: Arc<dyn Ownership>,
@@ -59,6 +60,7 @@ impl Broker {
     /// Loads what the store holds, and starts the engine and the workers.
     pub async fn start(
         store: Arc<dyn Store>,
+        coordinator: Arc<dyn Coordinator>,
         settings: Settings,
         setup: Setup,
     ) -> Result<Arc<Self>, StartError> {
@@ -109,7 +111,8 @@ impl Broker {
                 (sessions.clone(), Arc::new(Roaming::new(sessions, log)))
             }
             None => {
-                let sessions = sessions_with(Arc::new(LocalLog::new(parts.clone())));
+                let log = Arc::new(LocalLog::new(parts.clone(), coordinator.clone()));
+                let sessions = sessions_with(log as Arc<dyn Log>);
                 (sessions.clone(), Arc::new(Resident(sessions)))
             }
         };
@@ -118,6 +121,7 @@ impl Broker {
         let broker = Arc::new(Self {
             parts,
             log,
+            coordinator,
             ingress,
             sessions,
             ownership,
@@ -132,7 +136,7 @@ impl Broker {
     }
 
     /// The broker as plugins see it.
-    pub fn context(&self, coordinator: Arc<dyn Coordinator>) -> Context {
+    pub fn context(&self) -> Context {
         Context::new(Services {
             budget: self.parts.budget.clone(),
             rules: self.parts.routes.clone(),
@@ -143,7 +147,7 @@ impl Broker {
             )),
             log: Arc::new(LogReader::new(self.parts.clone(), self.log.clone())),
             state: Arc::new(StateOf(self.parts.store.clone())),
-            coordinator,
+            coordinator: self.coordinator.clone(),
         })
     }
 

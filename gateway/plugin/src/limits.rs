@@ -173,13 +173,6 @@ impl RateLimiter {
         self.used += messages * 1000;
     }
 
-    /// How long from `now_ms` until [`Self::take`] succeeds, for a rate above 0.
-    pub fn wait(&self, per_second: u32, now_ms: u64) -> Duration {
-        let rate = u64::from(per_second.max(1));
-        let excess = (self.used_at(per_second, now_ms) + 1000).saturating_sub(rate * 1000);
-        Duration::from_millis(excess.div_ceil(rate))
-    }
-
     /// Whether the bucket is empty, so that a new limiter could take this one's place.
     pub fn is_idle(&self, per_second: u32, now_ms: u64) -> bool {
         self.used_at(per_second, now_ms) == 0
@@ -214,7 +207,6 @@ mod tests {
         let mut rate_limiter = RateLimiter::default();
         assert!(rate_limiter.take(10, 5_000));
         rate_limiter.charge(29);
-        assert_eq!(rate_limiter.wait(10, 5_000), Duration::from_millis(2_100));
         assert!(!rate_limiter.take(10, 7_099) && rate_limiter.take(10, 7_100));
         assert!(!rate_limiter.is_idle(10, 8_099) && rate_limiter.is_idle(10, 8_100));
     }

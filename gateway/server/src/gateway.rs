@@ -144,7 +144,8 @@ impl Start {
     async fn run(mut self, backend: Arc<dyn Backend>) -> Result<Gateway> {
         let config = self.config;
         let setup = backend.first_setup(self.accepts_breaking).await?;
-        let broker = Broker::start(backend.store(), settings(&config), setup).await;
+        let (store, coordinator) = (backend.store(), backend.coordinator());
+        let broker = Broker::start(store, coordinator, settings(&config), setup).await;
         let broker = broker.into_diagnostic()?;
         let (request, requests) = mpsc::channel(1);
         let reloaded = watch::Sender::new(config.clone());
@@ -155,7 +156,7 @@ impl Start {
             requests: request.clone(),
             metrics: self.metrics.clone(),
         };
-        let context = broker.context(backend.coordinator());
+        let context = broker.context();
         #[cfg(target_env = "gnu")]
         crate::allocator::give_memory_back(context.budget().clone()).into_diagnostic()?;
         let mut host = Host::new(context.clone(), Arc::new(handle), self.listeners);

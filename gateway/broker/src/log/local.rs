@@ -18,7 +18,7 @@ use pith_filter::Filter;
 use pith_plugin::{
     Change, Coordinator, Dropped, Offset, Pending, Receipt, SessionKey, Space, StoreError,
 };
-use pith_store::{Append, Page, Record, Standalone, Write};
+use pith_store::{Append, Page, Record, Write};
 use prost::Message as _;
 
 use super::{Batch, Bind, Log, Reach, Sought};
@@ -43,14 +43,14 @@ const WRITE_OVERHEAD_BYTES: usize = 512;
 
 pub(crate) struct LocalLog {
     parts: Arc<Parts>,
-    coordinator: Standalone,
+    coordinator: Arc<dyn Coordinator>,
     /// The bytes of QoS 0 history that the store has yet to write.
     history_bytes: Arc<AtomicUsize>,
 }
 
 impl Log for LocalLog {
     fn coordinator(&self) -> &dyn Coordinator {
-        &self.coordinator
+        &*self.coordinator
     }
 
     fn load(&self) -> BoxFuture<'_, Result<(), StartError>> {
@@ -198,9 +198,9 @@ impl Log for LocalLog {
 }
 
 impl LocalLog {
-    pub fn new(parts: Arc<Parts>) -> Self {
+    pub fn new(parts: Arc<Parts>, coordinator: Arc<dyn Coordinator>) -> Self {
         Self {
-            coordinator: Standalone::new(parts.store.clone()),
+            coordinator,
             parts,
             history_bytes: Arc::default(),
         }

@@ -1,66 +1,13 @@
-//! Killing a process does not test the sync. These run on a store that forgets what was not
-//! synced, and cut the power at the moment that a client has been told something.
+//! What MQTT clients have been promised.
 
-use std::{net::SocketAddr, sync::Arc};
-
-use pith_access::Policy;
-use pith_broker::{Broker, Overlap, Settings, Setup};
-use pith_mqtt::{Config, Listener};
-use pith_plugin::Limits;
 use pith_store::Memory;
-use pith_tests::{
-    eventually,
-    mqtt::{Ack, Client, Connect, Packet, Publish, Version},
-};
-use tokio::runtime::Runtime;
+use pith_tests::prelude::*;
 
-struct Rig {
-    store: Arc<Memory>,
-    address: SocketAddr,
-    _runtime: Runtime,
-}
+use crate::Rig;
 
 impl Rig {
-    fn start(store: Memory) -> Self {
-        let (store, runtime) = (Arc::new(store), Runtime::new().unwrap());
-        let address = runtime.block_on(async {
-            let settings = Settings {
-                limits: Limits::default(),
-                overlap: Overlap::Each,
-                workers: 3,
-            };
-            let setup = Setup {
-                catalog: Arc::default(),
-                policy: Arc::new(Policy::open()),
-                views: Default::default(),
-                topics: Default::default(),
-                accepts_breaking: false,
-            };
-            let broker = Broker::start(store.clone(), settings, setup).await.unwrap();
-            let context = broker.context(Arc::new(pith_store::Standalone::new(store.clone())));
-            let port = pith_plugin::Port::bind(([127, 0, 0, 1], 0).into(), None).unwrap();
-            let listener = Listener {
-                context,
-                config: Config::default(),
-                websocket: false,
-                hosts: Default::default(),
-            };
-            tokio::spawn(listener.serve(&port).unwrap());
-            port.address()
-        });
-        Self {
-            store,
-            address,
-            _runtime: runtime,
-        }
-    }
-
-    fn cut_power(&mut self) {
-        *self = Self::start(self.store.power_cut());
-    }
-
     fn persistent(&self, id: &str) -> Client {
-        Client::connect(self.address, &Connect::new(Version::V5, id).persistent())
+        Client::connect(self.mqtt, &lasting(id))
     }
 
     fn with_reader(qos: u8) -> Self {
@@ -91,10 +38,7 @@ fn what_was_not_promised_is_forgotten_and_what_was_is_kept() {
     rig.cut_power();
     let mut client = rig.persistent("c");
     client.subscribe("#", 0);
-    assert_eq!(
-        client.drain().iter().map(Publish::text).collect::<Vec<_>>(),
-        ["1"]
-    );
+    assert_eq!(texts(&client.drain()), ["1"]);
 }
 
 #[test]
@@ -201,17 +145,10 @@ fn a_qos_2_delivery_goes_on_from_the_step_that_its_subscriber_saw() {
 fn a_write_that_fails_is_refused_and_may_be_tried_again() {
     let rig = Rig::with_reader(2);
     let mut new = rig.persistent("new");
-    let mut old = Client::connect(rig.address, &Connect::new(Version::V311, "old"));
+    let mut old = Client::connect(rig.mqtt, &Connect::new(Version::V311, "old"));
     rig.store.fail_writes(true);
     new.send(Publish::new("t", "refused").qos(2).id(1));
-    assert!(matches!(
-        new.recv(),
-        Packet::PubRec(Ack {
-            id: 1,
-            code: 0x97,
-            ..
-        })
-    ));
+    assert!(matches!(new.recv(), Packet::PubRec(it) if (it.id, it.code) == (1, QUOTA)));
     old.send(Publish::new("t", "unanswered").qos(1).id(1));
     assert_eq!(old.try_recv(), None);
     rig.store.fail_writes(false);
@@ -241,14 +178,7 @@ fn a_failed_write_does_not_free_the_number_of_a_repeat_in_its_batch() {
     rig.store.fail_writes(true);
     rig.store.release();
     assert_eq!(writer.recv(), Packet::PubRec(Ack::new(1)));
-    assert!(matches!(
-        writer.recv(),
-        Packet::PubRec(Ack {
-            id: 2,
-            code: 0x97,
-            ..
-        })
-    ));
+    assert!(matches!(writer.recv(), Packet::PubRec(it) if (it.id, it.code) == (2, QUOTA)));
 
     rig.store.fail_writes(false);
     writer.send(stored.dup());
