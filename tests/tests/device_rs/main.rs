@@ -10,6 +10,7 @@ mod unreadable;
 #[rustfmt::skip]
 mod messages;
 mod ports;
+mod rig;
 mod support;
 mod values;
 mod vectors;

@@ -31,11 +31,11 @@ pub fn dial(gateway: &Gateway, transport: Transport) -> File {
     OwnedFd::from(socket).into()
 }
 
-/// What arrives within 5 ms.
+/// What arrives within 2 ms.
 pub fn read_briefly(port: &mut File) -> Option<Vec<u8>> {
     let wait = Timespec {
         tv_sec: 0,
-        tv_nsec: 5_000_000,
+        tv_nsec: 2_000_000,
     };
     (poll(&mut [PollFd::new(port, PollFlags::IN)], Some(&wait)) == Ok(1)).then(|| {
         let mut bytes = [0; 2048];
@@ -45,6 +45,8 @@ pub fn read_briefly(port: &mut File) -> Option<Vec<u8>> {
 }
 
 /// Gives the device's key. `entry` is a node and its flags.
-pub fn add_device(gateway: &Gateway, entry: &str) -> String {
-    gateway.must(&format!("device add {entry} --data data"))
+pub fn add_device(gateway: &Gateway, entry: &str) -> &'static str {
+    gateway
+        .must(&format!("device add {entry} --data data"))
+        .leak()
 }

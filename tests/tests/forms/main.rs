@@ -2,5 +2,6 @@
 
 mod batches;
 mod bytes;
+mod decode;
 mod sealed;
 mod support;

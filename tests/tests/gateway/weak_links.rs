@@ -1,4 +1,4 @@
-//! Notices, pulls, announcements, deadlines and mailboxes, as MQTT clients reach them.
+//! Notices, pulls, announcements, deadlines and mailboxes, as MQTT clients and raw frames reach them.
 
 use pith_tests::prelude::*;
 
@@ -239,5 +239,48 @@ fn a_mailbox_keeps_only_the_newest_of_each_topic_also_across_a_crash() {
         sleeper.disconnect();
         gateway.terminate();
         gateway.restart();
+    }
+}
+
+/// Pings, answers what comes, and gives the commands that came before the PONG.
+fn commands_before_the_pong(device: &mut Device) -> Vec<String> {
+    let ping = Frame::control(7, device.next_seq(), Control::Ping, &[]);
+    device.send(&ping);
+    let mut commands = Vec::new();
+    loop {
+        let frame = device.recv();
+        if frame.is(Control::Pong) {
+            commands.dedup();
+            return commands;
+        } else if frame.is(Control::Ping) {
+            device.send(&frame.answer(Control::Pong, &[]));
+        } else {
+            commands.push(String::from_utf8_lossy(frame.content().1).into_owned());
+            device.send(&frame.answer(Control::PubAck, &[]));
+        }
+    }
+}
+
+#[test]
+fn field_fault_17_three_commands_for_a_sleeping_device_come_before_its_pong() {
+    const SLEEPS: u8 = 4;
+    for transport in Transport::ALL {
+        let gateway = Gateway::start("");
+        let mut device = Device::open(transport, gateway.compact(), 7);
+        let body = [1, SLEEPS, 0, 0, 0, 0];
+        let connect = Frame::control(7, device.next_seq(), Control::Connect, &body);
+        assert_eq!(device.ask(&connect, Control::ConnAck), [0, 0]);
+        device.subscribe("valve/#", 1);
+        assert!(commands_before_the_pong(&mut device).is_empty());
+
+        let mut client = gateway.client("c");
+        for command in ["open", "wait", "shut"] {
+            client.publish(Publish::new("valve/1", command).qos(1));
+        }
+        assert_eq!(device.recv_within(Duration::from_millis(700)), None);
+        assert_eq!(
+            commands_before_the_pong(&mut device),
+            ["open", "wait", "shut"]
+        );
     }
 }

@@ -3,6 +3,5 @@
 mod deadlines;
 mod long;
 mod notices;
-mod rig;
 mod sleep;
 mod stored;

@@ -1,7 +1,14 @@
 use pith_device::{Event, QoS};
 
-use super::rig::*;
+use crate::rig::*;
 use crate::support::*;
+
+fn sleeper(filters: &'static [&'static str]) -> Firmware {
+    Firmware {
+        sleeps: true,
+        ..Firmware::new(filters)
+    }
+}
 
 /// The commands that came before the device was told that it may sleep.
 #[track_caller]
@@ -18,11 +25,8 @@ fn mail(rig: &mut Rig) -> Vec<&'static str> {
 fn commands_wait_until_the_device_speaks_and_come_before_it_may_sleep() {
     for is_sealed in [false, true] {
         let mut gateway = Gateway::start("");
-        let firmware = Firmware {
-            sleeps: true,
-            ..Firmware::new(&["do", "$latest/set"])
-        };
-        let mut rig = Rig::new(&gateway, firmware.sealed_if(is_sealed, &gateway));
+        let firmware = sleeper(&["do", "$latest/set"]).sealed_if(is_sealed, &gateway);
+        let mut rig = Rig::new(&gateway, firmware);
         let post = |gateway: &Gateway, topic, commands: &[&str]| {
             let mut client = gateway.client("writer");
             for command in commands {
@@ -50,9 +54,51 @@ fn commands_wait_until_the_device_speaks_and_come_before_it_may_sleep() {
         gateway.terminate();
         gateway.restart();
         rig.redial(&gateway);
-        rig.device
-            .publish(rig.now(), &CLIMATE, QoS::AtLeastOnce)
-            .unwrap();
+        rig.publish(&CLIMATE, QoS::AtLeastOnce);
         assert_eq!(mail(&mut rig), ["after a restart"]);
+    }
+}
+
+#[test]
+fn a_sleeper_gets_only_the_latest_and_the_valid_from_a_new_address_or_a_new_gateway() {
+    for is_sealed in [false, true] {
+        let (mut gateway, long) = (Gateway::start(""), "long".repeat(750));
+        let firmware = sleeper(&["$latest/valve/#"]).sealed_if(is_sealed, &gateway);
+        let mut rig = Rig::new(&gateway, firmware);
+        assert!(mail(&mut rig).is_empty());
+        for restarts in [false, true] {
+            // Lets the answers to any repeated PINGs pass.
+            rig.run_for(100);
+            let mut client = gateway.client("c");
+            client.publish(sure("$deadline/1/valve/0", "stale"));
+            for setting in ["1", "2", "3"] {
+                client.publish(Publish::new("valve/1", setting).qos(2));
+            }
+            client.publish(sure("valve/2", &long));
+            if restarts {
+                gateway.restart();
+            }
+            // The stale command's deadline passes while the device sleeps.
+            sleep(Duration::from_millis(1_100));
+            rig.redial(&gateway);
+            rig.device.wake(rig.now());
+            assert_eq!(mail(&mut rig), ["3", &long]);
+        }
+    }
+}
+
+#[test]
+fn the_pong_waits_for_a_backlog_that_is_in_the_log() {
+    let mut gateway = Gateway::start("[limits]\nqueue_bytes = 20000");
+    let mut rig = Rig::new(&gateway, sleeper(&["valve/#"]));
+    assert!(mail(&mut rig).is_empty());
+    for restarts in [false, true] {
+        publish_numbers(&mut gateway.client("c"), "valve/1", 1, 0..100, 400);
+        if restarts {
+            gateway.restart_cleanly();
+        }
+        rig.device.wake(rig.now());
+        let numbers = mail(&mut rig).into_iter().map(|it| it.trim().parse());
+        assert!(numbers.eq((0..100u8).map(Ok)));
     }
 }

@@ -1,8 +1,8 @@
-use pith_device::{Error, Event, Message, QoS, SendError};
+use pith_device::{Error, Message, QoS, SendError, Terms};
 use pith_tests::prelude::*;
 
-use super::rig::*;
 use crate::messages::{Meter, Thermostat};
+use crate::rig::*;
 
 fn meter(litres: u32) -> Meter {
     Meter {
@@ -23,9 +23,7 @@ fn a_publisher_that_reboots_loses_and_doubles_nothing() {
         // The first reaches the gateway, but the device never learns that.
         rig.loss = (0.0, 1.0);
         for litres in 0..5 {
-            rig.device
-                .publish(rig.now(), &meter(litres), QoS::ExactlyOnce)
-                .unwrap();
+            rig.publish(&meter(litres), QoS::ExactlyOnce);
         }
         rig.run_until(|_| true);
         assert_eq!(client.message().json()["litres"], 0);
@@ -65,16 +63,8 @@ fn a_transfer_goes_on_after_a_reboot_from_where_it_was() {
         let mut rig = Rig::new(&gateway, Firmware::new(&[]).sealed_if(is_sealed, &gateway));
         let (body, mut client) = (noise(100_000), gateway.client("reader"));
         client.subscribe("photo", 2);
-        rig.device
-            .publish_bytes(rig.now(), "photo", &body, QoS::ExactlyOnce)
-            .unwrap();
-        while !matches!(
-            rig.next_event(),
-            Event::Progress {
-                bytes: 50_000..,
-                ..
-            }
-        ) {}
+        rig.send("photo", &body, Terms::None);
+        rig.run_until(|rig| rig.progress >= 50_000);
 
         rig.reboot(&gateway);
         rig.bytes_up = 0;

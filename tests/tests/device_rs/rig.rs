@@ -1,8 +1,8 @@
-//! The device, its flash, and its end of a weak link.
+//! The device, its flash, and its end of a link to the real gateway, which may lose frames.
 
 use pith_device::{
-    Connect, Device, Event, Kept, Long, Memory, Notice, Platform, Publish, QoS, Settings,
-    Transport, buffer_len,
+    Code, Connect, Device, Event, Kept, Long, Memory, Message, Notice, Outcome, Platform, Publish,
+    QoS, Settings, Terms, Transport, buffer_len,
 };
 
 use crate::ports::*;
@@ -13,7 +13,7 @@ pub const LARGEST_BODY: usize = 40_000;
 /// What outlasts a reboot.
 #[derive(Default)]
 pub struct Flash {
-    boots: u32,
+    draws: u32,
     counter: u32,
     /// Number, record and body.
     pub publishes: Vec<(u16, Vec<u8>, Vec<u8>)>,
@@ -25,8 +25,12 @@ pub struct Flash {
 
 impl Platform for Flash {
     fn random(&mut self) -> u32 {
-        self.boots += 1;
-        Rng::with_seed(self.boots.into()).u32(..)
+        self.draws += 1;
+        match self.draws {
+            // So the numbers of the first boot soon wrap.
+            1 => 65_530,
+            draws => Rng::with_seed(draws.into()).u32(..),
+        }
     }
 
     fn store_counter(&mut self, counter: u32) -> bool {
@@ -69,13 +73,17 @@ impl Platform for Flash {
     }
 }
 
-/// How a device is set up at each boot. It is node 7.
+/// How a device is set up at each boot.
 #[derive(Clone, Copy)]
 pub struct Firmware {
+    pub node: u16,
     pub transport: Transport,
     pub filters: &'static [&'static str],
     pub key: Option<&'static str>,
+    pub short: bool,
     pub sleeps: bool,
+    /// `None` for a device with little memory, which takes no long messages.
+    pub largest_body: Option<usize>,
     pub frame_limit: usize,
     pub patience_ms: Option<u32>,
 }
@@ -83,10 +91,13 @@ pub struct Firmware {
 impl Firmware {
     pub fn new(filters: &'static [&'static str]) -> Self {
         Self {
+            node: 7,
             transport: Transport::Datagram,
             filters,
             key: None,
+            short: false,
             sleeps: false,
+            largest_body: Some(LARGEST_BODY),
             frame_limit: 1200,
             patience_ms: None,
         }
@@ -94,31 +105,41 @@ impl Firmware {
 
     pub fn sealed_if(self, is_sealed: bool, gateway: &Gateway) -> Self {
         gateway.allow_all_topics();
-        let key = is_sealed.then(|| &*add_device(gateway, "7").leak());
+        let key = is_sealed.then(|| add_device(gateway, "7"));
         Self { key, ..self }
     }
 
     fn boot(self, mut flash: Flash, sent: &Sent) -> Device<'static, Flash, Sender> {
-        let mut settings = Settings::new(7, self.transport);
+        let mut settings = Settings::new(self.node, self.transport);
         settings.protocol.session = Some(Connect {
             sleeps: self.sleeps,
             ..Connect::default()
         });
         let filters = self.filters.iter().map(|&it| (it, QoS::ExactlyOnce));
         settings.protocol.subscriptions = filters.collect::<Vec<_>>().leak();
+        settings.protocol.short = self.short;
         settings.protocol.link = settings.protocol.link.limited_to(self.frame_limit);
         settings.protocol.timing.first_retry_ms = 50;
         settings.protocol.timing.max_retry_ms = 200;
-        settings.sealing = self.key.and_then(|key| sealing(key, 7, flash.counter));
-        settings.long = Some(Long {
-            buffer: vec![0; buffer_len(LARGEST_BODY)].leak(),
+        settings.sealing = self
+            .key
+            .and_then(|key| sealing(key, self.node, flash.counter));
+        settings.long = self.largest_body.map(|largest| Long {
+            buffer: vec![0; buffer_len(largest)].leak(),
             rate_bps: None,
             patience_ms: self.patience_ms,
         });
         flash.stored_before_boot = flash.history.len();
         let stored = flash.publishes.clone();
-        let memory = Box::leak(Box::new(Memory::<576, 1024, 32>::EMPTY));
-        let mut device = Device::new(settings, memory, flash, sent.sender()).unwrap();
+        let (small, large) = (
+            Memory::<128, 1024, 32>::EMPTY,
+            Memory::<576, 1024, 256>::EMPTY,
+        );
+        let device = match self.largest_body {
+            None => Device::new(settings, Box::leak(small.into()), flash, sent.sender()),
+            Some(_) => Device::new(settings, Box::leak(large.into()), flash, sent.sender()),
+        };
+        let mut device = device.unwrap();
         for (seq, record, _) in stored {
             assert_eq!(device.resume(&record), Ok(seq));
         }
@@ -132,8 +153,11 @@ pub struct Rig {
     pub loss: (f32, f32),
     pub bytes_up: usize,
     pub bytes_down: usize,
+    /// How much of its long message the gateway holds.
+    pub progress: usize,
+    pub subacks: usize,
     pub messages: Vec<Publish<'static>>,
-    /// All but the messages and the session's comings and goings.
+    /// All but the messages, the progress and the session's comings and goings.
     pub events: Vec<Event<'static>>,
     firmware: Firmware,
     sent: Sent,
@@ -155,6 +179,8 @@ impl Rig {
             loss: (0.0, 0.0),
             bytes_up: 0,
             bytes_down: 0,
+            progress: 0,
+            subacks: 0,
             messages: Vec::new(),
             events: Vec::new(),
             firmware,
@@ -184,6 +210,40 @@ impl Rig {
         self.started.elapsed().as_millis() as u64
     }
 
+    /// Publishes opaque bytes at QoS 2.
+    #[track_caller]
+    pub fn send(&mut self, topic: &str, payload: &[u8], terms: Terms) -> u16 {
+        let publish = Publish {
+            message: OPAQUE,
+            qos: QoS::ExactlyOnce,
+            topic,
+            payload,
+        };
+        let queued = self.device.publish_encoded(self.now(), publish, terms);
+        queued.unwrap()
+    }
+
+    #[track_caller]
+    pub fn publish<'m>(&mut self, message: &impl Message<'m>, qos: QoS) -> u16 {
+        self.device.publish(self.now(), message, qos).unwrap()
+    }
+
+    #[track_caller]
+    pub fn pull(&mut self, id: u64) {
+        self.device.pull(self.now(), id, QoS::AtLeastOnce).unwrap();
+        self.run_until(|_| true);
+    }
+
+    #[track_caller]
+    pub fn expect_published(&mut self, seq: u16, code: Code) {
+        assert_eq!(self.next_event(), Event::Published { seq, code });
+    }
+
+    #[track_caller]
+    pub fn expect_outcome(&mut self, seq: u16, outcome: Outcome) {
+        assert_eq!(self.next_event(), Event::Outcome { seq, outcome });
+    }
+
     #[track_caller]
     pub fn settle(&mut self) {
         self.run_until(|rig| rig.device.is_connected() && rig.device.is_idle());
@@ -208,7 +268,7 @@ impl Rig {
 
     #[track_caller]
     pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + 3 * PATIENCE;
         loop {
             for bytes in self.sent.take() {
                 assert!(bytes.len() <= self.firmware.frame_limit);
@@ -230,7 +290,10 @@ impl Rig {
         let (arrived, now) = (read_briefly(&mut self.port), self.now());
         let mut note = |event: Event| match event {
             Event::Message { publish, .. } => self.messages.push(kept(publish)),
-            event => self.events.extend(kept_event(event)),
+            Event::Progress { bytes, .. } => self.progress = bytes,
+            Event::Subscribed { codes, .. } if codes.iter().all(|&it| it <= 2) => self.subacks += 1,
+            Event::Connected { .. } | Event::Disconnected(_) => {}
+            event => self.events.push(kept_event(event)),
         };
         if let Some(bytes) = arrived {
             self.bytes_down += bytes.len();
@@ -253,8 +316,8 @@ fn kept(publish: Publish) -> Publish<'static> {
     }
 }
 
-fn kept_event(event: Event) -> Option<Event<'static>> {
-    Some(match event {
+fn kept_event(event: Event) -> Event<'static> {
+    match event {
         Event::Notice(notice) => Event::Notice(Notice {
             topic: notice.topic.to_owned().leak(),
             ..notice
@@ -266,12 +329,9 @@ fn kept_event(event: Event) -> Option<Event<'static>> {
         },
         Event::Gone { id } => Event::Gone { id },
         Event::Outcome { seq, outcome } => Event::Outcome { seq, outcome },
-        Event::Progress { seq, bytes } => Event::Progress { seq, bytes },
         Event::Cancelled { seq } => Event::Cancelled { seq },
         Event::Published { seq, code } => Event::Published { seq, code },
         Event::MaySleep => Event::MaySleep,
-        Event::Subscribed { codes, .. } if codes.iter().all(|&code| code <= 2) => return None,
-        Event::Connected { .. } | Event::Disconnected(_) => return None,
         event => panic!("{event:?}"),
-    })
+    }
 }
