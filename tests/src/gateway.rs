@@ -14,7 +14,7 @@ use crate::compact::{Device, Transport};
 use crate::mqtt::{Client, Connect, Version};
 use crate::{
     Metrics, Nats, PATIENCE, Process, Run, WallClock, free_address, holds_within, http, pith,
-    schema_sets, succeed,
+    repository, schema_sets, succeed,
 };
 
 /// The listeners that have a flag, whose name is also the listener's name in the log.
@@ -65,6 +65,16 @@ impl GatewayBuilder {
         self.file(name, contents).schemas(&[name])
     }
 
+    /// Unpacks an archive of `tests/fixtures` in the gateway's directory.
+    #[track_caller]
+    pub fn unpack(self, fixture: &str) -> Self {
+        let archive = repository().join("tests/fixtures").join(fixture);
+        let mut tar = Command::new("tar");
+        tar.current_dir(self.dir()).words("--no-same-owner -xzf");
+        succeed(tar.arg(archive));
+        self
+    }
+
     /// Adds arguments to `pith serve`.
     pub fn args(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(|&a| a.into()));
@@ -111,6 +121,14 @@ impl GatewayBuilder {
             Ok(gateway) => gateway,
             Err(log) => panic!("the gateway did not start:\n{log}"),
         }
+    }
+
+    /// Expects the gateway to refuse to start, and gives what it printed.
+    #[track_caller]
+    pub fn refusal(self) -> String {
+        self.try_start()
+            .err()
+            .expect("the gateway refuses to start")
     }
 
     /// As [`GatewayBuilder::start`], but a gateway that refuses to start gives what it printed.
@@ -325,6 +343,11 @@ impl Gateway {
         self.metric("pith_rejects_total", &[("reason", reason)])
     }
 
+    #[track_caller]
+    pub fn wait_for_rejects(&self, reason: &str, expected: u64) {
+        self.wait_for_metric("pith_rejects_total", &[("reason", reason)], expected);
+    }
+
     /// The log since the last start.
     pub fn log(&self) -> Vec<Value> {
         log(&self.process)
@@ -353,6 +376,13 @@ impl Gateway {
             line if line["message"] == "reloaded" => Ok(()),
             line => Err(line),
         }
+    }
+
+    /// Replaces `pith.toml`, and expects a reload to take it.
+    #[track_caller]
+    pub fn reconfigure(&self, config: impl AsRef<[u8]>) {
+        self.write("pith.toml", config);
+        self.reload().unwrap();
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -42,7 +42,7 @@ pub use messages::*;
 pub use metrics::Metrics;
 pub use mosquitto::{Mosquitto, free_address};
 pub use nats::{Nats, NatsServer};
-pub use paths::{python, repository, schema_sets, shared, shipped_sets};
+pub use paths::{mavlink_set, python, repository, schema_sets, shared, shipped_sets};
 pub use pith_needs::needs;
 pub use process::Process;
 pub use relay::{Relay, Way};

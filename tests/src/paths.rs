@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::{Run, pith, succeed};
+
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -29,4 +31,14 @@ pub fn shared(file: &str) -> PathBuf {
 /// The Python that `make tools` sets up.
 pub fn python() -> Command {
     Command::new(repository().join(".venv/bin/python"))
+}
+
+/// One of pymavlink's dialects, such as `ardupilotmega`, imported as a message set.
+#[track_caller]
+pub fn mavlink_set(dialect: &str) -> String {
+    let folder_of =
+        "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
+    let package = succeed(python().args(["-c", folder_of]));
+    let file = format!("{}/dialects/v20/{dialect}.xml", package.trim());
+    succeed(pith().words("schema import --first-id 1000").arg(file))
 }

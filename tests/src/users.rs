@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use pith_wire::{Envelope, Keys, Spelling};
+
 use crate::compact::{Control, Device, Frame, Transport, text, varint};
 use crate::mqtt::{Client, Connect};
 use crate::{Gateway, GatewayBuilder, Run, anonymous, pith, verdict};
@@ -44,6 +46,18 @@ pub fn register(gateway: &Gateway, line: &str) -> String {
     let printed = gateway.must(&format!("device {line} --data data"));
     gateway.reload().unwrap();
     printed.trim().into()
+}
+
+/// A frame as a device with this key sends it without a session. Its number is its counter.
+pub fn sealed(frame: &Frame, key: &str) -> Vec<u8> {
+    let master = hex::decode(key).unwrap().try_into().unwrap();
+    let counter = Envelope::Counted(frame.seq.into());
+    let spelling = Spelling::Sealed(Keys::derive(&master, frame.node).up, counter);
+    let plain = frame.to_bytes();
+    let packet = pith_wire::Frame::parse(&plain).unwrap().packet().unwrap();
+    let mut bytes = vec![0; packet.len_as(&spelling).unwrap()];
+    packet.emit_as(&spelling, &mut bytes).unwrap();
+    bytes
 }
 
 pub fn login(user: &str, client: &str) -> Connect {

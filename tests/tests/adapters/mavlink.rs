@@ -7,7 +7,7 @@ use crate::support::*;
 pub const CONFIG: &str = "[mavlink]\nlisten = '127.0.0.1:0'\n";
 const RECORDED: usize = 1426;
 
-pub static ARDUPILOT: LazyLock<Vec<u8>> = LazyLock::new(|| import("ardupilotmega.xml"));
+pub static ARDUPILOT: LazyLock<String> = LazyLock::new(|| mavlink_set("ardupilotmega"));
 /// Each message in each version, with random values.
 static SAMPLES: LazyLock<Vec<Value>> = LazyLock::new(|| pymavlink(&["random"]));
 
@@ -19,12 +19,7 @@ pub fn pymavlink(arguments: &[&str]) -> Vec<Value> {
     values.map(Result::unwrap).collect()
 }
 
-fn import(dialect: &str) -> Vec<u8> {
-    let file = Path::new(pymavlink(&["definitions"])[0].as_str().unwrap()).join(dialect);
-    output_of(pith().words("schema import --first-id 1000").arg(file)).stdout
-}
-
-pub fn start(config: &str, set: &[u8]) -> Gateway {
+pub fn start(config: &str, set: &str) -> Gateway {
     let builder = Gateway::builder().config(&format!("{CONFIG}{config}"));
     builder.only_set("mavlink.toml", set).start()
 }
@@ -242,13 +237,13 @@ fn both_versions_are_taken_and_each_fault_is_reported() {
 
 #[test]
 fn reloaded_schemas_and_rules_apply() {
-    let gateway = start("", &import("minimal.xml"));
+    let gateway = start("", &mavlink_set("minimal"));
     let (heartbeat, attitude) = (sample("HEARTBEAT"), sample("ATTITUDE"));
     let both = [packet(attitude), packet(heartbeat)].concat();
     let mut all = subscriber(&gateway, "nodes/#");
     send(&gateway, &both);
     assert_eq!(all.message().topic, topic(heartbeat));
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "unknown_message")], 1);
+    gateway.wait_for_rejects("unknown_message", 1);
 
     gateway.write("mavlink.toml", &*ARDUPILOT);
     let rule = "[[auth.rule]]\nwho = '*'\n";
@@ -256,22 +251,21 @@ fn reloaded_schemas_and_rules_apply() {
         "{rule}deny = ['publish']\ntopic = 'nodes/+/HEARTBEAT'\n\
          {rule}allow = ['publish', 'subscribe']\ntopic = '#'"
     );
-    gateway.write("pith.toml", format!("{CONFIG}{rules}"));
-    gateway.reload().unwrap();
+    gateway.reconfigure(format!("{CONFIG}{rules}"));
     send(&gateway, &both);
     assert_same(&all.message(), attitude);
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "auth")], 1);
+    gateway.wait_for_rejects("auth", 1);
     gateway.assert_metric("pith_messages_published_total", &[], 2);
 }
 
 #[test]
 fn without_a_set_the_gateway_warns_and_a_reload_brings_one() {
-    let gateway = start("", b"name = 'empty'");
+    let gateway = start("", "name = 'empty'");
     gateway.wait_for_log("pith schema import");
     let (mut all, heartbeat) = (subscriber(&gateway, "nodes/#"), sample("HEARTBEAT"));
     send(&gateway, &packet(heartbeat));
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "unknown_message")], 1);
-    gateway.write("mavlink.toml", import("minimal.xml"));
+    gateway.wait_for_rejects("unknown_message", 1);
+    gateway.write("mavlink.toml", mavlink_set("minimal"));
     gateway.reload().unwrap();
     send(&gateway, &packet(heartbeat));
     assert_eq!(all.message().topic, topic(heartbeat));

@@ -50,7 +50,7 @@ fn each_end_refuses_what_it_cannot_trust() {
     let address = gateway.address("compact-tls");
     let mut clear = Device::open(Transport::Tcp, address, 7);
     clear.send(&note(7, 1, 1, b"clear"));
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "malformed")], 1);
+    gateway.wait_for_rejects("malformed", 1);
 
     let other = Authority::new("other");
     assert_fails(

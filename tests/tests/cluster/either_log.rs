@@ -2,8 +2,6 @@
 
 use pith_tests::prelude::*;
 
-const QUOTA_EXCEEDED: u8 = 0x97;
-
 #[test]
 fn a_burst_of_retained_messages_stops_at_the_limit() {
     let nats = Nats::start(1);
@@ -13,8 +11,7 @@ fn a_burst_of_retained_messages_stops_at_the_limit() {
         for id in 1..=100 {
             publisher.send(sure(&format!("door/{id}"), "open").retain().id(id));
         }
-        let is_refused =
-            |packet| matches!(packet, Packet::PubAck(ack) if ack.code == QUOTA_EXCEEDED);
+        let is_refused = |packet| matches!(packet, Packet::PubAck(ack) if ack.code == QUOTA);
         let refused = (0..100).filter(|_| is_refused(publisher.recv())).count();
         assert_eq!(refused, 90);
         assert_eq!(subscriber(&gateway, "door/+").drain().len(), 10);
@@ -31,9 +28,7 @@ fn the_age_in_a_notice_ignores_steps_of_the_wall_clock() {
     for builder in [Gateway::builder(), Gateway::builder().cluster(&nats)] {
         let clock = WallClock::default();
         let gateway = builder.clock(&clock).start();
-        let mut reader = gateway.connect(&lasting("reader"));
-        reader.subscribe("$notify/0/files/#", 1);
-        reader.disconnect();
+        leave_session(&gateway, anonymous("reader"), "$notify/0/files/#", 1);
         let mut writer = gateway.client("writer");
         for (topic, years) in [("files/a", 1), ("files/b", 2)] {
             writer.publish(sure(topic, "text").retain());

@@ -122,7 +122,7 @@ fn a_message_beyond_the_servers_payload_is_refused_for_good_and_the_next_passes(
             .unwrap_err()
             .contains("0x95")
     );
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "too_large")], 4);
+    gateway.wait_for_rejects("too_large", 4);
     writer.publish(image(1_030_000).retain());
     assert_eq!(reader.message().payload.len(), 1_030_000);
 

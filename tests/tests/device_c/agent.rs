@@ -323,16 +323,8 @@ impl Agent {
     }
 
     pub fn datagrams(&mut self) -> Vec<Vec<Frame>> {
-        let split = |datagram: Vec<u8>| {
-            let (mut rest, mut frames) = (&datagram[..], Vec::new());
-            while !rest.is_empty() {
-                let (frame, size) = Frame::parse(rest).unwrap();
-                frames.push(frame);
-                rest = &rest[size..];
-            }
-            frames
-        };
-        self.take_sent().into_iter().map(split).collect()
+        let sent = self.take_sent();
+        sent.iter().map(|it| Frame::parse_all(it)).collect()
     }
 
     /// Takes the events so far.

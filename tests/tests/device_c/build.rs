@@ -23,13 +23,8 @@ static WORK: LazyLock<(PathBuf, File)> = LazyLock::new(|| {
 
 /// The shipped sets, the awkward one, and all of MAVLink's ardupilotmega.
 pub static ALL_SETS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let folder_of =
-        "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package = succeed(python().args(["-c", folder_of]));
-    let dialect = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
-    let import = ["schema", "import", "--first-id", "1000"];
     let mavlink = folder("sets").join("mavlink.toml");
-    fs::write(&mavlink, succeed(pith().args(import).arg(dialect))).unwrap();
+    fs::write(&mavlink, mavlink_set("ardupilotmega")).unwrap();
     vec![schema_sets(), here("awkward.toml"), mavlink]
 });
 

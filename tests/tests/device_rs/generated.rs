@@ -26,12 +26,7 @@ fn generate(sets: &[PathBuf], out: &Path) -> String {
 }
 
 fn import_mavlink(path: PathBuf) -> PathBuf {
-    let folder_of =
-        "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package = succeed(python().args(["-c", folder_of]));
-    let dialect = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
-    let import = ["schema", "import", "--first-id", "1000"];
-    fs::write(&path, succeed(pith().args(import).arg(dialect))).unwrap();
+    fs::write(&path, mavlink_set("ardupilotmega")).unwrap();
     path
 }
 

@@ -78,13 +78,7 @@ fn the_office_recording_meets_its_targets_and_arrives_the_same_in_every_form() {
 #[test]
 fn the_drone_recording_meets_its_target_and_arrives_the_same_in_every_form() {
     let tlog = shared("data/ardupilot.tlog");
-    let folder_of =
-        "import importlib.util as u; print(u.find_spec('pymavlink').submodule_search_locations[0])";
-    let package = output_of(python().args(["-c", folder_of]));
-    let package = stdout(&package);
-    let xml = Path::new(package.trim()).join("dialects/v20/ardupilotmega.xml");
-    let set = output_of(pith().words("schema import --first-id 1000").arg(xml));
-    let gateway = (Gateway::builder().file("drone.toml", set.stdout))
+    let gateway = (Gateway::builder().file("drone.toml", mavlink_set("ardupilotmega")))
         .args(&["--schemas", "drone.toml"])
         .start();
     let send = |options: &[&str]| {

@@ -2,7 +2,6 @@
 
 use crate::support::*;
 
-const HEAT: &str = r#"{"mode":"heat","target":21.5}"#;
 const OFF: &str = r#"{"mode":"off","target":null}"#;
 
 fn keyed() -> (Gateway, String) {
@@ -34,7 +33,6 @@ fn a_replay_publishes_nothing_even_after_a_kill_and_a_repeat_is_answered() {
     send_each(&gateway, up.clone());
     assert!(listener.drain().is_empty());
 
-    gateway.kill();
     gateway.restart();
     let mut listener = gateway.client("").subscribed("rooms/#", 0);
     send_each(&gateway, up.clone());
@@ -88,12 +86,7 @@ fn only_the_current_key_gets_through() {
     let (gateway, old) = keyed();
     let fails = |options: &[&str], why: &str| {
         let mut command = publish_one(&gateway, &udp(&gateway), options);
-        let output = command.args(["--timeout", "0.5"]).output().unwrap();
-        assert!(
-            !output.status.success() && stderr(&output).contains(why),
-            "{}",
-            stderr(&output)
-        );
+        assert_refused(verdict(command.words("--timeout 0.5").fed("")), why);
     };
     fails(&[], "0x87");
     fails(&["--short"], "0x87");
@@ -117,41 +110,27 @@ fn only_the_current_key_gets_through() {
     assert_eq!(published(&gateway), 1);
 }
 
-/// Starts `pith sub`, which prints to the file `heard`, and waits until it has subscribed.
-fn listen(gateway: &Gateway, url: &str, options: &[&str]) -> Process {
-    let mut command: Command = device(gateway, "sub", url, "7");
-    command.args(options).arg("rooms/7/thermostat");
-    let process =
-        Process::spawn(command.stdout(File::create(gateway.dir().join("heard")).unwrap()));
-    process
-        .wait_for_line(0, |line| line.starts_with("subscribed"))
-        .unwrap();
-    process
+fn listen(gateway: &Gateway, url: &str, options: &[&str]) -> Background {
+    Background::subscribed(device(gateway, "sub", url, "7").args(options).arg(COMMAND))
 }
 
 /// Sends a command, and expects it to be the only one heard.
-fn command(gateway: &Gateway, json: &str) {
+fn command(gateway: &Gateway, listener: &Background, json: &str) {
     gateway
         .client("")
-        .publish(Publish::new("rooms/7/thermostat", json).qos(2));
-    let heard = || fs::read_to_string(gateway.dir().join("heard")).unwrap();
-    eventually("the command is heard", || heard().contains(json));
-    assert_eq!(heard(), format!("rooms/7/thermostat {json}\n"));
+        .publish(Publish::new(COMMAND, json).qos(2));
+    assert_eq!(listener.wait_for_lines(1), [format!("{COMMAND} {json}")]);
 }
 
 #[test]
 fn commands_arrive_in_each_form_over_udp_and_tcp() {
     let gateway = Gateway::start("[auth]\nanonymous = true");
     let check = |options: &[&str]| {
-        for scheme in ["udp", "tcp"] {
-            let url = format!("{scheme}://{}", gateway.compact());
-            let mut process = listen(
-                &gateway,
-                &url,
-                &[options, &["--qos", "2", "--count", "1"]].concat(),
-            );
-            command(&gateway, HEAT);
-            assert!(process.wait().success());
+        for transport in Transport::ALL {
+            let options = [options, &["--qos", "2", "--count", "1"]].concat();
+            let listener = listen(&gateway, &transport.url(gateway.compact()), &options);
+            command(&gateway, &listener, HEAT_JSON);
+            listener.finish();
         }
     };
     check(&["--short"]);
@@ -163,16 +142,10 @@ fn a_recorded_command_is_not_obeyed_after_a_reboot_and_a_new_key_ends_the_sessio
     let (gateway, key) = keyed();
     let relay = Relay::to(gateway.compact());
     let mut first = listen(&gateway, &relay.url, &["--key", &key]);
-    command(&gateway, HEAT);
-    let busy = publish_one(&gateway, &udp(&gateway), &["--key", &key])
-        .output()
-        .unwrap();
-    assert!(
-        stderr(&busy).contains("another process"),
-        "{}",
-        stderr(&busy)
-    );
-    first.kill();
+    command(&gateway, &first, HEAT_JSON);
+    let busy = publish_one(&gateway, &udp(&gateway), &["--key", &key]).fed("");
+    assert_refused(verdict(busy), "another process");
+    first.process.kill();
 
     let recorded = relay.down.datagrams();
     assert!(recorded.iter().all(|datagram| datagram[0] >= 0xC0));
@@ -180,10 +153,8 @@ fn a_recorded_command_is_not_obeyed_after_a_reboot_and_a_new_key_ends_the_sessio
     recorded
         .iter()
         .for_each(|datagram| relay.send_down(datagram));
-    command(&gateway, OFF);
+    command(&gateway, &second, OFF);
 
     register(&gateway, "rotate 7");
-    second
-        .wait_for_line(0, |line| line.contains("0x87"))
-        .unwrap();
+    second.wait_for_log("0x87");
 }

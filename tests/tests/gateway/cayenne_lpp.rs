@@ -1,9 +1,6 @@
 //! The Cayenne LPP decoder, as subscribers and publishers see it.
 
-use pith_tests::compact::{Device, Frame, Transport};
-use pith_tests::mqtt::Publish;
-use pith_tests::{Gateway, http};
-use serde_json::json;
+use pith_tests::prelude::*;
 
 const CONFIG: &str = "[cayenne_lpp]\ntopics = ['lora/+/up']";
 const WARM: &[u8] = &[3, 0x67, 0x01, 0x10, 5, 0x68, 0x51];
@@ -71,10 +68,7 @@ fn a_payload_that_does_not_decode_is_refused_counted_and_explained() {
         detail.contains(r#""036701": at byte 0, `temperature_3` needs 2 bytes"#),
         "{detail}"
     );
-    assert_eq!(
-        gateway.metric("pith_rejects_total", &[("reason", "schema")]),
-        1
-    );
+    assert_eq!(gateway.rejects("schema"), 1);
     publisher.publish(cut("lora/7/down"));
     publisher.publish(Publish::new("lora/7/up", "").qos(1).retain());
 }

@@ -128,8 +128,7 @@ fn a_retained_command_follows_the_suback() {
     let command = sure("rooms/7/thermostat", HEAT_JSON).retain();
     gateway.client("operator").publish(command);
     let mut device = gateway.device(Transport::Tcp, 7);
-    let body = [text("rooms/7/thermostat"), vec![1]].concat();
-    let subscribe = Frame::control(7, 2, Control::Subscribe, &body);
+    let subscribe = Frame::subscribe(7, 2, COMMAND, 1);
     device.send(&subscribe);
     assert_eq!(device.recv(), subscribe.answer(Control::SubAck, &[1]));
     assert_eq!(device.message().content(), ("", HEAT));

@@ -66,10 +66,7 @@ fn a_misfit_is_refused_in_mqtt_5_and_reported_with_its_cause() {
         let publish = Publish::new("rooms/7/thermostat", payload).qos(qos);
         assert_eq!(sender.try_publish(publish), 0x99, "{payload}");
         let report = rejects.message().json();
-        assert!(
-            report["detail"].as_str().unwrap().contains(cause),
-            "{report}"
-        );
+        assert_mentions(string(&report["detail"]), &[cause]);
         assert_eq!(report["reason"], "schema");
         assert_eq!(report["client"], "sender");
         assert_eq!(report["message"], "thermostat");

@@ -72,7 +72,7 @@ fn fault_05_an_unknown_message_spares_its_neighbours_in_the_datagram() {
     sensor(&gateway, 7).send_bytes(&frames.concat());
     assert_eq!(client.message().text(), climate_json(1));
     assert_eq!(client.message().text(), climate_json(3));
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "unknown_message")], 1);
+    gateway.wait_for_rejects("unknown_message", 1);
     assert_eq!(client.drain(), []);
 }
 

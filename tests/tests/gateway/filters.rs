@@ -142,10 +142,7 @@ fn a_wrong_filter_fails_alone_and_says_why() {
         );
         let report = rejects.message().json();
         assert_eq!(report["reason"], "filter");
-        assert!(
-            report["detail"].as_str().unwrap().contains(cause),
-            "{report}"
-        );
+        assert_mentions(string(&report["detail"]), &[cause]);
     }
 
     let broken = "$where/co2 >/rooms/+/climate";
@@ -153,7 +150,7 @@ fn a_wrong_filter_fails_alone_and_says_why() {
     assert_eq!(old.subscribe_with(&[(broken, 1)], &[]), [0x80]);
     let mut device = gateway.device(Transport::Udp, 7);
     assert_eq!(device.try_subscribe(broken, 1), 0x8F);
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "filter")], 7);
+    gateway.wait_for_rejects("filter", 7);
 }
 
 #[test]

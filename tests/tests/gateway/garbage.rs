@@ -103,11 +103,7 @@ fn a_flood_of_rejects_is_counted_whole_and_reported_in_part() {
             .to_bytes()
             .repeat(20_000),
     );
-    gateway.wait_for_metric(
-        "pith_rejects_total",
-        &[("reason", "unknown_message")],
-        20_000,
-    );
+    gateway.wait_for_rejects("unknown_message", 20_000);
     assert_eq!(rejects.message().json()["reason"], "unknown_message");
     assert!(rejects.drain().len() < 5_000);
     assert!(gateway.log().len() < 5_000);

@@ -1,7 +1,5 @@
 //! Networks: listeners whose devices have node numbers of their own.
 
-use pith_wire::{Body, Envelope, Keys, Packet, QoS, Spelling};
-
 use crate::support::*;
 
 const SECOND: &str = r#"
@@ -33,11 +31,6 @@ fn gateway(more: &str) -> Gateway {
 
 fn second(gateway: &Gateway) -> SocketAddr {
     gateway.address("compact-udp")
-}
-
-fn register(gateway: &Gateway, arguments: &[&str]) -> String {
-    let mut command = gateway.command();
-    succeed(command.args(["device", "--data", "data"]).args(arguments))
 }
 
 fn post(gateway: &Gateway, network: u16, frame: &Frame) -> u16 {
@@ -75,22 +68,16 @@ fn one_frame_is_a_reading_of_its_own_in_each_network_and_a_duplicate_after_a_kil
     let state = subscriber(&gateway, "$SYS/pith/nodes/2:7").message().json();
     assert_eq!(state["duplicates"], 1);
     eventually("all three are listed", || {
-        let page: Value =
-            serde_json::from_str(&http::get(gateway.http(), "/v1/devices").body).unwrap();
-        let listed = page["items"].as_array().unwrap().iter();
-        (listed.map(|it| (it["network"].as_u64(), it["node"].as_u64()))).eq([
-            None,
-            Some(2),
-            Some(3),
-        ]
-        .map(|network| (network, Some(7))))
+        let page = Caller::anonymous(&gateway).read("/v1/devices");
+        let column = |key| each(list(&page["items"]), key);
+        column("network") == json!([null, 2, 3]) && column("node") == json!([7, 7, 7])
     });
 }
 
 #[test]
 fn the_same_firmware_gets_only_its_own_commands_in_each_network() {
     let gateway = gateway("");
-    register(&gateway, &["add", "2:7", "--name", "north", "--no-key"]);
+    register(&gateway, "add 2:7 --name north --no-key");
     let mut devices = [gateway.compact(), second(&gateway)].map(|address| {
         let mut device = Device::connect(Transport::Tcp, address, 7);
         device.subscribe("rooms/7/thermostat", 1);
@@ -164,37 +151,20 @@ fn a_user_or_a_key_holds_in_one_network_only() {
     );
 
     gateway.write("fleet.csv", "network,node\n,7\n2,7\n");
-    let keys = register(&gateway, &["import", "fleet.csv"]);
+    let keys = gateway.must("device --data data import fleet.csv");
     assert_eq!(
-        register(&gateway, &["list"]),
+        gateway.must("device --data data list"),
         "7\tsealed\t\n2:7\tsealed\t\n"
     );
     let key = keys.lines().nth(2).unwrap().split(',').nth(2).unwrap();
-    let keys = Keys::derive(&hex::decode(key).unwrap().try_into().unwrap(), 7);
-    let body = Body::Publish(pith_wire::Publish {
-        message: LEVEL,
-        qos: QoS::AtMostOnce,
-        topic: "",
-        payload: &[5],
-    });
-    let mut sealed = [0; 64];
-    let len = (Packet {
-        seq: 0,
-        node: 7,
-        body,
-    })
-    .emit_as(
-        &Spelling::Sealed(keys.up, Envelope::Counted(0)),
-        &mut sealed,
-    )
-    .unwrap();
+    let sealed = sealed(&Frame::publish(7, 0, LEVEL, 0, "", &[5]), key);
     let mut reader = subscriber(&gateway, "sites/#");
     for address in [first, other] {
-        Device::open(Transport::Udp, address, 7).send_bytes(&sealed[..len]);
+        Device::open(Transport::Udp, address, 7).send_bytes(&sealed);
     }
     assert_eq!(reader.message().topic, "sites/2/tanks/7");
     // One was the CONNECT above.
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "auth")], 2);
+    gateway.wait_for_rejects("auth", 2);
     gateway.assert_metric("pith_messages_published_total", &[], 1);
 
     gateway.write("again.csv", format!("node,network,key\n7,3,{key}\n"));

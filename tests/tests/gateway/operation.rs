@@ -4,14 +4,6 @@ use std::net::TcpListener;
 
 use crate::support::*;
 
-#[track_caller]
-fn refusal(builder: GatewayBuilder) -> String {
-    builder
-        .try_start()
-        .err()
-        .expect("the gateway refuses to start")
-}
-
 #[test]
 fn a_reject_names_the_node_the_field_the_value_and_the_rule() {
     let gateway = Gateway::start("");
@@ -105,13 +97,13 @@ fn a_port_in_use_is_named_with_the_option_that_moves_it() {
 fn a_wrong_schema_is_refused_with_each_error_at_its_line() {
     let set = "name = 'broken'\n[[message]]\nid = 0\nname = 'm'\n\
                fields = [{ name = 'x', type = 'u17' }]\ncolour = 'red'\n";
-    let text = refusal(Gateway::builder().only_set("set.toml", set));
+    let text = Gateway::builder().only_set("set.toml", set).refusal();
     assert_mentions(
         &text,
         &["set.toml:3", "set.toml:5", "u17", "set.toml:6", "colour"],
     );
     assert_mentions(
-        &refusal(Gateway::builder().schemas(&["nowhere"])),
+        &Gateway::builder().schemas(&["nowhere"]).refusal(),
         &["nowhere"],
     );
 }
@@ -125,11 +117,15 @@ fn a_wrong_configuration_is_refused_with_what_to_change() {
         ("[mqtt\n", &["pith.toml", "line 1"]),
         ("[view.stuffy]\nwhere = 'co2 >'", &["stuffy"]),
     ] {
-        assert_mentions(&refusal(Gateway::builder().config(config)), parts);
+        assert_mentions(&Gateway::builder().config(config).refusal(), parts);
     }
-    let text = refusal(Gateway::builder().env("PITH_MQTT__OVERLAP", "twice"));
+    let text = Gateway::builder()
+        .env("PITH_MQTT__OVERLAP", "twice")
+        .refusal();
     assert_mentions(&text, &["PITH_", "mqtt.overlap", "twice"]);
-    let text = refusal(Gateway::builder().env("PITH_MQT__OVERLAP", "once"));
+    let text = Gateway::builder()
+        .env("PITH_MQT__OVERLAP", "once")
+        .refusal();
     assert_mentions(&text, &["PITH_", "`mqt`"]);
 }
 

@@ -48,11 +48,7 @@ fn a_page_whose_own_name_points_at_the_gateway_is_refused_unless_the_name_is_lis
     let codes =
         || hosts.map(|host| connect_by(&gateway, host, &format!("http://{host}"), &connect));
     assert_eq!(codes(), [5, 5, 5, 0, 0]);
-    gateway.write(
-        "pith.toml",
-        format!("rest.hosts = ['other.example']\n{LISTENER}"),
-    );
-    gateway.reload().unwrap();
+    gateway.reconfigure(format!("rest.hosts = ['other.example']\n{LISTENER}"));
     assert_eq!(codes(), [0, 0, 5, 0, 0]);
 }
 

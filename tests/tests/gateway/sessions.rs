@@ -219,7 +219,7 @@ fn frames_may_be_split_anywhere_on_tcp_and_a_bad_crc_closes() {
     bytes[12] ^= 1;
     device.send_bytes(&bytes);
     assert_eq!(device.expect_close(), []);
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "crc")], 1);
+    gateway.wait_for_rejects("crc", 1);
 }
 
 #[test]

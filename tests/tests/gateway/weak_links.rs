@@ -39,7 +39,6 @@ fn a_large_message_comes_as_a_notice_and_is_pulled_again_and_again() {
             (&pull_of(&notice), "0123456789a")
         );
     }
-    gateway.kill();
     gateway.restart();
     assert_eq!(
         pull(&mut gateway.client("later"), &pull_of(&notice))
@@ -175,7 +174,6 @@ fn an_outcome_is_still_told_after_a_crash() {
     let mut sender = gateway.connect(&lasting("sender"));
     sender.subscribe("$outcome/#", 1);
     sender.publish(sure("$confirm/a/600/orders", "go"));
-    gateway.kill();
     gateway.restart();
     let mut reader = gateway.connect(&lasting("reader"));
     assert_eq!(reader.message().text(), "go");
@@ -227,7 +225,6 @@ fn a_mailbox_keeps_only_the_newest_of_each_topic_also_across_a_crash() {
         }
         writer.drain();
         if crash {
-            gateway.kill();
             gateway.restart();
         }
         let mut sleeper = gateway.connect(&lasting("sleeper"));

@@ -40,16 +40,12 @@ fn topics_and_payloads_in_an_export_stay_text() {
 #[test]
 fn names_in_a_file_of_keys_stay_text_and_are_imported_as_they_were() {
     let gateway = Gateway::start("");
-    let device = |arguments: &[&str]| {
-        let output = gateway.pith("device --data data").args(arguments).fed("");
-        assert!(output.status.success(), "{output:?}");
-        stdout(&output)
-    };
+    let device = |line| gateway.must(&format!("device --data data {line}"));
     gateway.write("fleet.csv", "node,name\n1,\"a;=1\"\n2,＝2\n3,＠x\n");
-    let keys = device(&["import", "fleet.csv"]);
+    let keys = device("import fleet.csv");
     assert_no_formula(&keys);
     gateway.write("keys.csv", &keys);
-    assert_eq!(device(&["import", "keys.csv"]), keys);
-    let listed = device(&["list"]);
+    assert_eq!(device("import keys.csv"), keys);
+    let listed = device("list");
     assert_mentions(&listed, &["\ta;=1\n", "\t＝2\n"]);
 }

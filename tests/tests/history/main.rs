@@ -20,14 +20,9 @@ fn get(gateway: &Gateway, path: &str, query: &[(&str, &str)]) -> http::Response 
 fn find(gateway: &Gateway, query: &[(&str, &str)]) -> Vec<Value> {
     let (mut found, mut cursor) = (Vec::new(), String::new());
     loop {
-        let response = get(
-            gateway,
-            "/v1/messages",
-            &[query, &[("cursor", &cursor)]].concat(),
-        );
-        assert_eq!(response.status, 200, "{}", response.body);
-        let page: Value = serde_json::from_str(&response.body).unwrap();
-        found.extend(page["messages"].as_array().unwrap().iter().cloned());
+        let query = [query, &[("cursor", &cursor)]].concat();
+        let page = get(gateway, "/v1/messages", &query).json(200);
+        found.extend_from_slice(list(&page["messages"]));
         match page["next"].as_str() {
             Some(next) => cursor = next.to_owned(),
             None => return found,
@@ -36,10 +31,7 @@ fn find(gateway: &Gateway, query: &[(&str, &str)]) -> Vec<Value> {
 }
 
 fn topics(found: &[Value]) -> Vec<&str> {
-    found
-        .iter()
-        .map(|message| message["topic"].as_str().unwrap())
-        .collect()
+    found.iter().map(|it| string(&it["topic"])).collect()
 }
 
 fn gateway_with(messages: &[(&str, &str)]) -> Gateway {
@@ -62,18 +54,8 @@ fn history_has_readings_promised_messages_and_listed_topics() {
     client.publish(sure("promised", "yes"));
     let found = find(&gateway, &[]);
     assert_eq!(topics(&found), ["rooms/7/thermostat", "kept/a", "promised"]);
-    let payloads: Vec<_> = found
-        .iter()
-        .map(|message| message["payload"].clone())
-        .collect();
-    assert_eq!(
-        payloads,
-        [
-            json!({"mode": "heat", "target": 21.5}),
-            json!("/wA="),
-            json!("yes")
-        ]
-    );
+    let heat = json!({"mode": "heat", "target": 21.5});
+    assert_eq!(payloads(&found), json!([heat, "/wA=", "yes"]));
     assert_eq!(
         topics(&find(&gateway, &[("keywords", "HEAT")])),
         ["rooms/7/thermostat"]

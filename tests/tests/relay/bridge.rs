@@ -247,11 +247,7 @@ fn a_wrong_bridge_stops_the_start() {
         ),
         (good.replace("qos = 2", "where = 'x >'"), "t/#"),
     ] {
-        let log = Gateway::builder()
-            .config(&config)
-            .try_start()
-            .err()
-            .unwrap();
+        let log = Gateway::builder().config(&config).refusal();
         assert_mentions(&log, &[advice]);
     }
 }

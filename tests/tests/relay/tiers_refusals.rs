@@ -71,8 +71,7 @@ fn what_a_parents_rules_refuse_comes_once_they_are_mended() {
     count(&mut writer, "t/closed", 1, 1..4);
     count(&mut writer, "t/open", 1, 0..1);
     assert_eq!(reader.message().topic, "t/open");
-    top.write("pith.toml", config("t/#"));
-    top.reload().unwrap();
+    top.reconfigure(config("t/#"));
     assert_eq!(numbers(&reader.messages(3)), [1, 2, 3]);
 }
 

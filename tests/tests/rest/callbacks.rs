@@ -131,8 +131,7 @@ fn a_silent_receiver_times_out_and_holds_up_nobody_else() {
         assert_eq!(client.message().text(), number.to_string());
         assert_eq!(quick.call().answer(OK), json!([number]));
     }
-    gateway.write("pith.toml", config(1));
-    gateway.reload().unwrap();
+    gateway.reconfigure(config(1));
     caller.patch(&stuck, json!({})).json(200);
     failure(&caller, &stuck, 1, "no answer in 1 s");
 }
@@ -146,11 +145,7 @@ fn callbacks_go_only_where_the_configuration_allows_redirects_included() {
     caller
         .post("/v1/subscriptions", to(&first))
         .refused(403, "[rest.callbacks]");
-    gateway.write(
-        "pith.toml",
-        allowing(&["127.0.0.1"], &[&first, &second], NO_RETRY),
-    );
-    gateway.reload().unwrap();
+    gateway.reconfigure(allowing(&["127.0.0.1"], &[&first, &second], NO_RETRY));
     let subscription = caller.subscribe(to(&first));
     caller
         .patch(&subscription, to(&barred))
@@ -168,8 +163,7 @@ fn callbacks_go_only_where_the_configuration_allows_redirects_included() {
     first.call().answer(&redirect(&second));
     assert_eq!(second.call().answer(OK), json!([0]));
 
-    gateway.write("pith.toml", allowing(&[], &[], NO_RETRY));
-    gateway.reload().unwrap();
+    gateway.reconfigure(allowing(&[], &[], NO_RETRY));
     caller.publish("n", "1");
     failure(&caller, &subscription, 1, "may not go to");
     assert!(!first.was_called() && !barred.was_called());
@@ -193,11 +187,11 @@ fn a_name_is_checked_by_its_address_and_then_by_its_certificate() {
     failure(&caller, &subscription, 1, "no public address");
     assert!(!receiver.was_called());
 
-    gateway.write(
-        "pith.toml",
-        allowing(&["localhost", "127.0.0.1"], &[&receiver], NO_RETRY),
-    );
-    gateway.reload().unwrap();
+    gateway.reconfigure(allowing(
+        &["localhost", "127.0.0.1"],
+        &[&receiver],
+        NO_RETRY,
+    ));
     let (stranger, own) = (unknown.issue("receiver"), trusted.issue("receiver"));
     caller.patch(&subscription, json!({})).json(200);
     assert!(receiver.secure_call(&stranger).is_none());

@@ -11,6 +11,7 @@ id = 1
 topic = "lamps/{node}"
 fields = [{ name = "on", type = "bool" }]
 "#;
+const FIXTURE: &str = "release-0.1.0/site.tar.gz";
 const BACKLOG: u64 = 300;
 
 /// Every user's, in the fixture.
@@ -21,7 +22,7 @@ fn login(user: &str) -> Connect {
 }
 
 fn archive() -> PathBuf {
-    repository().join("tests/fixtures/release-0.1.0/site.tar.gz")
+    repository().join("tests/fixtures").join(FIXTURE)
 }
 
 fn allowing(receiver: &Receiver) -> String {
@@ -41,10 +42,7 @@ fn send_sealed(gateway: &Gateway, json: &str) {
 
 fn unpacked(receiver: &Receiver) -> GatewayBuilder {
     let builder = Gateway::builder().config(&allowing(receiver));
-    let mut unpack = Command::new("tar");
-    unpack.current_dir(builder.dir());
-    succeed(unpack.args(["--no-same-owner", "-xzf"]).arg(archive()));
-    builder.schemas(&["lamps.toml"])
+    builder.unpack(FIXTURE).schemas(&["lamps.toml"])
 }
 
 fn assert_whole(gateway: &Gateway, receiver: &Receiver) {

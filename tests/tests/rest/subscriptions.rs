@@ -161,10 +161,6 @@ fn rules_apply_to_each_message_as_they_are_when_it_is_read() {
     let subscription = caller.subscribe(json!({"topic": "#"}));
     caller.publish("secret", "1");
     caller.publish("open", "2");
-    gateway.write(
-        "pith.toml",
-        "auth.rule = [{ who = '*', allow = ['subscribe'], topic = 'open' }]",
-    );
-    gateway.reload().unwrap();
+    gateway.reconfigure("auth.rule = [{ who = '*', allow = ['subscribe'], topic = 'open' }]");
     assert_eq!(payloads(&caller.drain(&subscription)), json!([2]));
 }

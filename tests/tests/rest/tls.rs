@@ -154,7 +154,6 @@ fn a_reload_replaces_the_certificate_and_the_oldest_version() {
     };
     assert!(answers(&old, "1.2") && answers(&old, "1.3"));
     new.install(gateway.dir());
-    gateway.write("pith.toml", TLS.replace(" }", ", min_version = '1.3' }"));
-    gateway.reload().unwrap();
+    gateway.reconfigure(TLS.replace(" }", ", min_version = '1.3' }"));
     assert!(answers(&new, "1.3") && !answers(&new, "1.2") && !answers(&old, "1.3"));
 }

@@ -47,8 +47,7 @@ fn reload(gateway: &Gateway, set: &str) -> Result<(), String> {
 }
 
 fn accept(gateway: &Gateway) {
-    let arguments = ["reload", "--data", "data", "--accept-breaking"];
-    succeed(gateway.command().args(arguments));
+    gateway.must("reload --data data --accept-breaking");
 }
 
 #[test]
@@ -186,7 +185,7 @@ fn a_cluster_refuses_it_at_any_gateway_and_keeps_its_sets() {
         assert_mentions(&reload(gateway, &breaking).unwrap_err(), &["room.light"]);
     }
     let newcomer = || plant("").cluster(&nats).file("plant.toml", &breaking);
-    assert_mentions(&newcomer().try_start().err().unwrap(), &["room.light"]);
+    assert_mentions(&newcomer().refusal(), &["room.light"]);
     assert_eq!(meaning(&other), MEANING);
 
     accept(&other);
@@ -205,25 +204,19 @@ fn a_migration_cannot_bring_it_into_a_cluster() {
     let (nats, mut gateway) = (Nats::start(1), plant("").start());
     meaning(&gateway);
     assert!(gateway.terminate().success());
-    let url = nats.url();
-    let migrate = [
-        "migrate",
-        "--data",
-        "data",
-        "--schemas",
-        "plant.toml",
-        "--cluster",
-        &url,
-    ];
+    let migrate = format!(
+        "migrate --data data --schemas plant.toml --cluster {}",
+        nats.url()
+    );
     gateway.write("plant.toml", edited(&[RESCALE]));
-    let refused = gateway.command().args(migrate).fed("");
+    let refused = gateway.run(&migrate);
     assert_mentions(&stderr(&refused), &["room.light"]);
     gateway.write("plant.toml", SET);
-    succeed(gateway.command().args(migrate));
+    gateway.must(&migrate);
     let builder = plant("")
         .cluster(&nats)
         .file("plant.toml", edited(&[RESCALE]));
-    assert_mentions(&builder.try_start().err().unwrap(), &["room.light"]);
+    assert_mentions(&builder.refusal(), &["room.light"]);
 }
 
 /// The fixture has no record of use. Its log holds `thermostat`, and no `room_climate`.
@@ -234,10 +227,7 @@ fn in_a_directory_from_an_earlier_release_the_stored_messages_show_what_is_in_us
     let start = |config: &str, from: &str, to: &str| {
         assert!(building.contains(from));
         let builder = Gateway::builder().file("set.toml", building.replace(from, to));
-        let archive = repository().join("tests/fixtures/format-1/data.tar.gz");
-        let mut unpack = Command::new("tar");
-        unpack.current_dir(builder.dir());
-        succeed(unpack.args(["--no-same-owner", "-xzf"]).arg(archive));
+        let builder = builder.unpack("format-1/data.tar.gz");
         let config = format!("store.max_age_s = 30000000000\n{config}");
         builder.config(&config).schemas(&["set.toml"]).try_start()
     };

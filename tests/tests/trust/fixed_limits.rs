@@ -35,7 +35,7 @@ fn a_connect() {
     // Its header is enough to refuse it by.
     let mut client = Client::open(gateway.mqtt(), Version::V5);
     client.send_bytes(&sized(rest + 1)[..20]);
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "limit")], 1);
+    gateway.wait_for_rejects("limit", 1);
 }
 
 #[test]
@@ -132,13 +132,8 @@ fn http_requests() {
 #[test]
 fn looking_for_keywords_in_json_takes_about_its_size() {
     let gateway = capped("");
-    let made = post(
-        &gateway,
-        "/v1/subscriptions",
-        r#"{"topic":"t","keywords":["fog"]}"#,
-    );
-    let id = &serde_json::from_str::<Value>(&made.body).unwrap()["id"];
-    let poll = format!("/v1/subscriptions/{}/messages", id.as_str().unwrap());
+    let made = Caller::anonymous(&gateway).subscribe(json!({"topic": "t", "keywords": ["fog"]}));
+    let poll = format!("{made}/messages");
     // As a tree, each of these objects would take a hundred times its eight bytes.
     let payload = format!(r#"[{}"fog"]"#, r#"{"a":0},"#.repeat(150_000));
     let before = peak_resident_bytes(gateway.pid());

@@ -25,10 +25,7 @@ fn send_unreleased(gateway: &Gateway) {
 fn a_data_directory_of_format_1_is_found_whole() {
     // Without schemas, so that the definitions must come from the directory too.
     let builder = Gateway::builder().config(CONFIG).schemas(&[]);
-    let mut unpack = Command::new("tar");
-    unpack.current_dir(builder.dir());
-    succeed(unpack.args(["--no-same-owner", "-xzf"]).arg(archive()));
-    let gateway = builder.start();
+    let gateway = builder.unpack("format-1/data.tar.gz").start();
     send_unreleased(&gateway);
     gateway.assert_metric("pith_messages_published_total", &[], 0);
 

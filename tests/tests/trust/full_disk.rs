@@ -62,7 +62,7 @@ fn a_full_disk_gives_refusals_and_a_metric_and_then_recovers() {
     }
     assert_eq!(gateway.metrics().get("pith_store_writable", &[]), Some(0.0));
     assert!(gateway.metric("pith_store_errors_total", &[]) > 0);
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "store")], 8);
+    gateway.wait_for_rejects("store", 8);
 
     // What needs no disk goes on, for a client with a will too.
     let with_will = anonymous("").will(Publish::new("will", ""));
@@ -147,7 +147,7 @@ fn wills_wait_until_the_store_takes_writes_again() {
     // The first will meets the full disk itself; the second finds the store refusing already.
     for (client, refusals) in clients.into_iter().zip(1..) {
         client.vanish();
-        gateway.wait_for_metric("pith_rejects_total", &[("reason", "store")], refusals);
+        gateway.wait_for_rejects("store", refusals);
     }
     disk.clear(&gateway);
     let expected = ["first", "second"];

@@ -17,7 +17,7 @@ fn mqtt_needs_the_right_password_once_there_are_users() {
         assert_eq!(code(nameless().login("bob", &password("ada"))), wrong);
         assert_eq!(code(nameless()), missing);
     }
-    gateway.wait_for_metric("pith_rejects_total", &[("reason", "auth")], 9);
+    gateway.wait_for_rejects("auth", 9);
 }
 
 #[test]

@@ -48,8 +48,7 @@ fn a_user_relays_for_other_nodes_only_as_a_bridge_or_by_a_rule_that_names_it() {
     bob.publish(sure("meters/2", LITRES).with(Property::user("pith-via", "elsewhere")));
     for (who, is_allowed) in [("*", false), ("bob", true)] {
         let rule = format!("auth.rule = [{{ who = '{who}', allow = ['publish'], topic = '#' }}]");
-        gateway.write("pith.toml", rule);
-        gateway.reload().unwrap();
+        gateway.reconfigure(rule);
         assert_eq!(bob.try_publish(sure("meters/2", LITRES)) < 0x80, is_allowed);
     }
 }

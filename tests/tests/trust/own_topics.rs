@@ -27,8 +27,7 @@ fn the_log_names_the_missing_rule_and_that_rule_allows_it() {
         let (_, rule) = detail.split_once("[[auth.rule]] ").unwrap();
         format!("{{ {} }}", rule.rsplit_once(" (").unwrap().0)
     });
-    gateway.write("pith.toml", format!("auth.rule = [{}]", rules.join(", ")));
-    gateway.reload().unwrap();
+    gateway.reconfigure(format!("auth.rule = [{}]", rules.join(", ")));
     sensor.subscribe(filter, 1);
     sensor.publish(sure(topic, "image"));
     assert_eq!(sensor.message().topic, topic);
@@ -43,8 +42,7 @@ fn a_wide_subscription_is_told_in_the_log_and_a_deny_by_its_number() {
 
     let rules = "auth.rule = [{ who = 'ada', allow = ['publish'], topic = '#' }, \
                  { who = '*', deny = ['publish'], topic = 'a/+' }]";
-    gateway.write("pith.toml", rules);
-    gateway.reload().unwrap();
+    gateway.reconfigure(rules);
     assert_eq!(sensor.try_publish(sure("a/b", "")), NOT_AUTHORIZED);
     assert_mentions(&refusal(&gateway, "a/b"), &["[[auth.rule]] 2 denies it"]);
 }

@@ -104,8 +104,7 @@ fn new_rules_apply_to_clients_and_devices_that_are_there() {
     let mut sessionless = Device::open(Transport::Udp, gateway.compact(), 2);
     let rule = "[[auth.rule]]\nwho = '*'\nallow = ['publish']\ntopic = 'other'";
     for (config, is_allowed) in [("", true), (rule, false), ("", true)] {
-        gateway.write("pith.toml", config);
-        gateway.reload().unwrap();
+        gateway.reconfigure(config);
         let codes = [
             client.try_publish(sure("t", "")),
             connected.try_publish(OPAQUE, 1, "t", b""),

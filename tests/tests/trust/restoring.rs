@@ -22,16 +22,7 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
     let mut gateway = with_users("", &["ada", "bob", "eve"]).start();
     let pith = |gateway: &Gateway, line| run(gateway.command(), &format!("{line} --data data"));
     let keys = ["device add 7", "device add 8", "device add 9"].map(|it| pith(&gateway, it));
-    let body = format!(r#"{{"name":"ada","password":"{}"}}"#, password("ada"));
-    let token = Caller::anonymous(&gateway).send("POST", "/v1/tokens", body.as_bytes());
-    let token: Value = serde_json::from_str(&token.body).unwrap();
-    let bearer = format!("Bearer {}", token["token"].as_str().unwrap());
-    let with_token = |gateway: &Gateway, method, path| {
-        Caller::anonymous(gateway)
-            .with("Authorization", &bearer)
-            .send(method, path, b"")
-            .status
-    };
+    let ada = Caller::log_in(&gateway, "ada");
     pith(&gateway, "backup copy");
 
     for line in [
@@ -43,7 +34,7 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
         pith(&gateway, line);
     }
     add_user_with(gateway.dir(), "bob --replace", "a new one");
-    assert_eq!(with_token(&gateway, "DELETE", "/v1/tokens/current"), 204);
+    assert_eq!(ada.status("DELETE", "/v1/tokens/current"), 204);
     assert!(gateway.terminate().success());
     assert_mentions(
         &pith(&gateway, "restore copy --replace"),
@@ -53,7 +44,7 @@ fn a_restore_brings_back_nobody_who_was_shut_out_since() {
 
     let code = |name| connack_code(gateway.mqtt(), &login(name, ""));
     assert_eq!(["ada", "bob", "eve"].map(code), [0, BAD_LOGIN, BAD_LOGIN]);
-    assert_eq!(with_token(&gateway, "GET", "/v1/account"), 401);
+    assert_eq!(ada.status("GET", "/v1/account"), 401);
     assert_mentions(&pith(&gateway, "device list"), &["revoked"]);
     let devices = fs::read_to_string(gateway.dir().join("data/devices.toml")).unwrap();
     assert!(keys.iter().all(|printed| !devices.contains(&printed[..32])));

@@ -34,7 +34,6 @@ fn the_backlog_from_before_qos_0_outlives_a_crash() {
     client.subscribe("t", 0);
     client.vanish();
     publish_numbers(&mut gateway.client(""), "t", 1, BACKLOG..BACKLOG + 200, 1);
-    gateway.kill();
     gateway.restart();
     let received = resume(&gateway, anonymous("away")).drain();
     assert_eq!(numbers(&received), Vec::from_iter(0..BACKLOG));

@@ -169,8 +169,7 @@ fn a_rule_that_came_later_holds_for_a_will_a_backlog_and_a_repeat() {
     ada.publish(sure("site/secret/key", "stored"));
     ada.publish(sure("site/open", "stored"));
 
-    gateway.write("pith.toml", SECRETS);
-    gateway.reload().unwrap();
+    gateway.reconfigure(SECRETS);
     ada.subscribe("site/#", 1);
     dying.vanish();
     gateway.wait_for_metric("pith_sessions", &[], 2);

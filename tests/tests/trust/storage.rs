@@ -58,7 +58,7 @@ fn a_second_gateway_on_the_same_data_is_refused() {
     let first = Gateway::start("");
     let second = Gateway::builder();
     symlink(first.dir().join("data"), second.dir().join("data")).unwrap();
-    let complaint = second.try_start().err().expect("it is refused");
+    let complaint = second.refusal();
     assert_mentions(&complaint, &["in use by another gateway", "--data"]);
     first.client("").publish(sure("t", "unharmed"));
     succeed(first.command().words("backup --data data file"));

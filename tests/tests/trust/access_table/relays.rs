@@ -45,8 +45,7 @@ impl Site {
             far.mqtt()
         );
         (self.gateway).write("pith.toml", self.config.clone() + &bridge);
-        assert!(self.gateway.terminate().success());
-        self.gateway.restart();
+        self.gateway.restart_cleanly();
         self.watcher = user(&self.gateway, "watcher");
         self.watcher.subscribe("#", 1 | options::RETAINED_NEVER);
         self.relay(&mut far.client(""), who)

@@ -115,10 +115,10 @@ impl Site {
         authority.install(builder.dir());
         let gateway = builder.schemas(&["site.toml"]).start();
         let run = |line: &str| {
-            let arguments: Vec<_> = line.split(' ').chain(["--data", "data"]).collect();
-            let output = gateway.command().args(arguments).fed("");
-            assert!(output.status.success(), "{line}: {output:?}");
-            stdout(&output).trim().to_owned()
+            gateway
+                .must(&format!("{line} --data data"))
+                .trim()
+                .to_owned()
         };
         let identities = IDENTITIES.map(|(name, proof, node, role)| Who {
             name,
@@ -158,8 +158,7 @@ impl Site {
         };
         let config = format!("{config}{anonymous}{rules}");
         gateway.write("site.toml", set(true));
-        gateway.write("pith.toml", &config);
-        gateway.reload().unwrap();
+        gateway.reconfigure(&config);
         watcher.subscribe("#", 1 | pith_tests::mqtt::options::RETAINED_NEVER);
         Self {
             gateway,

@@ -1,7 +1,5 @@
 //! How an identity reads and writes on each way in.
 
-use pith_wire::{Envelope, Keys, Spelling};
-
 use super::site::{CRC_EXTRA, MESSAGES, Proof, Site, Who};
 use crate::support::*;
 
@@ -234,17 +232,13 @@ impl Site {
     }
 
     fn read_posts(&self, who: &Who) -> Option<Vec<String>> {
-        let body = [text("#"), vec![0]].concat();
-        let subscribe = Frame::control(who.node, 9, Control::Subscribe, &body);
+        let subscribe = Frame::subscribe(who.node, 9, "#", 0);
         let mut first = Some(self.post(who, &subscribe.to_bytes())?);
         Some(until_last(who, || {
             let answer = first.take().or_else(|| self.post(who, &[])).unwrap();
-            let (mut rest, mut topics) = (&answer[..], Vec::new());
-            while let Some((frame, size)) = Frame::parse(rest) {
-                topics.extend(frame.is_publish().then(|| topic_of(&frame)));
-                rest = &rest[size..];
-            }
-            topics
+            let frames = Frame::parse_all(&answer);
+            let publishes = frames.iter().filter(|it| it.is_publish());
+            publishes.map(topic_of).collect()
         }))
     }
 
@@ -322,15 +316,4 @@ fn frames(who: &Who, value: u8) -> Vec<Frame> {
     numbered
         .map(|((seq, id), topic)| Frame::publish(who.node, seq, id, 1, &topic, &[value]))
         .collect()
-}
-
-fn sealed(frame: &Frame, key: &str) -> Vec<u8> {
-    let master = hex::decode(key).unwrap().try_into().unwrap();
-    let counter = Envelope::Counted(frame.seq.into());
-    let spelling = Spelling::Sealed(Keys::derive(&master, frame.node).up, counter);
-    let plain = frame.to_bytes();
-    let packet = pith_wire::Frame::parse(&plain).unwrap().packet().unwrap();
-    let mut bytes = vec![0; packet.len_as(&spelling).unwrap()];
-    packet.emit_as(&spelling, &mut bytes).unwrap();
-    bytes
 }
