@@ -142,10 +142,6 @@ impl<'a> Properties<'a> {
 pub struct PropertyList(pub Vec<u8>);
 
 impl PropertyList {
-    pub fn u8(&mut self, id: u8, value: u8) {
-        self.0.extend([id, value]);
-    }
-
     #[inline]
     pub fn u16(&mut self, id: u8, value: u16) {
         self.0.push(id);
@@ -170,11 +166,6 @@ impl PropertyList {
 
     pub fn text(&mut self, id: u8, text: &str) {
         self.binary(id, clipped(text).as_bytes());
-    }
-
-    pub fn user(&mut self, name: &str, value: &str) {
-        self.text(USER, name);
-        put_binary(&mut self.0, clipped(value).as_bytes());
     }
 }
 
