@@ -84,7 +84,7 @@ impl Connection {
         let name = &config.name;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if !(1..=MOST_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_plain) {
-            let why = format!("write up to {MOST_NAME_BYTES} messages, digits, `-` and `_`");
+            let why = format!("write up to {MOST_NAME_BYTES} letters, digits, `-` and `_`");
             return Err(wrong("name", why));
         }
         if config.replicas.is_some_and(|n| !(1..=5).contains(&n)) {
