@@ -1,4 +1,4 @@
-//! The devices file: each registered node's name and key.
+//! The devices file: each registered node's name, key and id.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +12,11 @@ use pith_model::NodeId;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessError, Place, users};
+use crate::{AccessError, DeviceId, Place, users};
+
+/// Devices that are known by id get the nodes from here up. Firmware is mostly given low numbers,
+/// which are shorter in a frame, and may use them without being registered.
+const FIRST_GIVEN_NODE: u16 = 0x8000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +30,10 @@ pub struct Device {
     /// What `{name}` in a topic stands for, and the device's user name in rules.
     pub name: Option<String>,
     pub key: Option<DeviceKey>,
+    /// How a back end knows the device. Only back ends and its key then speak for the node.
+    pub id: Option<DeviceId>,
+    /// The message set of its bare payloads, in place of its back end's.
+    pub set: Option<String>,
     /// The node is refused, sealed or not, until it gets a new key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub revoked: bool,
@@ -35,6 +43,11 @@ impl Device {
     /// Whether the node is refused in the clear.
     pub fn must_seal(&self) -> bool {
         self.key.is_some() || self.revoked
+    }
+
+    /// Whether the device can prove who it is, so that its name is a user's name in rules.
+    pub fn is_user(&self) -> bool {
+        self.key.is_some() || self.id.is_some()
     }
 
     pub fn user(&self, node: NodeId) -> String {
@@ -68,9 +81,28 @@ impl Devices {
         })
     }
 
+    /// A node for a device that has only an id. The search starts at a digest of the id, so that a
+    /// new device rarely inherits the topics and the history of one that was removed.
+    pub fn free_node(&self, id: &DeviceId, is_in_use: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let start = users::stamp(id.folded().as_bytes()) as u16 | FIRST_GIVEN_NODE;
+        let nodes = (start..=u16::MAX).chain((1..start).rev());
+        (nodes.map(NodeId::from)).find(|node| !self.device.contains_key(node) && !is_in_use(*node))
+    }
+
     fn check(&self) -> Result<(), String> {
         let (mut names, mut keys) = (HashMap::default(), HashMap::default());
+        let mut ids = HashMap::default();
         for (node, device) in &self.device {
+            if let Some(id) = &device.id
+                && let Some(other) = ids.insert(id, node)
+            {
+                return Err(format!("nodes {other} and {node} both have the id {id}"));
+            }
+            if device.set.is_some() && device.id.is_none() {
+                return Err(format!(
+                    "node {node} has a set but no id, so no bare payload can come from it"
+                ));
+            }
             if let Some(name) = &device.name {
                 check_name(name).map_err(|why| format!("node {node}: {why}"))?;
                 if let Some(other) = names.insert(name, node) {
@@ -97,7 +129,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
             "the name {name:?} must fit one level of a topic: no / + # {{ }} and no leading $"
         ));
     }
-    if name.bytes().all(|byte| byte.is_ascii_digit()) || NodeId::in_level(name).is_some() {
+    if name.parse::<u16>().is_ok() || NodeId::in_level(name).is_some() {
         return Err(format!(
             "the name {name:?} could be taken for a node; add a letter"
         ));

@@ -41,6 +41,8 @@ pub struct Identity {
     pub(crate) by_certificate: bool,
     /// Whether the client proved itself with its device key.
     pub(crate) by_key: bool,
+    /// Whether a back end vouches for the client, which is a device.
+    pub(crate) by_backend: bool,
     /// Whether the client is a part of the gateway, to which no rule applies.
     pub(crate) is_service: bool,
     /// A digest of the user's entry at login, by which a later policy sees that it changed.
@@ -57,6 +59,7 @@ const BY_KEY: u8 = 6;
 const SERVICE: u8 = 7;
 const NETWORK: u8 = 8;
 const BRIDGE: u8 = 9;
+const BY_BACKEND: u8 = 10;
 
 impl Identity {
     pub(crate) fn anonymous(client: &str, node: Option<NodeId>) -> Self {
@@ -68,6 +71,7 @@ impl Identity {
             is_bridge: false,
             by_certificate: false,
             by_key: false,
+            by_backend: false,
             is_service: false,
             stamp: 0,
         }
@@ -78,6 +82,20 @@ impl Identity {
             is_service: true,
             ..Self::anonymous(name, None)
         }
+    }
+
+    /// The service that publishes what comes in over the gateway's own bridge of this name.
+    pub fn of_bridge(client: &str, name: &str) -> Self {
+        Self {
+            // No user's name starts so.
+            user: Some(format!("@{name}").into()),
+            ..Self::service(client)
+        }
+    }
+
+    pub fn bridge_name(&self) -> Option<&str> {
+        let user = self.user.as_deref().filter(|_| self.is_service)?;
+        user.strip_prefix('@')
     }
 
     pub fn is_service(&self) -> bool {
@@ -114,6 +132,9 @@ impl Identity {
         if self.by_key {
             field(BY_KEY, &[]);
         }
+        if self.by_backend {
+            field(BY_BACKEND, &[]);
+        }
         bytes
     }
 
@@ -132,6 +153,7 @@ impl Identity {
                 SERVICE => identity.is_service = true,
                 BRIDGE => identity.is_bridge = true,
                 BY_KEY => identity.by_key = true,
+                BY_BACKEND => identity.by_backend = true,
                 STAMP => identity.stamp = u64::from_le_bytes(value.try_into().ok()?),
                 _ => {}
             }

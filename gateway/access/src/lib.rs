@@ -10,6 +10,7 @@ extern crate anstream;
 pub mod accounts;
 pub mod commands;
 mod config;
+mod device_id;
 pub mod devices;
 mod error;
 mod hosts;
@@ -28,6 +29,7 @@ pub mod tls;
 mod users;
 
 pub use config::{Action, AuthConfig, Rule, Who};
+pub use device_id::DeviceId;
 pub use devices::DeviceKey;
 pub use error::AccessError;
 pub use hosts::is_own_host;

@@ -2,6 +2,8 @@
 
 use pith_model::NodeId;
 
+use crate::{DeviceId, devices::Device};
+
 pub struct ListedUser<'a> {
     pub name: &'a str,
     pub is_admin: bool,
@@ -14,6 +16,21 @@ pub struct ListedUser<'a> {
 pub struct ListedDevice<'a> {
     pub node: NodeId,
     pub name: Option<&'a str>,
+    pub id: Option<&'a DeviceId>,
+    pub set: Option<&'a str>,
     pub has_key: bool,
     pub is_revoked: bool,
+}
+
+impl<'a> ListedDevice<'a> {
+    pub(crate) fn new(node: NodeId, device: &'a Device) -> Self {
+        Self {
+            node,
+            name: device.name.as_deref(),
+            id: device.id.as_ref(),
+            set: device.set.as_deref(),
+            has_key: device.key.is_some(),
+            is_revoked: device.revoked,
+        }
+    }
 }

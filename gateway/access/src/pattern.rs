@@ -11,10 +11,10 @@ pub enum Effect {
     Deny,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Pattern(Vec<Level>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Level {
     Literal(String),
     Personal(Vec<Part>),

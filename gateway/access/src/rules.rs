@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Filed by whom they are for, so that a client pays only for its own rules.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Rules {
     rules: Vec<Compiled>,
     for_anonymous: Vec<usize>,
@@ -17,7 +17,7 @@ pub struct Rules {
     for_user: HashMap<String, Vec<usize>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Compiled {
     pattern: Pattern,
     network: Option<u16>,

@@ -26,7 +26,7 @@ pub struct Users {
     pub user: BTreeMap<String, User>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {
     /// Without one, the user logs in by certificate alone.

@@ -18,7 +18,7 @@ const SUBJECT: &str = "devices";
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Wanted {
-    /// A part of the name or of the node, as in `2:7`, in any letter case.
+    /// A part of the name, of the id or of the node, as in `2:7`, in any letter case.
     search: Option<String>,
     /// The `next` of the page before.
     cursor: Option<String>,
@@ -34,6 +34,12 @@ struct Device {
     network: Option<u16>,
     #[schema(required)]
     name: Option<String>,
+    /// The DevEUI or IMEI by which a back end knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    /// The message set of its bare payloads, if it has one of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    set: Option<String>,
     /// Null for a node that is not registered.
     #[schema(required)]
     registration: Option<Standing>,
@@ -141,6 +147,8 @@ fn own_part(api: &Api, span: &Span, search: &str) -> Part<Device> {
     for listed in api.context.policy().list_devices() {
         let device = devices.entry(listed.node).or_default();
         device.name = listed.name.map(String::from);
+        device.id = listed.id.map(ToString::to_string);
+        device.set = listed.set.map(String::from);
         device.registration = Some(match (listed.is_revoked, listed.has_key) {
             (true, _) => Standing::Revoked,
             (false, true) => Standing::Keyed,
@@ -148,8 +156,8 @@ fn own_part(api: &Api, span: &Span, search: &str) -> Part<Device> {
         });
     }
     let found = devices.into_iter().filter(|(node, device)| {
-        let name = device.name.as_deref().unwrap_or_default();
-        node.to_string().contains(search) || name.to_lowercase().contains(search)
+        let mut texts = device.name.iter().chain(&device.id);
+        node.to_string().contains(search) || texts.any(|it| it.to_lowercase().contains(search))
     });
     let keyed = found.map(|(id, mut device)| {
         (device.network, device.node) = (id.other_network(), id.node);

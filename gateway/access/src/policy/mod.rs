@@ -8,7 +8,8 @@ use foldhash::{HashMap, HashSet};
 use pith_model::{Catalog, NodeId};
 
 use crate::{
-    AccessError, AuthConfig, Credentials, Denied, Identity, ListedDevice, ListedUser, Places,
+    AccessError, AuthConfig, Credentials, Denied, DeviceId, Identity, ListedDevice, ListedUser,
+    Place, Places,
     devices::{Device, DeviceKey, Devices},
     login::{self, Attempt},
     password::{Hash, MAX_PASSWORD_BYTES},
@@ -25,7 +26,8 @@ pub struct Policy {
     /// An unknown name is checked against one of these hashes, so that its timing is a real user's.
     decoys: Vec<Hash>,
     devices: Devices,
-    /// The user names of the devices that have a key.
+    by_id: HashMap<DeviceId, NodeId>,
+    /// The user names of the devices that have a key or an id.
     device_users: HashSet<String>,
     rules: Rules,
     /// Says which topics are a device's own.
@@ -64,16 +66,25 @@ impl Policy {
         let anonymous = config
             .anonymous
             .unwrap_or(users.is_none() && !beyond_loopback);
-        let policy = Self::new(anonymous, users.unwrap_or_default(), devices, rules);
-        match policy
-            .users
-            .keys()
-            .find(|name| policy.device_users.contains(*name))
-        {
-            Some(name) => Err(places.users.wrong(format!(
+        Self::new(anonymous, users.unwrap_or_default(), devices, rules).checked(&places.users)
+    }
+
+    /// The same users and rules, with the devices that `place` has now.
+    pub fn with_devices_of(&self, place: &Place) -> Result<Self, AccessError> {
+        let users = Users {
+            user: self.users.clone().into_iter().collect(),
+            removed: self.removed.iter().cloned().collect(),
+        };
+        let devices = Devices::read(place)?;
+        Self::new(self.anonymous, users, devices, self.rules.clone()).checked(place)
+    }
+
+    fn checked(self, blamed: &Place) -> Result<Self, AccessError> {
+        match (self.users.keys()).find(|name| self.device_users.contains(*name)) {
+            Some(name) => Err(blamed.wrong(format!(
                 "{name:?} is also a device's name; rename one of them"
             ))),
-            None => Ok(policy),
+            None => Ok(self),
         }
     }
 
@@ -83,13 +94,13 @@ impl Policy {
     }
 
     fn new(anonymous: bool, users: Users, devices: Devices, rules: Rules) -> Self {
-        let keyed = devices
-            .device
-            .iter()
-            .filter(|(_, device)| device.key.is_some());
+        let proven = (devices.device.iter()).filter(|(_, device)| device.is_user());
         Self {
             anonymous,
-            device_users: keyed.map(|(&node, device)| device.user(node)).collect(),
+            device_users: proven.map(|(&node, device)| device.user(node)).collect(),
+            by_id: (devices.device.iter())
+                .filter_map(|(&node, device)| Some((device.id.clone()?, node)))
+                .collect(),
             devices,
             bound: users.bindings().iter().map(|(nodes, _)| *nodes).collect(),
             decoys: (users.user.values())
@@ -116,7 +127,7 @@ impl Policy {
         self.users.contains_key(name) || self.device_users.contains(name)
     }
 
-    /// Whether the node has a key or a user here, so that nobody else can speak as it.
+    /// Whether the node has a key, an id or a user here, so that nobody else can speak as it.
     pub fn is_claimed(&self, node: NodeId) -> bool {
         !self.is_unbound(Some(node))
     }
@@ -167,11 +178,29 @@ impl Policy {
 
     /// The devices, in order of node.
     pub fn list_devices(&self) -> impl Iterator<Item = ListedDevice<'_>> {
-        (self.devices.device.iter()).map(|(node, device)| ListedDevice {
-            node: *node,
-            name: device.name.as_deref(),
-            has_key: device.key.is_some(),
-            is_revoked: device.revoked,
+        (self.devices.device.iter()).map(|(&node, device)| ListedDevice::new(node, device))
+    }
+
+    pub fn listed_device(&self, node: NodeId) -> Option<ListedDevice<'_>> {
+        Some(ListedDevice::new(node, self.device(node)?))
+    }
+
+    pub fn device_with_id(&self, id: &DeviceId) -> Option<ListedDevice<'_>> {
+        self.listed_device(*self.by_id.get(id)?)
+    }
+
+    /// The identity of a device that a back end vouches for. A device with a key must seal its
+    /// frames, unless it was given a set for bare payloads too.
+    pub fn carried(&self, client: &str, node: NodeId) -> Option<Identity> {
+        let device = self.device(node)?;
+        if device.revoked || device.key.is_some() && device.set.is_none() {
+            return None;
+        }
+        Some(Identity {
+            stamp: users::stamp(device.id.as_ref()?.folded().as_bytes()),
+            user: Some(device.user(node).into()),
+            by_backend: true,
+            ..Identity::anonymous(client, Some(node))
         })
     }
 
@@ -236,6 +265,9 @@ impl Policy {
         if identity.by_key {
             return node.and_then(|node| self.sealed(client, node)).as_ref() == Some(identity);
         }
+        if identity.by_backend {
+            return node.and_then(|node| self.carried(client, node)).as_ref() == Some(identity);
+        }
         self.identify(name, client, node, identity.by_certificate)
             .is_some_and(|now| now.stamp == identity.stamp)
     }
@@ -299,6 +331,7 @@ impl Policy {
             is_bridge: false,
             by_certificate,
             by_key: false,
+            by_backend: false,
             is_service: false,
             stamp: user.stamp(by_certificate),
         })
@@ -309,7 +342,8 @@ impl Policy {
     }
 
     fn is_unbound(&self, node: Option<NodeId>) -> bool {
-        !self.must_seal(node)
+        let device = node.and_then(|node| self.device(node));
+        !device.is_some_and(|device| device.must_seal() || device.id.is_some())
             && node.is_none_or(|node| {
                 let at = self
                     .bound

@@ -28,7 +28,8 @@ impl Policy {
                 own_topics::contain(&self.catalog, own, Action::Publish, topic)
             }
             _ if self.rules.is_empty() => true,
-            _ => self.rules.decide(identity, Action::Publish, topic) == Some(true),
+            _ => (self.rules.decide(identity, Action::Publish, topic))
+                .unwrap_or_else(|| self.has_by_backend(identity, Action::Publish, topic)),
         }
     }
 
@@ -123,7 +124,7 @@ impl Policy {
     fn own_nodes(&self, identity: &Identity) -> Option<Nodes> {
         // Keys and bound logins have a network, so most clients need no look-up.
         identity.network?;
-        if identity.by_key {
+        if identity.by_key || identity.by_backend {
             return identity.node.map(Nodes::from);
         }
         let name = identity.user.as_deref()?;
@@ -140,9 +141,16 @@ impl Policy {
         (self.rules.is_empty().then(|| self.own_nodes(identity))).flatten()
     }
 
+    /// A back end's devices register themselves, so no rule can have been written for them by name.
+    /// They keep their own topics unless a rule denies them.
+    fn has_by_backend(&self, identity: &Identity, action: Action, topic: &str) -> bool {
+        let node = identity.node.filter(|_| identity.by_backend);
+        node.is_some_and(|node| own_topics::contain(&self.catalog, node.into(), action, topic))
+    }
+
     fn reads_by_default(&self, identity: &Identity, topic: &str) -> bool {
         if !is_system(topic) {
-            self.rules.is_empty()
+            self.rules.is_empty() || self.has_by_backend(identity, Action::Subscribe, topic)
         } else if self.is_confined(identity) {
             self.entry(identity).is_some_and(|user| user.admin)
         } else {

@@ -6,20 +6,29 @@ use std::path::PathBuf;
 
 use miette::{Result, WrapErr, bail, miette};
 use pith_access::devices::{Device, DeviceKey, Devices};
-use pith_access::{Place, commands::print};
+use pith_access::{DeviceId, Place, commands::print};
 use pith_model::NodeId;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum DeviceCommand {
     /// Register a device, and print its new key
+    #[command(group = clap::ArgGroup::new("known_by").multiple(true))]
     Add {
-        /// From 1 to 65535; write 2:7 for node 7 in network 2
-        node: NodeId,
-        /// What {name} in a topic stands for
-        #[arg(long)]
+        /// From 1 to 65535; write 2:7 for node 7 in network 2 [default with --id: a free node, and
+        /// no key]
+        #[arg(required_unless_present = "id")]
+        node: Option<NodeId>,
+        /// What {name} in a topic stands for [default with --id: the id]
+        #[arg(long, group = "known_by")]
         name: Option<String>,
-        /// Give it a name only; it goes on sending in the clear
-        #[arg(long, requires = "name")]
+        /// The DevEUI or IMEI by which a back end knows it
+        #[arg(long, group = "known_by")]
+        id: Option<DeviceId>,
+        /// The message set of its bare payloads, in place of its back end's; it gets no key
+        #[arg(long, requires = "id")]
+        set: Option<String>,
+        /// Give it no key; it goes on sending in the clear
+        #[arg(long, requires = "known_by")]
         no_key: bool,
     },
     /// Give a device a new key, and print it; the old one stops working
@@ -32,7 +41,7 @@ pub enum DeviceCommand {
     List,
     /// Register a fleet from a CSV file, and write out its keys as CSV
     Import {
-        /// With a column node, and optionally network, name and key
+        /// With a column node or id, and optionally network, name, set and key
         file: PathBuf,
         /// The new file to write the keys to [default: standard output]
         #[arg(long, value_name = "FILE")]
@@ -51,26 +60,35 @@ impl DeviceCommand {
             Self::Import { file, out, no_key } => {
                 return import::run(place, &file, out.as_deref(), no_key).map(|()| true);
             }
-            Self::Add { node, name, no_key } => Devices::edit(place, |devices| {
-                if devices.device.contains_key(&node) {
-                    bail!(
-                        "node {node} is registered; `pith device rotate {node}` gives it a new key"
-                    );
+            Self::Add {
+                node,
+                name,
+                id,
+                set,
+                no_key,
+            } => {
+                // Firmware that does not know its node, or sends bare payloads, cannot seal.
+                let seals = !no_key && node.is_some() && set.is_none();
+                let key = seals.then(DeviceKey::generate).transpose()?;
+                let device = Device {
+                    name: name.or_else(|| id.as_ref().map(DeviceId::to_string)),
+                    key: key.clone(),
+                    id,
+                    set,
+                    revoked: false,
+                };
+                let given = Devices::edit(place, |devices| add(devices, node, device))?;
+                if node.is_none() {
+                    eprintln!("Registered as node {given}.");
                 }
-                let key = (!no_key).then(DeviceKey::generate).transpose()?;
-                devices.device.insert(
-                    node,
-                    Device {
-                        name,
-                        key: key.clone(),
-                        revoked: false,
-                    },
-                );
-                Ok(key)
-            })?,
+                key
+            }
             Self::Rotate { node } => Devices::edit(place, |devices| {
                 let device = find(devices, node)?;
-                (device.key, device.revoked) = (Some(DeviceKey::generate()?), false);
+                // A device with bare payloads has no use for a key, and is only let in again.
+                let seals = device.set.is_none() || device.key.is_some();
+                (device.key, device.revoked) =
+                    (seals.then(DeviceKey::generate).transpose()?, false);
                 Ok(device.key.clone())
             })?,
             Self::Revoke { node } => Devices::edit(place, |devices| {
@@ -91,6 +109,20 @@ impl DeviceCommand {
         }
         Ok(true)
     }
+}
+
+fn add(devices: &mut Devices, node: Option<NodeId>, device: Device) -> Result<NodeId> {
+    let same_id = |(_, known): &(_, &Device)| known.id.is_some() && known.id == device.id;
+    if let Some((known, _)) = devices.device.iter().find(same_id) {
+        bail!("node {known} has that id; `pith device remove {known}` frees it");
+    }
+    let free = || devices.free_node(device.id.as_ref()?, |_| false);
+    let node = (node.or_else(free)).ok_or_else(|| miette!("no node is free"))?;
+    if devices.device.contains_key(&node) {
+        bail!("node {node} is registered; `pith device rotate {node}` gives it a new key");
+    }
+    devices.device.insert(node, device);
+    Ok(node)
 }
 
 fn find(devices: &mut Devices, node: NodeId) -> Result<&mut Device> {
@@ -115,7 +147,11 @@ fn list(devices: &Devices) -> Result<()> {
             None => "clear",
         };
         let name = device.name.as_deref().unwrap_or("");
-        lines += &format!("{node}\t{state}\t{name}\n");
+        lines += &format!("{node}\t{state}\t{name}");
+        if let Some(id) = &device.id {
+            lines += &format!("\t{id}\t{}", device.set.as_deref().unwrap_or(""));
+        }
+        lines.push('\n');
     }
     print(lines).map(drop)
 }
