@@ -43,6 +43,7 @@ pub async fn begin(
     let (rules, dialer, login) =
         setup::prepare(&site.name, &config).map_err(|it| config.error(it))?;
     let max_packet_bytes = site.context.limits().packet_bytes.max(READABLE_BYTES);
+    let identity = Identity::of_bridge(&names.owner, &config.name);
     let owner = Owner {
         context: site.context.clone(),
         name: names.owner.clone(),
@@ -63,8 +64,10 @@ pub async fn begin(
         }),
     };
     let setup = Setup {
-        inbox: Arc::new(Mutex::new(Inbox::open(owner.clone()).await?)),
-        identity: Identity::service(&names.owner),
+        inbox: Arc::new(Mutex::new(
+            Inbox::open(owner.clone(), identity.clone()).await?,
+        )),
+        identity,
         owner: names.owner,
         codec: Codec {
             protocol: config.protocol,

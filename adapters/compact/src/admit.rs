@@ -10,6 +10,7 @@ use pith_model::NodeId;
 use pith_plugin::{Context, Origin, Publisher, RateLimiter, Reason, Refusal, Reject};
 use pith_wire::{Code, Error, Form, Frame, Publish};
 
+use crate::carried::Carried;
 use crate::savings::Savings;
 
 /// One network's way into the broker.
@@ -67,6 +68,7 @@ impl Admission {
         uplink: Uplink,
         payloads: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
         login: Option<&Identity>,
+        carried: Option<&Carried>,
     ) -> Code {
         let Uplink { frame, publish, .. } = uplink;
         let id = NodeId::new(self.network, frame.node());
@@ -95,6 +97,8 @@ impl Admission {
                 message_id: publish.message,
                 qos: publish.qos as u8,
                 expiry_s: uplink.left_s,
+                extras: carried.and_then(|it| it.extras.as_ref()),
+                received_ms: carried.and_then(|it| it.received_ms),
                 frame: Some(frame.as_bytes()),
                 ..pith_plugin::Publish::new(origin, publish.topic, payload)
             }
@@ -112,6 +116,7 @@ impl Admission {
         if let Err(refusal) = admitted {
             return Code(refusal.reason.code());
         }
+        carried.inspect(|it| it.prove());
         for payload in payloads {
             (self.savings).note_accepted(&self.context, id, Publish { payload, ..publish });
         }

@@ -11,6 +11,7 @@ use pith_link::gateway::IdempotencyKey;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::FrameLimit;
+use crate::carried::Carried;
 use crate::input::{Inbox, Input};
 use crate::peer::ConnectionId;
 
@@ -59,6 +60,7 @@ struct Unwritten {
     is_awaited: bool,
     is_closed: bool,
     post: PostOptions,
+    carried: Option<Arc<Carried>>,
     /// A delivery waits in the dispatcher for a post with a larger `max_bytes`.
     has_passed_over: bool,
 }
@@ -88,6 +90,10 @@ impl ConnectionHandle {
 
     pub fn post_options(&self) -> PostOptions {
         self.output.state.lock().post
+    }
+
+    pub fn carried(&self) -> Option<Arc<Carried>> {
+        self.output.state.lock().carried.clone()
     }
 
     pub fn note_passed_over(&self) {
@@ -218,9 +224,9 @@ impl Connection {
 
     /// Sets the options of the next post. Deliveries that the last one passed over are tried again
     /// as soon as there is room.
-    pub(crate) fn begin_post(&self, options: PostOptions) {
+    pub(crate) fn begin_post(&self, options: PostOptions, carried: Option<Arc<Carried>>) {
         let state = &mut *self.output.state.lock();
-        state.post = options;
+        (state.post, state.carried) = (options, carried);
         state.is_awaited |= mem::take(&mut state.has_passed_over);
     }
 

@@ -3,6 +3,7 @@
 
 use std::iter::once;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::task::{self, Waker};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use pith_wire::{Code, Connect, QoS};
 
 use crate::admit::Admission;
 use crate::attached::Attached;
+use crate::carried::Carried;
 use crate::connection::ConnectionHandle;
 use crate::input::{self, Inbox, Input};
 use crate::leases::Leases;
@@ -116,6 +118,11 @@ impl Host {
         }
     }
 
+    #[inline]
+    fn carried(&self, peer: Peer) -> Option<Arc<Carried>> {
+        self.delimited_connection(peer)?.carried()
+    }
+
     fn address_of(&self, peer: Peer) -> IpAddr {
         match peer {
             Peer::Udp(address) => address.ip(),
@@ -202,15 +209,17 @@ impl gateway::Host<Peer> for Host {
     }
 
     #[inline]
-    fn admit(&mut self, uplink: Uplink) -> Code {
+    fn admit(&mut self, peer: Peer, uplink: Uplink) -> Code {
         let node = uplink.frame.node();
         let login = match uplink.in_session.then(|| self.attached.get(&node)) {
             Some(None) => return self.admission.refuse_without_login(uplink.frame),
             attached => attached.flatten().map(|it| &it.identity),
         };
+        let carried = self.carried(peer);
+        let (admission, carried) = (&mut self.admission, carried.as_deref());
         match uplink.readings {
-            None => (self.admission).admit(uplink, once(uplink.publish.payload), login),
-            Some(readings) => self.admission.admit(uplink, readings.iter(), login),
+            None => admission.admit(uplink, once(uplink.publish.payload), login, carried),
+            Some(readings) => admission.admit(uplink, readings.iter(), login, carried),
         }
     }
 
@@ -230,9 +239,11 @@ impl gateway::Host<Peer> for Host {
             "" => id.to_string(),
             named => named.to_owned(),
         };
+        let policy = &self.admission.policy;
+        let vouched = || self.carried(peer).and(policy.carried(&id.to_string(), id));
         let request = LoginRequest {
             // Only a sealed CONNECT gets here from a node that has a key.
-            by_key: self.admission.policy.sealed(&client, id),
+            proven: policy.sealed(&client, id).or_else(vouched),
             node: id,
             from: self.address_of(peer),
             client,

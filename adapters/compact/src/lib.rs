@@ -11,6 +11,7 @@
 
 mod admit;
 mod attached;
+mod carried;
 mod config;
 mod connection;
 mod delivery;
@@ -29,6 +30,7 @@ mod sockets;
 mod status;
 mod transport;
 
+pub use carried::Carried;
 pub use config::{Config, FrameLimit, ListenerConfig, SerialConfig};
 pub use connection::{Closed, Connection, ConnectionOptions, Wrap};
 pub use listen::{Adapter, start};

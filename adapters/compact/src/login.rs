@@ -28,8 +28,9 @@ pub(crate) struct Opened {
 /// The content of a CONNECT, kept while it is checked.
 pub(crate) struct LoginRequest {
     pub node: NodeId,
-    /// The device's identity, if the CONNECT was sealed. Its user and password are then ignored.
-    pub by_key: Option<Identity>,
+    /// The device's identity, if the CONNECT was sealed or a back end vouches for it. Its user and
+    /// password are then ignored.
+    pub proven: Option<Identity>,
     pub from: IpAddr,
     pub client: String,
     pub user: String,
@@ -62,7 +63,7 @@ impl LoginRequest {
             node: Some(self.node),
             peer: self.from,
         };
-        let identity = match &self.by_key {
+        let identity = match &self.proven {
             Some(identity) => Ok(identity.clone()),
             None => context.policy().login(credentials).await,
         };

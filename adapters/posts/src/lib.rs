@@ -187,6 +187,7 @@ async fn answer(
         max_bytes: options.max_bytes.map_or(MAX_FRAME_BYTES, usize::from),
         idempotency_key: (headers.get("idempotency-key").map(HeaderValue::as_bytes))
             .filter(|key| !key.is_empty()),
+        carried: None,
     };
     let frames = posts.exchange(&post).await.map_err(|error| match error {
         PostError::Denied(Denied::NotAuthorized) if !user.is_empty() => {

@@ -44,6 +44,7 @@ pub use channel::Channel;
 pub use config::Config;
 pub use env::Setup;
 pub use extract::{Json, Path, Payload, Query};
+pub use locks::{Guard, Locks};
 pub use message::{Encoding, Message};
 pub use page::{Page, Paging};
 pub use plugin::{Rest, RestApi};

@@ -101,13 +101,14 @@ async fn begin(
         id: fastrand::u32(1..),
         first_offset: context.log().settle().await?,
     };
-    let inbox = Inbox::open(Owner {
+    let owner = Owner {
         context: context.clone(),
         name: OWNER.into(),
         kind: Kind::Gateway,
         link: "all".into(),
         max_messages: site.backlog_limit(config.backlog_messages),
-    });
+    };
+    let inbox = Inbox::open(owner, Identity::service(OWNER));
     let (host, seed) = (Gateway::new(site.clone(), epoch), fastrand::u64(..));
     let router = Router::new(host, site.name.clone(), saved.own, saved.marks, seed);
     let shared = Arc::new(Shared {

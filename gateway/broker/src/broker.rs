@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use pith_access::Policy;
 use pith_clock::steady_ms;
 use pith_model::Catalog;
 use pith_plugin::{Budget, Change, Context, Coordinator, Services, Space, StoreError};
@@ -169,6 +170,22 @@ impl Broker {
         self.adopt(setup).await?;
         self.sessions.review_all();
         Ok(())
+    }
+
+    /// The catalog and the policy that are in force.
+    pub fn access(&self) -> (Arc<Catalog>, Arc<Policy>) {
+        let rules = self.parts.routes.rules();
+        (rules.catalog.clone(), rules.policy.clone())
+    }
+
+    /// Takes a policy with other devices, and the same messages with those devices' names. It must
+    /// not run during a reload.
+    pub fn replace_devices(&self, catalog: Arc<Catalog>, policy: Arc<Policy>) {
+        let mut table = self.parts.routes.write();
+        let rules = Arc::make_mut(&mut table.rules);
+        (rules.catalog, rules.policy) = (catalog, policy);
+        drop(table);
+        self.sessions.review_all();
     }
 
     async fn adopt(&self, setup: Setup) -> Result<(), SchemaError> {

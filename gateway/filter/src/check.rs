@@ -58,10 +58,10 @@ fn reach(filter: &str, template: &[Level]) -> Option<bool> {
 /// Why the test fits none of the messages.
 fn problem(test: &Test, messages: &[&MessageType]) -> Option<String> {
     let Some((name, steps)) = test.path.field() else {
-        let holds = if matches!(test.path, Path::Node | Path::Network | Path::Component) {
-            Holds::Number
-        } else {
+        let holds = if matches!(test.path, Path::Message | Path::Topic) {
             Holds::Text
+        } else {
+            Holds::Number
         };
         let misfit = fit_value(holds, &test.predicate).break_value()?;
         return Some(misfit.explain(&test.path));

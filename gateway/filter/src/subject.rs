@@ -24,6 +24,8 @@ pub struct Subject<'a> {
     topic: &'a str,
     node: Option<NodeId>,
     component: Option<u8>,
+    rssi: Option<i32>,
+    snr: Option<f32>,
     content: Content<'a>,
     /// When a live message arrived.
     pub(crate) live_at_ms: Option<u64>,
@@ -39,6 +41,8 @@ impl<'a> Subject<'a> {
             topic,
             node,
             component: None,
+            rssi: None,
+            snr: None,
             content,
             live_at_ms: None,
             json: OnceCell::new(),
@@ -49,6 +53,11 @@ impl<'a> Subject<'a> {
     /// Names the MAVLink component that sent the message, for `$component`.
     pub fn sent_by(self, component: Option<u8>) -> Self {
         Self { component, ..self }
+    }
+
+    /// Says how well a back end heard the message, for `$rssi` and `$snr`.
+    pub fn heard_with(self, rssi: Option<i32>, snr: Option<f32>) -> Self {
+        Self { rssi, snr, ..self }
     }
 
     /// Marks the message as live. Each filter must then see it just once.
@@ -66,6 +75,8 @@ impl<'a> Subject<'a> {
             (Path::Node, _) => self.node.map(|id| whole(id.node)),
             (Path::Network, _) => self.node.map(|id| whole(id.network)),
             (Path::Component, _) => self.component.map(|id| whole(id.into())),
+            (Path::Rssi, _) => (self.rssi).map(|it| Value::Number(Number::scaled(it.into(), 0))),
+            (Path::Snr, _) => self.snr.and_then(Number::shortest).map(Value::Number),
             (Path::Message, Content::Reading(message, _)) => Some(Value::Text(&message.name)),
             (_, Content::Reading(message, reading)) => self.field(path, message, reading),
             (_, Content::Bytes(_)) => self.json_at(path).map(Json::value),

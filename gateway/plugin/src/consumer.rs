@@ -13,7 +13,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Context, Host, Job, Offset, PluginError, PluginState, Watch, run_leased, until_ready};
+use crate::{
+    Context, Extras, Host, Job, Offset, PluginError, PluginState, Watch, run_leased, until_ready,
+};
 
 /// About how much of the log goes into one batch.
 const BATCH_BYTES: usize = 256 << 10;
@@ -39,6 +41,7 @@ pub struct Record {
     pub received_ms: u64,
     /// In the format that the subscription names, which is JSON unless it has `$as/`.
     pub payload: Vec<u8>,
+    pub extras: Extras,
 }
 
 impl Host {
@@ -167,6 +170,7 @@ impl<C: Consumer> Output<C> {
                     node: stored.node,
                     received_ms: stored.received_ms,
                     payload: payload.into(),
+                    extras: stored.content.extras(),
                 });
             }
         });

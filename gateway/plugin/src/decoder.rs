@@ -51,6 +51,10 @@ impl TopicFilter {
     pub fn matches(&self, topic: &str) -> bool {
         topic::matches(&self.0, topic)
     }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        topic::overlaps(&self.0, &other.0)
+    }
 }
 
 impl TryFrom<String> for TopicFilter {

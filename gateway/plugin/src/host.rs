@@ -75,6 +75,13 @@ pub trait Server: Send + Sync {
     /// Where the users are kept now. After an edit, [`Self::reload`] puts them in force.
     fn users(&self) -> Place;
 
+    /// Where the devices are kept. After an edit, [`Self::take_devices`] puts them in force.
+    fn devices(&self) -> Place;
+
+    /// Puts the devices in force here; a cluster's other gateways follow by themselves. Unlike a
+    /// reload, it reads no other file, which the operator may be editing.
+    fn take_devices(&self) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send + '_>>;
+
     /// Has the gateway read its files again, and waits for that. `None` if it is stopping.
     fn reload(&self) -> Pin<Box<dyn Future<Output = Option<Reloaded>> + Send + '_>>;
 

@@ -28,7 +28,9 @@ mod outbox;
 mod plugin;
 mod plugin_state;
 pub mod properties;
+mod radio;
 mod refusal;
+mod reserved;
 mod session;
 mod state;
 
@@ -55,7 +57,9 @@ pub use self::{
     plugin::*,
     plugin_state::*,
     properties::{component, user_properties, write_user_property},
+    radio::*,
     refusal::*,
+    reserved::*,
     session::*,
     state::*,
 };

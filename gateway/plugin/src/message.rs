@@ -3,6 +3,8 @@
 use pith_access::{Identity, Policy};
 use pith_model::NodeId;
 
+use crate::Radio;
+
 /// How many levels of priority there are, from 0 up.
 pub const PRIORITIES: u8 = 4;
 
@@ -103,6 +105,12 @@ pub struct Extras {
     /// It is withdrawn from the start, so only a reader of the log can find it.
     #[prost(bool, tag = "15")]
     pub is_withdrawn: bool,
+    /// For a message that a back end brought. Boxed, because most have none.
+    #[prost(message, optional, boxed, tag = "20")]
+    pub radio: Option<Box<Radio>>,
+    /// Admission sets it on a [reserved](crate::Reserved) topic, to tell whose message this is.
+    #[prost(string, tag = "21")]
+    pub label: String,
 }
 
 impl Extras {

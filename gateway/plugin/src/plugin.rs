@@ -13,7 +13,7 @@ use axum::Router;
 use pith_access::tls::TlsConfig;
 use serde::de::DeserializeOwned;
 
-use crate::{Decoding, Endpoint, Host, PluginError};
+use crate::{Decoding, Endpoint, Host, PluginError, Reserved};
 
 /// A part of the gateway that is compiled in. Only [`Self::start`] has no default.
 ///
@@ -80,6 +80,8 @@ pub struct Declaration {
     pub reloads: Reloads,
     /// A reload replaces them.
     pub decoders: Vec<Decoding>,
+    /// A reload replaces these too.
+    pub reserved: Vec<Reserved>,
     /// A client whose subscriptions overlap gets one copy of a message, and not one for each.
     pub merges_overlaps: bool,
 }

@@ -18,10 +18,12 @@ pub enum Reason {
     Store,
     /// The message will never fit, so its publisher must not try again.
     TooLarge,
+    /// A back end could not bring a command to its device.
+    Downlink,
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Length,
         Self::Crc,
         Self::Malformed,
@@ -33,6 +35,7 @@ impl Reason {
         Self::Limit,
         Self::Store,
         Self::TooLarge,
+        Self::Downlink,
     ];
 
     pub fn name(self) -> &'static str {
@@ -48,6 +51,7 @@ impl Reason {
             Self::Limit => "limit",
             Self::Store => "store",
             Self::TooLarge => "too_large",
+            Self::Downlink => "downlink",
         }
     }
 
@@ -61,6 +65,7 @@ impl Reason {
             Self::Filter => 0x8f,
             Self::Limit | Self::Store => 0x97,
             Self::TooLarge => 0x95,
+            Self::Downlink => 0x80,
         }
     }
 

@@ -202,6 +202,18 @@ pub enum SessionKey {
 }
 
 impl SessionKey {
+    const CARRIER: &str = "$backends";
+
+    /// The session that takes commands for the devices that back ends carry bare payloads for. It
+    /// counts as the addressee of those commands, and of nothing else.
+    pub fn carrier() -> Self {
+        Self::Service(Self::CARRIER.into())
+    }
+
+    pub fn is_carrier(&self) -> bool {
+        matches!(self, Self::Service(name) if **name == *Self::CARRIER)
+    }
+
     /// The session that a publisher has, if it has any.
     pub fn of(origin: Origin<'_>) -> Option<Self> {
         match origin {

@@ -152,6 +152,7 @@ impl Start {
         let handle = Handle {
             running: config.clone(),
             reloaded: reloaded.subscribe(),
+            broker: broker.clone(),
             backend: backend.clone(),
             requests: request.clone(),
             metrics: self.metrics.clone(),

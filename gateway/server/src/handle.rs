@@ -4,15 +4,17 @@ use std::{path::Path, pin::Pin, sync::Arc};
 
 use metrics_exporter_prometheus::PrometheusHandle;
 use pith_access::Place;
+use pith_broker::Broker;
 use pith_plugin::{Name, Reloaded, Server};
 use pith_store::control::Request;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{backend::Backend, config::Config, log};
+use crate::{backend::Backend, config::Config, log, setup};
 
 pub struct Handle {
     pub running: Arc<Config>,
     pub reloaded: watch::Receiver<Arc<Config>>,
+    pub broker: Arc<Broker>,
     pub backend: Arc<dyn Backend>,
     pub requests: mpsc::Sender<Request>,
     pub metrics: PrometheusHandle,
@@ -32,7 +34,17 @@ impl Server for Handle {
     }
 
     fn users(&self) -> Place {
-        self.backend.users(&self.reloaded.borrow())
+        self.backend.places(&self.reloaded.borrow()).users
+    }
+
+    fn devices(&self) -> Place {
+        self.backend.places(&self.reloaded.borrow()).devices
+    }
+
+    fn take_devices(&self) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send + '_>> {
+        let config = self.reloaded.borrow().clone();
+        let taken = self.backend.take_devices(self.broker.clone(), config);
+        Box::pin(async { taken.await.map_err(|error| setup::causes(&error)) })
     }
 
     fn reload(&self) -> Pin<Box<dyn Future<Output = Option<Reloaded>> + Send + '_>> {

@@ -14,25 +14,32 @@ use crate::config::Config;
 pub fn assemble(
     config: &Config,
     running: &Config,
-    mut catalog: Catalog,
+    catalog: Catalog,
     places: &Places,
     accepts_breaking: bool,
 ) -> Result<Setup> {
     let policy = Policy::load_from(&config.auth, places, running.is_exposed())?;
-    catalog.name_nodes(policy.device_names());
-    let catalog = Arc::new(catalog);
+    let (catalog, policy) = join(catalog, policy);
     let declared = || config.declarations();
     Ok(Setup {
-        policy: Arc::new(policy.with_catalog(catalog.clone())),
+        policy,
         catalog,
         views: config.view.clone(),
         topics: Topics {
             priorities: config.priority.clone(),
             history: config.history.clone(),
             decoders: declared().flat_map(|it| it.decoders.clone()).collect(),
+            reserved: declared().flat_map(|it| it.reserved.clone()).collect(),
         },
         accepts_breaking,
     })
+}
+
+/// Gives the catalog the devices' names, and the policy the devices' topics.
+pub fn join(mut catalog: Catalog, policy: Policy) -> (Arc<Catalog>, Arc<Policy>) {
+    catalog.name_nodes(policy.device_names());
+    let catalog = Arc::new(catalog);
+    (catalog.clone(), Arc::new(policy.with_catalog(catalog)))
 }
 
 /// An error with its causes, on one line.

@@ -59,7 +59,7 @@ pub trait Host<P> {
 
     /// Adds a publish, or all the readings of a batch, to the current write. Or refuses them all,
     /// and reports why.
-    fn admit(&mut self, uplink: Uplink) -> Code;
+    fn admit(&mut self, peer: P, uplink: Uplink) -> Code;
 
     /// The largest long message to take.
     fn max_body_bytes(&mut self) -> usize {

@@ -230,7 +230,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
             self.node.status.duplicates += 1;
         } else if keyed.is_some() && !self.has_room_for_record(peer) {
             self.reject_frame(Fault::TooManyRecords, uplink.frame);
-        } else if !self.pass_to_host(uplink).is_failure() {
+        } else if !self.pass_to_host(peer, uplink).is_failure() {
             self.remember_post(keyed, self.shared.batches.current());
             if let Some(duplicates) = &mut self.node.duplicates {
                 duplicates.count_publish(self.now, &mut self.shared.ledger);
@@ -245,8 +245,8 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     }
 
     #[inline]
-    fn pass_to_host(&mut self, uplink: Uplink) -> Code {
-        let code = self.host.admit(uplink);
+    fn pass_to_host(&mut self, peer: P, uplink: Uplink) -> Code {
+        let code = self.host.admit(peer, uplink);
         self.node.status.rejects += u64::from(code.is_failure());
         code
     }
@@ -323,7 +323,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
             return Code::QUOTA;
         }
         let code = if self.has_room_for_record(peer) {
-            self.pass_to_host(uplink)
+            self.pass_to_host(peer, uplink)
         } else {
             self.reject_frame(Fault::TooManyRecords, frame);
             Code::QUOTA

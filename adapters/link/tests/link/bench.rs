@@ -118,7 +118,7 @@ impl Host<At> for Recorder {
         !self.needs_login
     }
 
-    fn admit(&mut self, uplink: Uplink) -> Code {
+    fn admit(&mut self, _: At, uplink: Uplink) -> Code {
         if let Some(readings) = uplink.readings {
             let texts = readings.iter().map(|it| String::from_utf8_lossy(it).into());
             self.admitted.extend(texts);

@@ -28,9 +28,10 @@ impl Inbox {
     /// How often its owner calls [`Self::retry`].
     pub const TICK: Duration = Duration::from_millis(200);
 
-    pub async fn open(owner: Owner) -> Result<Self, StoreError> {
+    /// Its messages are published as `identity`.
+    pub async fn open(owner: Owner, identity: Identity) -> Result<Self, StoreError> {
         Ok(Self {
-            identity: Identity::service(&owner.name),
+            identity,
             timer: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             catalog: owner.context.catalog(),
             policy: owner.context.policy(),

@@ -142,6 +142,7 @@ impl<'a> Admission<'a> {
             owner,
             framed,
         };
+        let label = self.table.rules.topics.label(self.who, topic)?;
         permission.check()?;
         let decoder = (self.table.rules.topics.decoder(topic)).filter(|_| framed.is_none());
         let by_plugin = match decoder {
@@ -189,13 +190,21 @@ impl<'a> Admission<'a> {
         let fields = kind.map(|kind| (&**kind, &scratch.reading));
         // A schema on the topic has the last word on the fields.
         let decoded_by = (by_plugin.as_ref().map(|(_, by)| by)).filter(|_| kind.is_none());
-        if publish.extras.is_some() || publish.envelope != Envelope::None || decoded_by.is_some() {
+        let has_notes = publish.envelope != Envelope::None || decoded_by.is_some();
+        if publish.extras.is_some() || has_notes || label.is_some() {
             scratch.extras = publish
                 .extras
                 .map(Extras::encode_to_vec)
                 .unwrap_or_default();
             scratch.extras.extend(notes.encode_to_vec());
             (scratch.extras).extend(decoded_by.iter().flat_map(|by| by.encode_to_vec()));
+            if let Some(label) = label {
+                let labelled = Extras {
+                    label: label.to_string(),
+                    ..Extras::default()
+                };
+                scratch.extras.extend(labelled.encode_to_vec());
+            }
             message.extras = &scratch.extras;
         }
         if pass == Pass::Trial {

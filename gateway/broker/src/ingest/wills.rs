@@ -41,7 +41,8 @@ pub(crate) fn check_will(rules: &Rules, identity: &Identity, will: &Will) -> Res
         owner: rules.catalog.owner_of(&will.topic),
         framed: None,
     };
-    (permission.check())
+    (rules.topics.label(identity, &will.topic))
+        .and_then(|_| permission.check())
         .map_err(|why| Refusal::new(why.reason, format!("the will is refused: {why}")))
 }
 

@@ -2,7 +2,7 @@
 //! ones can be added. All the types here share one range of tags with [`Extras`].
 
 use pith_filter::Format;
-use pith_plugin::{Extras, Offset, SessionKey};
+use pith_plugin::{Extras, Offset, Radio, SessionKey};
 use prost::Message as _;
 
 use super::stored::Message;
@@ -59,7 +59,22 @@ pub(crate) struct Decoded {
     pub units: String,
 }
 
+/// [`Extras::radio`] alone, which can be read without an allocation.
+#[derive(prost::Message)]
+struct Heard {
+    #[prost(message, optional, tag = "20")]
+    radio: Option<Radio>,
+}
+
 impl Message<'_> {
+    #[inline]
+    pub fn radio(&self) -> Option<Radio> {
+        match self.extras {
+            [] => None,
+            extras => Heard::decode(extras).ok()?.radio,
+        }
+    }
+
     pub fn decoded(&self) -> Option<Decoded> {
         (Decoded::decode(self.extras).ok())
             .filter(|it| !it.name.is_empty() && !self.payload.is_empty())

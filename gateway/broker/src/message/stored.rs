@@ -187,7 +187,8 @@ impl<'a> Message<'a> {
             Content::Reading(kind, reading)
         });
         let sender = fields.and_then(|(kind, _)| component(kind, self.properties));
-        Subject::new(self.topic, self.node, content).sent_by(sender)
+        let (rssi, snr) = self.radio().map_or((None, None), |it| (it.rssi, it.snr));
+        (Subject::new(self.topic, self.node, content).sent_by(sender)).heard_with(rssi, snr)
     }
 
     /// Whether readers of history are shown the message. An announcement has no content to show.

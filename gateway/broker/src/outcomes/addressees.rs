@@ -3,7 +3,7 @@
 //! A command, on a topic that a schema gives to a device, is for that device alone. Any other
 //! message is for all of its subscribers. The gateway's own observers are never addressees.
 
-use pith_access::Identity;
+use pith_access::{Identity, Policy};
 use pith_model::{Catalog, Direction, MessageType, NodeId};
 
 use crate::{
@@ -93,6 +93,12 @@ fn is_device(catalog: &Catalog, who: &Identity, node: NodeId) -> bool {
         Some(own) => own == node,
         None => catalog.name_of(node) == Some(&who.client) || who.client.parse().ok() == Some(node),
     }
+}
+
+/// The [carrier](pith_plugin::SessionKey::carrier) stands in for every device that has an id.
+pub(crate) fn role_of_carrier(policy: &Policy, notes: Notes) -> Option<Role> {
+    let device = policy.listed_device(node_of(notes.device?))?;
+    device.id.map(|_| Role::Addressee)
 }
 
 /// `None` for a subscriber that only observes the message.

@@ -18,7 +18,7 @@ use tokio::{runtime::Handle, sync::mpsc};
 
 use self::{addressees::node_of, tracker::Tracked};
 pub(crate) use self::{
-    addressees::{Addressees, commanded_device, role_of},
+    addressees::{Addressees, commanded_device, role_of, role_of_carrier},
     tracker::{Confirmation, Outcome, Source, Tracker, Tracking, UNKNOWN},
 };
 use crate::{

@@ -127,6 +127,10 @@ fn write_head(message: &Message<'_>, name: &str, component: Option<u8>, out: &mu
     write_number(seq, out);
     out.extend_from_slice(b",\"received\":");
     write_time_ms(message.received_ms, out);
+    if let Some(radio) = message.radio() {
+        out.extend_from_slice(b",\"radio\":");
+        out.extend(serde_json::to_vec(&radio).unwrap_or_default());
+    }
     out.extend_from_slice(b",\"fields\":");
 }
 

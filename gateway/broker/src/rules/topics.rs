@@ -1,6 +1,7 @@
-//! What the configuration says about topics: their priority, their history and their decoders.
+//! What the configuration says about topics: their priority, history, decoders and owners.
 
-use pith_plugin::{Decoding, PRIORITIES, TopicFilter};
+use pith_access::Identity;
+use pith_plugin::{Decoding, Name, PRIORITIES, Reason, Refusal, Reserved, TopicFilter};
 use serde::{Deserialize, Deserializer, de::Error};
 
 const USUAL_PRIORITY: u8 = 1;
@@ -11,6 +12,7 @@ pub struct Topics {
     pub history: History,
     /// The first that names a topic reads its payloads.
     pub decoders: Vec<Decoding>,
+    pub reserved: Vec<Reserved>,
 }
 
 /// One `[[priority]]` table. The first that fits a topic decides.
@@ -48,6 +50,22 @@ impl Topics {
     pub(crate) fn decoder(&self, topic: &str) -> Option<&Decoding> {
         let names_it = |it: &&Decoding| it.topics.iter().any(|filter| filter.matches(topic));
         self.decoders.iter().find(names_it)
+    }
+
+    /// Refuses a topic that is reserved for others, and gives the label of one that is `who`'s.
+    #[inline]
+    pub(crate) fn label(&self, who: &Identity, topic: &str) -> Result<Option<&Name>, Refusal> {
+        let mut other = None;
+        for reserved in self.reserved.iter().filter(|it| it.topics.matches(topic)) {
+            if reserved.owner.is(who) {
+                return Ok(Some(&reserved.label));
+            }
+            other = Some(reserved);
+        }
+        other.map_or(Ok(None), |Reserved { owner, label, .. }| {
+            let detail = format!("{topic:?} is reserved for {label}: only {owner} may publish it");
+            Err(Refusal::new(Reason::Auth, detail))
+        })
     }
 
     pub(crate) fn priority(&self, topic: &str) -> u8 {

@@ -403,7 +403,7 @@ impl Drain<'_> {
 
     #[inline]
     fn tracking(&self, identity: &Identity, notes: Notes) -> Option<Tracking> {
-        self.shared.tracking(&self.rules.catalog, identity, notes)
+        self.shared.tracking(self.rules, identity, notes)
     }
 
     /// Shows the outbox the message in its subscriber's format, or a notice of it. The flag is set

@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use pith_access::Identity;
-use pith_model::Catalog;
 use pith_plugin::{Origin, Refusal, Reject, SessionKey, Verdict};
 use pith_store::Record;
 use tokio::sync::Notify;
@@ -21,6 +20,7 @@ use crate::{
     outcomes::{self, Confirmation, Tracking},
     parts::Parts,
     routes::{Role, SessionId},
+    rules::Rules,
     settings::Overlap,
 };
 
@@ -80,14 +80,17 @@ impl Shared {
 
     /// `None` if nobody waits for the message's outcome, or this session only observes it.
     #[inline]
-    pub fn tracking(&self, catalog: &Catalog, who: &Identity, notes: Notes) -> Option<Tracking> {
+    pub fn tracking(&self, rules: &Rules, who: &Identity, notes: Notes) -> Option<Tracking> {
         let tracker = notes.tracker?;
         let is_link = matches!(self.key, SessionKey::Service(_));
         // Links keep a backlog. The gateway's observers, such as the console, keep none.
         if is_link && !self.durable {
             return None;
         }
-        let role = outcomes::role_of(catalog, who, is_link, notes)?;
+        let role = match self.key.is_carrier() {
+            true => outcomes::role_of_carrier(&rules.policy, notes)?,
+            false => outcomes::role_of(&rules.catalog, who, is_link, notes)?,
+        };
         Some(Tracking { tracker, role })
     }
 

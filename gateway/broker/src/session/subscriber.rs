@@ -57,7 +57,7 @@ impl Subscriber for Shared {
         // which may be after its deadline. So its publisher is told at once.
         for notes in replaced {
             let rules = self.parts.routes.rules();
-            let tracking = self.tracking(&rules.catalog, &self.state.lock().identity, notes);
+            let tracking = self.tracking(&rules, &self.state.lock().identity, notes);
             self.confirm(tracking, Verdict::Superseded);
         }
     }
@@ -93,7 +93,7 @@ impl Subscriber for Shared {
         let wanting =
             (state.subscriptions.of_route(route)).filter(|held| !(held.no_local && is_own));
         let qos = wanting.map(|held| held.qos.min(message.qos)).max()?;
-        let Tracking { role, .. } = self.tracking(&rules.catalog, who, message.notes())?;
+        let Tracking { role, .. } = self.tracking(rules, who, message.notes())?;
         (self.parts.publications.may_see(&rules.policy, who, message)).then_some((role, qos))
     }
 }

@@ -57,7 +57,8 @@ impl Presentation {
         priority: Option<u8>,
     ) -> SubscriberKind {
         match session {
-            SessionKey::Service(_) => SubscriberKind::Service(priority),
+            // Other tiers must learn what the carrier's devices want, as they do for any device.
+            SessionKey::Service(_) if !session.is_carrier() => SubscriberKind::Service(priority),
             _ if envelope::is_personal(topic_filter) => SubscriberKind::Personal(id),
             _ if self.notify_above.is_some() => SubscriberKind::Notified,
             _ => SubscriberKind::Plain,

@@ -269,12 +269,14 @@ impl<'a> Parser<'a> {
             "$node" => Path::Node,
             "$network" => Path::Network,
             "$component" => Path::Component,
+            "$rssi" => Path::Rssi,
+            "$snr" => Path::Snr,
             "$message" => Path::Message,
             "$topic" => Path::Topic,
             _ => {
-                return Err(
-                    self.expected("`$node`, `$network`, `$component`, `$message` or `$topic`")
-                );
+                return Err(self.expected(
+                    "`$node`, `$network`, `$component`, `$rssi`, `$snr`, `$message` or `$topic`",
+                ));
             }
         };
         self.advance()?;

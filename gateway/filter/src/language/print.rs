@@ -56,6 +56,8 @@ impl Display for Path {
         match self {
             Self::Node => f.write_str("$node"),
             Self::Component => f.write_str("$component"),
+            Self::Rssi => f.write_str("$rssi"),
+            Self::Snr => f.write_str("$snr"),
             Self::Network => f.write_str("$network"),
             Self::Message => f.write_str("$message"),
             Self::Topic => f.write_str("$topic"),

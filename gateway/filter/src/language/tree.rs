@@ -27,6 +27,8 @@ pub(crate) enum Path {
     Node,
     Network,
     Component,
+    Rssi,
+    Snr,
     Message,
     Topic,
     Field(SmolStr),
@@ -136,7 +138,13 @@ impl Path {
         match self {
             Self::Field(name) => Some((name, &[])),
             Self::Nested(nested) => Some((&nested.0, &nested.1)),
-            Self::Node | Self::Network | Self::Component | Self::Message | Self::Topic => None,
+            Self::Node
+            | Self::Network
+            | Self::Component
+            | Self::Rssi
+            | Self::Snr
+            | Self::Message
+            | Self::Topic => None,
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use miette::Result;
-use pith_access::Place;
+use pith_access::Places;
 use pith_broker::{Broker, Setup};
 use pith_cluster::JetStream;
 use pith_plugin::Coordinator;
@@ -31,8 +32,12 @@ impl Backend for Clustered {
         self.cluster.max_age_s()
     }
 
-    fn users(&self, _: &Config) -> Place {
-        self.member.users()
+    fn places(&self, _: &Config) -> Places {
+        self.member.places()
+    }
+
+    fn take_devices(&self, _: Arc<Broker>, _: Arc<Config>) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.member.take())
     }
 
     fn why_not_ready(&self) -> Option<&'static str> {

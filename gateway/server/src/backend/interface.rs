@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use miette::Result;
-use pith_access::Place;
+use pith_access::Places;
 use pith_broker::{Broker, Setup};
 use pith_plugin::Coordinator;
 use pith_store::{Store, control::Conversation};
@@ -21,8 +22,11 @@ pub trait Backend: Send + Sync {
     /// How long the log keeps a message.
     fn max_age_s(&self) -> u64;
 
-    /// Where the users are kept under this configuration.
-    fn users(&self, config: &Config) -> Place;
+    /// Where the users and the devices are kept under this configuration.
+    fn places(&self, config: &Config) -> Places;
+
+    /// Puts the devices in force as they are kept now, and changes nothing else.
+    fn take_devices(&self, broker: Arc<Broker>, config: Arc<Config>) -> BoxFuture<'_, Result<()>>;
 
     /// What `/readyz` answers while the gateway cannot serve.
     fn why_not_ready(&self) -> Option<&'static str>;

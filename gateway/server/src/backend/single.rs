@@ -2,12 +2,16 @@
 
 use std::{future::pending, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use miette::{IntoDiagnostic, Result};
-use pith_access::{Place, Places};
+use pith_access::Places;
 use pith_broker::{Broker, Setup};
 use pith_plugin::Coordinator;
 use pith_store::{Embedded, Standalone, Store, control::Conversation};
-use tokio::task::JoinSet;
+use tokio::{
+    sync::Mutex,
+    task::{JoinSet, spawn_blocking},
+};
 
 use super::interface::Backend;
 use crate::{config::Config, plugins::Step, setup, site};
@@ -15,17 +19,24 @@ use crate::{config::Config, plugins::Step, setup, site};
 pub struct Single {
     store: Arc<Standalone>,
     running: Arc<Config>,
+    /// Held from the reading of the devices until the broker has them, so that an older reading
+    /// never replaces a newer one.
+    loading: Mutex<()>,
 }
 
 impl Single {
     pub fn new(embedded: Arc<Embedded>, running: Arc<Config>) -> Self {
         let store = Arc::new(Standalone::new(embedded));
-        Self { store, running }
+        Self {
+            store,
+            running,
+            loading: Mutex::default(),
+        }
     }
 
     fn setup(&self, config: &Config, accepts_breaking: bool) -> Result<Setup> {
         let catalog = pith_compiler::load(&config.schemas)?;
-        let places = Places::files(&config.auth, self.running.data());
+        let places = self.places(config);
         setup::assemble(config, &self.running, catalog, &places, accepts_breaking)
     }
 }
@@ -43,8 +54,24 @@ impl Backend for Single {
         self.running.store.max_age_s
     }
 
-    fn users(&self, config: &Config) -> Place {
-        Places::files(&config.auth, self.running.data()).users
+    fn places(&self, config: &Config) -> Places {
+        Places::files(&config.auth, self.running.data())
+    }
+
+    fn take_devices(&self, broker: Arc<Broker>, config: Arc<Config>) -> BoxFuture<'_, Result<()>> {
+        let (devices, running) = (self.places(&config).devices, self.running.clone());
+        let take = move || {
+            let (catalog, policy) = broker.access();
+            let policy = policy.with_devices_of(&devices)?;
+            let (catalog, policy) = setup::join((*catalog).clone(), policy);
+            broker.replace_devices(catalog, policy);
+            site::loaded::remember_devices(&config, running.data());
+            Ok(())
+        };
+        Box::pin(async {
+            let _loading = self.loading.lock().await;
+            spawn_blocking(take).await.into_diagnostic()?
+        })
     }
 
     fn why_not_ready(&self) -> Option<&'static str> {
@@ -66,6 +93,7 @@ impl Backend for Single {
         accepts_breaking: bool,
     ) -> Step<'a, Result<()>> {
         Box::pin(async move {
+            let _loading = self.loading.lock().await;
             let setup = self.setup(config, accepts_breaking)?;
             broker.reload(setup).await.into_diagnostic()
         })

@@ -45,6 +45,13 @@ pub fn remember(config: &Config, data: &Path) {
     }
 }
 
+/// Called when a gateway has registered devices itself.
+pub fn remember_devices(config: &Config, data: &Path) {
+    if let Err(error) = copy_registry(Registry::Devices, config, data) {
+        tracing::warn!(%error, "cannot keep a copy of the devices");
+    }
+}
+
 /// Called when a command has changed the users or the devices.
 pub fn remember_edit(config: &Config) {
     let data = config.data();
@@ -123,19 +130,17 @@ pub(super) fn forget(registry: Registry, data: &Path) {
 }
 
 fn copy_registries(config: &Config, data: &Path) -> io::Result<()> {
-    for registry in Registry::ALL {
-        // A copy that is out of date could bring back somebody who has been shut out.
-        let saved = fs::read(registry.path(config, data));
-        match saved.and_then(|contents| save(data, registry.name(), &contents)) {
-            Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::NotFound => forget(registry, data),
-            Err(error) => {
-                forget(registry, data);
-                return Err(error);
-            }
-        }
+    (Registry::ALL.into_iter()).try_for_each(|registry| copy_registry(registry, config, data))
+}
+
+fn copy_registry(registry: Registry, config: &Config, data: &Path) -> io::Result<()> {
+    let contents = fs::read(registry.path(config, data));
+    let saved = contents.and_then(|contents| save(data, registry.name(), &contents));
+    // A copy that is out of date could bring back somebody who has been shut out.
+    match saved.inspect_err(|_| forget(registry, data)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        saved => saved,
     }
-    Ok(())
 }
 
 /// The first line of a copy.

@@ -76,7 +76,7 @@ impl Host<Address> for Broker {
         self.is_sealed.then_some(MASTER)
     }
 
-    fn admit(&mut self, uplink: Uplink) -> Code {
+    fn admit(&mut self, _: Address, uplink: Uplink) -> Code {
         if uplink.readings.is_none() {
             self.admitted.take(uplink.publish);
         }

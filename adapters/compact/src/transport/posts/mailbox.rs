@@ -1,7 +1,6 @@
 //! A device's connection between its posts, with the frames for it that no post has taken away yet.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use metrics::Counter;
@@ -65,13 +64,13 @@ impl Mailbox {
         ingress: &Ingress,
         node: u16,
         identity: Option<Identity>,
-        from: IpAddr,
+        post: &Post<'_>,
     ) -> Result<Self, PostError> {
         let options = ConnectionOptions {
             // Posts count their frames themselves, and leave out those that are added here.
             frames: Counter::noop(),
-            from,
-            max_frame: FrameLimit::default(),
+            from: post.from,
+            max_frame: (post.carried.as_ref()).map_or_else(FrameLimit::default, |it| it.max_frame),
             wrap: Some(|frame, out| out.extend(frame)),
             room: 0,
         };
@@ -107,10 +106,8 @@ impl Mailbox {
         frames: &[Frame<'_>],
         key: Option<IdempotencyKey>,
     ) -> Result<Vec<u8>, PostError> {
-        self.connection.begin_post(PostOptions {
-            largest_frame: Some(post.max_bytes),
-            key,
-        });
+        let largest_frame = Some(post.max_bytes);
+        (self.connection).begin_post(PostOptions { largest_frame, key }, post.carried.clone());
         let first = frames.first().copied();
         if self.identity.is_some()
             && !self.is_connected

@@ -21,6 +21,7 @@ use pith_wire::{Datagram, Error, Frame};
 use self::mailbox::Mailbox;
 use super::{Ingress, frames_received};
 use crate::admit::reason_of;
+use crate::carried::Carried;
 
 /// The time that a post has for its login, its wait for the mailbox, and its sync.
 const POST_TIME: Duration = Duration::from_secs(30);
@@ -40,6 +41,8 @@ pub struct Post<'a> {
     pub max_bytes: usize,
     /// The same in each repeat of this post, and in no other post for the device.
     pub idempotency_key: Option<&'a [u8]>,
+    /// Set if a back end vouches for the device, which then needs no user.
+    pub carried: Option<Arc<Carried>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -106,7 +109,7 @@ impl Posts {
             // failed one.
             let mut mailbox = match slot.take().filter(|kept| kept.serves(&identity)) {
                 Some(kept) => kept,
-                None => Mailbox::open(&ingress, node.node, identity, post.from)
+                None => Mailbox::open(&ingress, node.node, identity, post)
                     .inspect_err(|error| self.report(error, Some(node)))?,
             };
             let key = (post.idempotency_key)
@@ -141,6 +144,14 @@ impl Posts {
     async fn login(&self, post: &Post<'_>, node: NodeId) -> Result<Option<Identity>, PostError> {
         let policy = self.ingress.context().policy();
         let is_clear = policy.device_key(node).is_none();
+        if post.carried.is_some() {
+            let vouched = || {
+                policy
+                    .carried(&node.to_string(), node)
+                    .ok_or(Denied::NotAuthorized)
+            };
+            return Ok(is_clear.then(vouched).transpose()?);
+        }
         let credentials = Credentials {
             client: &node.to_string(),
             user: Some(post.user),

@@ -378,7 +378,7 @@ impl Host<Address> for Broker {
         self.batch.spent.push((key, value));
     }
 
-    fn admit(&mut self, uplink: Uplink) -> Code {
+    fn admit(&mut self, _: Address, uplink: Uplink) -> Code {
         let Uplink { frame, publish, .. } = uplink;
         let Some(readings) = uplink.readings else {
             return self.take(frame, [publish], uplink.in_session);

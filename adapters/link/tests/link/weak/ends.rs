@@ -94,7 +94,7 @@ impl Host<Address> for Broker {
         true
     }
 
-    fn admit(&mut self, uplink: Uplink) -> Code {
+    fn admit(&mut self, _: Address, uplink: Uplink) -> Code {
         let publish = uplink.publish;
         assert!(uplink.readings.is_none(), "no batches are sent here");
         self.left_s = uplink.left_s.or(self.left_s);
