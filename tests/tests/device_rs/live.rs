@@ -100,6 +100,8 @@ fn send_batch(rig: &mut Rig, qos: QoS) -> Vec<u32> {
         }
         batch.is_empty() && rig.device.is_idle()
     });
+    // At QoS 0 the device is idle before the rig has passed its last frame on.
+    rig.settle();
     assert!((2..=5).contains(&frames), "{frames}");
     let is_accepted = |it| matches!(it, Event::Published { code, .. } if code == Code::SUCCESS);
     assert!(rig.events.drain(..).all(is_accepted));
