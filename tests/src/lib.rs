@@ -8,6 +8,7 @@
 pub mod actors;
 mod background;
 mod binary;
+mod cable;
 mod certificates;
 mod clock;
 mod commands;
@@ -32,6 +33,7 @@ mod wait;
 
 pub use background::Background;
 pub use binary::pith;
+pub use cable::cable;
 pub use certificates::{Authority, Identity};
 pub use clock::{WallClock, YEAR_S};
 pub use commands::*;

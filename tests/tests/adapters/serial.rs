@@ -1,12 +1,10 @@
 //! Serial ports, played by pseudo-terminals.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::pty::OpenptFlags;
-use rustix::termios::OptionalActions;
-use rustix::{pty, termios};
 
 use crate::support::*;
 
@@ -15,28 +13,14 @@ const CONFIG: &str = "[[compact.serial]]\npath = 'port'\nbaud = 57600\n";
 /// The device's end of a cable. Dropping it unplugs it.
 struct Cable {
     end: File,
-    /// Keeps the terminal up while nobody else has it open.
-    _other: File,
+    _other: OwnedFd,
 }
 
 impl Cable {
     fn plug(path: &Path) -> Self {
-        let end =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-        pty::unlockpt(&end).unwrap();
-        let name = pty::ptsname(&end, []).unwrap().into_string().unwrap();
-        let other = pty::ioctl_tiocgptpeer(
-            &end,
-            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
-        );
-        let mut settings = termios::tcgetattr(&end).unwrap();
-        settings.make_raw();
-        termios::tcsetattr(&end, OptionalActions::Now, &settings).unwrap();
+        let (end, _other, name) = cable();
         symlink(name, path).unwrap();
-        Self {
-            end: end.into(),
-            _other: other.unwrap().into(),
-        }
+        Self { end, _other }
     }
 
     fn write(&mut self, bytes: &[u8]) {

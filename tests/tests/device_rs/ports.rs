@@ -5,22 +5,6 @@ use std::os::fd::OwnedFd;
 use pith_device::Transport;
 use pith_tests::prelude::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::pty::OpenptFlags;
-use rustix::termios::OptionalActions;
-use rustix::{pty, termios};
-
-/// A pseudo-terminal: the device's end, the other end, and that one's path.
-pub fn cable() -> (File, OwnedFd, String) {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let end = pty::openpt(flags).unwrap();
-    pty::unlockpt(&end).unwrap();
-    let mut settings = termios::tcgetattr(&end).unwrap();
-    settings.make_raw();
-    termios::tcsetattr(&end, OptionalActions::Now, &settings).unwrap();
-    let path = pty::ptsname(&end, []).unwrap().into_string().unwrap();
-    let other = pty::ioctl_tiocgptpeer(&end, flags).unwrap();
-    (end.into(), other, path)
-}
 
 pub fn dial(gateway: &Gateway, transport: Transport) -> File {
     if transport == Transport::Stream {

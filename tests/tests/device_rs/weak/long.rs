@@ -3,7 +3,6 @@ use pith_device::{Code, Event, Message, QoS, Terms, Transport};
 use pith_tests::prelude::*;
 
 use crate::messages::{Sample, SampleState};
-use crate::ports::cable;
 use crate::rig::*;
 
 fn exchange(gateway: &Gateway, mut rig: Rig, len: usize) {
