@@ -105,6 +105,9 @@ static bool put_column(table_t *table, unsigned kind)
 
 static void put_columns(table_t *table, const pith_type_t *type)
 {
+    for (size_t i = 0; type->layout && i < type->layout->column_count; i++) {
+        if (!put_column(table, type->layout->columns[i])) return;
+    }
     for (size_t i = 0; i < type->field_count; i++) {
         const pith_field_t *field = &type->fields[i];
         unsigned kind = field->traits & PITH_KIND_MASK;

@@ -18,7 +18,24 @@ static void store(uint8_t *member, size_t size, uint64_t number)
     pith_copy(member, &copy, size);
 }
 
-static pith_status_t take_value(pith_bytes_t *in, const pith_field_t *field, uint8_t *member)
+pith_status_t pith_keep_value(pith_bytes_t *in, const pith_field_t *field, uint8_t *member,
+                              uint64_t number)
+{
+    unsigned kind = field->traits & PITH_KIND_MASK;
+    pith_bytes_t run;
+    if (kind == PITH_KIND_BOOL && number > 1) return PITH_MALFORMED;
+    if (kind >= PITH_KIND_TEXT) {
+        if (!pith_take(in, number, &run)) return PITH_MALFORMED;
+        if (kind == PITH_KIND_TEXT && !pith_is_utf8(run)) return PITH_MALFORMED;
+        pith_copy(member, &run, sizeof run);
+    } else {
+        store(member, field->size, number);
+    }
+    /* A number that overflows the member does not read back the same. */
+    return pith_load(field, member) == number && pith_allows(field, number) ? PITH_OK : PITH_MISFIT;
+}
+
+pith_status_t pith_take_value(pith_bytes_t *in, const pith_field_t *field, uint8_t *member)
 {
     unsigned kind = field->traits & PITH_KIND_MASK;
     uint64_t number = 0;
@@ -30,16 +47,7 @@ static pith_status_t take_value(pith_bytes_t *in, const pith_field_t *field, uin
         return PITH_MALFORMED;
     }
     if (kind == PITH_KIND_SIGNED) number = number >> 1 ^ (0 - (number & 1));
-    if (kind == PITH_KIND_BOOL && number > 1) return PITH_MALFORMED;
-    if (kind >= PITH_KIND_TEXT) {
-        if (!pith_take(in, number, &run)) return PITH_MALFORMED;
-        if (kind == PITH_KIND_TEXT && !pith_is_utf8(run)) return PITH_MALFORMED;
-        pith_copy(member, &run, sizeof run);
-    } else {
-        store(member, field->size, number);
-    }
-    /* A number that overflows the member does not read back the same. */
-    return pith_load(field, member) == number && pith_allows(field, number) ? PITH_OK : PITH_MISFIT;
+    return pith_keep_value(in, field, member, number);
 }
 
 static pith_status_t take_field(pith_bytes_t *in, const pith_field_t *field, uint8_t *base)
@@ -54,7 +62,7 @@ static pith_status_t take_field(pith_bytes_t *in, const pith_field_t *field, uin
         store(base + field->count_offset, sizeof(uint16_t), count);
     }
     for (uint16_t left = (uint16_t)count; left && status == PITH_OK; left--) {
-        status = take_value(in, field, member);
+        status = pith_take_value(in, field, member);
         member += field->size;
     }
     return status;
@@ -83,6 +91,7 @@ pith_status_t pith_decode(const pith_type_t *type, pith_bytes_t payload, void *v
     size_t bit = 0;
     bool starts_group = true;
     pith_copy(value, NULL, type->size);
+    if (type->layout) return type->layout->codec->take(type, payload, value);
     for (size_t i = 0; i < type->field_count; i++) {
         const pith_field_t *field = &type->fields[i];
         bool present = true;

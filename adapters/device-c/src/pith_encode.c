@@ -38,8 +38,8 @@ static bool is_present(const pith_field_t *field, const uint8_t *base)
     return !(field->traits & PITH_FIELD_HAS) || *(const bool *)(base + field->has_offset);
 }
 
-static bool put_value(pith_writer_t *out, const pith_type_t *type, const pith_field_t *field,
-                      const uint8_t *member)
+bool pith_put_value(pith_writer_t *out, const pith_type_t *type, const pith_field_t *field,
+                    const uint8_t *member)
 {
     unsigned kind = field->traits & PITH_KIND_MASK;
     uint64_t number = pith_load(field, member);
@@ -74,7 +74,7 @@ static bool put_field(pith_writer_t *out, const pith_type_t *type, const pith_fi
         pith_put_varint(out, count);
     }
     for (; count; count--, member += field->size) {
-        if (!put_value(out, type, field, member)) return false;
+        if (!pith_put_value(out, type, field, member)) return false;
     }
     return true;
 }
@@ -102,6 +102,7 @@ bool pith_put_payload(pith_writer_t *out, const pith_type_t *type, const void *v
     const uint8_t *base = (const uint8_t *)value;
     size_t used = type->field_count;
     bool starts_group = true;
+    if (type->layout) return type->layout->codec->put(out, type, value);
     /* The payload ends with the group of the last field that has a value. */
     while (used > 1 && !is_present(&type->fields[used - 1], base)) used--;
     for (size_t i = 0; i < used || !starts_group; i++) {

@@ -90,6 +90,55 @@ typedef struct {
     size_t range_count;
 } pith_field_t;
 
+/* A slot's `flags`. */
+enum {
+    /* It is a `skip` or a `const`, and has no member. */
+    PITH_SLOT_FILLER = 1,
+    /* Its `pattern` is what a filler must hold, or what stands for an absent value. */
+    PITH_SLOT_PATTERN = 2,
+    /* Its bits hold the steps above the start of its first range. */
+    PITH_SLOT_FROM_MIN = 4,
+    /* Its bits hold two's complement. */
+    PITH_SLOT_SIGNED = 8,
+    /* Its bytes are in the opposite order to the one that the bit order implies. */
+    PITH_SLOT_SWAPPED = 16
+};
+
+/* A field or a filler of a message that is packed or has objects. */
+typedef struct {
+    pith_field_t field;
+    /* NULL unless the field holds objects. */
+    const struct pith_object *object;
+    /* In a packed message, the bits of a value or of a text's length, and of an array's count. */
+    uint16_t bits;
+    uint8_t count_bits;
+    uint8_t flags;
+    uint64_t pattern;
+} pith_slot_t;
+
+typedef struct pith_object {
+    const pith_slot_t *slots;
+    /* Of the struct. */
+    size_t size;
+} pith_object_t;
+
+enum { PITH_PLAIN, PITH_PACKED_MSB, PITH_PACKED_LSB };
+
+/* The functions that walk slots. They are reached through the tables, so that firmware without
+ * such a message does not pay for them. */
+typedef struct pith_codec pith_codec_t;
+extern const pith_codec_t pith_layout_codec;
+
+typedef struct {
+    const pith_codec_t *codec;
+    const pith_slot_t *slots;
+    uint16_t slot_count;
+    uint8_t encoding;
+    /* The kinds of a batch's columns. */
+    uint8_t column_count;
+    const uint8_t *columns;
+} pith_layout_t;
+
 typedef struct {
     uint16_t id;
     uint16_t field_count;
@@ -98,6 +147,8 @@ typedef struct {
     size_t size;
     /* pith_is_utf8 if there is a text field, so that other messages do not pay for it. */
     bool (*is_text)(pith_bytes_t bytes);
+    /* In the place of `fields`, for a message that is packed or has objects. */
+    const pith_layout_t *layout;
 } pith_type_t;
 
 PITH_MUST_USE bool pith_is_utf8(pith_bytes_t bytes);

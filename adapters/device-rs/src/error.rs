@@ -18,8 +18,10 @@ pub enum Fault {
     Cut,
     Varint(varint::Error),
     Utf8,
-    /// A presence bitmap has a bit for which there is no field.
+    /// A presence bitmap has a bit for which there is no field, or padding is not zero.
     SpareBit,
+    /// The bits of a `const` hold another number.
+    Constant,
     /// The payload needs this many bytes, and the buffer has fewer.
     NoRoom(usize),
 }
@@ -43,7 +45,8 @@ impl fmt::Display for Misfit {
             Fault::Cut => f.write_str("is cut short"),
             Fault::Varint(error) => write!(f, "is invalid: {error}"),
             Fault::Utf8 => f.write_str("must be UTF-8"),
-            Fault::SpareBit => f.write_str("has a spare bit set in a presence bitmap"),
+            Fault::SpareBit => f.write_str("has a spare bit set in a presence bitmap or padding"),
+            Fault::Constant => f.write_str("differs from a const of the schema"),
             Fault::NoRoom(len) => write!(f, "needs a buffer of {len} bytes"),
         }
     }

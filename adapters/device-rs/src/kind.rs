@@ -4,8 +4,8 @@ use core::marker::PhantomData;
 
 use pith_wire::varint::{unzigzag, zigzag};
 
-use crate::Fault;
 use crate::payload::{Reader, Writer};
+use crate::{Fault, Misfit};
 
 /// How a value is checked and spelled.
 pub trait Kind<'a> {
@@ -21,7 +21,7 @@ pub trait Kind<'a> {
 pub struct Number<T>(pub T, pub T);
 
 impl<T: Copy + PartialOrd> Number<T> {
-    fn check(&self, value: T) -> Result<T, Fault> {
+    pub(crate) fn check(&self, value: T) -> Result<T, Fault> {
         match value < self.0 || value > self.1 {
             true => Err(Fault::Range),
             false => Ok(value),
@@ -150,6 +150,32 @@ impl<E: Listed> Kind<'_> for Enum<E> {
     }
 }
 
+/// The struct of an object inside a message.
+pub trait Fields<'a>: Sized {
+    fn write(&self, out: &mut Writer<'_>) -> Result<(), Misfit>;
+
+    fn read(input: &mut Reader<'a>) -> Result<Self, Misfit>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Object<T>(PhantomData<T>);
+
+impl<T> Object<T> {
+    pub const KIND: Self = Self(PhantomData);
+}
+
+impl<'a, T: Fields<'a>> Kind<'a> for Object<T> {
+    type Value = T;
+
+    fn put(&self, value: &T, out: &mut Writer<'_>) -> Result<(), Fault> {
+        out.nested(|out| value.write(out))
+    }
+
+    fn take(&self, input: &mut Reader<'a>) -> Result<T, Fault> {
+        input.nested(T::read)
+    }
+}
+
 /// At most this many bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub usize);
@@ -223,7 +249,7 @@ impl<'a, K: Kind<'a>, const N: usize> Kind<'a> for Bounded<K, N> {
     }
 }
 
-fn take_many<'a, K: Kind<'a>, const N: usize>(
+pub(crate) fn take_many<'a, K: Kind<'a>, const N: usize>(
     kind: &K,
     count: usize,
     input: &mut Reader<'a>,

@@ -10,6 +10,7 @@ mod device;
 mod error;
 pub mod kind;
 mod message;
+pub mod packed;
 pub mod payload;
 mod sampler;
 mod transport;

@@ -25,6 +25,8 @@ pub trait Message<'a>: Sized {
     const NAME: &'static str;
     /// The topic template.
     const TOPIC: &'static str;
+    /// What names the message in a bare payload, such as LoRaWAN's FPort.
+    const PORT: Option<u8> = None;
     /// The columns that make a batch small.
     const LAYOUT: &'static [Column];
 

@@ -5,9 +5,33 @@ use pith_wire::varint;
 use crate::kind::Kind;
 use crate::{Fault, Misfit};
 
-fn of_payload(fault: Fault) -> Misfit {
+pub(crate) fn of_payload(fault: Fault) -> Misfit {
     let field = "payload";
     Misfit { field, fault }
+}
+
+/// How far into its current byte a packed payload is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BitCursor {
+    pub is_lsb_first: bool,
+    pub used: u16,
+}
+
+impl BitCursor {
+    /// Which bit of a number comes at this place on the wire.
+    pub fn bit_at(self, place: u16, bits: u16) -> u16 {
+        match self.is_lsb_first {
+            true => place,
+            false => bits - 1 - place,
+        }
+    }
+
+    /// Moves on by one bit, and gives that bit's mask within its byte.
+    pub fn next_mask(&mut self) -> u8 {
+        let mask = 1 << self.bit_at(self.used, 8);
+        self.used = (self.used + 1) % 8;
+        mask
+    }
 }
 
 /// Writes every group, and in the end cuts off those behind the last that holds a value.
@@ -23,6 +47,9 @@ pub struct Writer<'o> {
     must_keep_group: bool,
     /// The first required field that was absent.
     missing: Option<&'static str>,
+    /// The field inside an object that has just failed.
+    culprit: Option<&'static str>,
+    pub(crate) bits: BitCursor,
 }
 
 impl<'o> Writer<'o> {
@@ -34,6 +61,8 @@ impl<'o> Writer<'o> {
             kept: 0,
             must_keep_group: true,
             missing: None,
+            culprit: None,
+            bits: BitCursor::default(),
         }
     }
 
@@ -57,8 +86,10 @@ impl<'o> Writer<'o> {
         value: &K::Value,
     ) -> Result<(), Misfit> {
         self.must_keep_group = true;
-        kind.put(value, self)
-            .map_err(|fault| Misfit { field, fault })
+        kind.put(value, self).map_err(|fault| {
+            let field = self.culprit.take().unwrap_or(field);
+            Misfit { field, fault }
+        })
     }
 
     /// A required field of a later group.
@@ -86,6 +117,22 @@ impl<'o> Writer<'o> {
         }
         self.bit += 1;
         (value.as_ref()).map_or(Ok(()), |value| self.required(field, kind, value))
+    }
+
+    /// Writes an object, which has a presence bitmap of its own.
+    pub(crate) fn nested(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> Result<(), Misfit>,
+    ) -> Result<(), Fault> {
+        let outer = self.bit;
+        let written = write(self);
+        (self.bit, self.culprit) = (outer, written.err().map(|misfit| misfit.field));
+        written.map_err(|misfit| misfit.fault)
+    }
+
+    /// `None` once the payload has outgrown the buffer.
+    pub(crate) fn last_byte(&mut self) -> Option<&mut u8> {
+        self.out.get_mut(self.len.checked_sub(1)?)
     }
 
     pub(crate) fn put(&mut self, bytes: &[u8]) {
@@ -123,7 +170,11 @@ pub struct Reader<'a> {
     presence: &'a [u8],
     bit: usize,
     /// The payload ended before the present group.
-    has_ended: bool,
+    pub(crate) has_ended: bool,
+    culprit: Option<&'static str>,
+    pub(crate) bits: BitCursor,
+    /// The byte that `bits` is in.
+    pub(crate) byte: u8,
 }
 
 impl<'a> Reader<'a> {
@@ -133,6 +184,9 @@ impl<'a> Reader<'a> {
             presence: &[],
             bit: 0,
             has_ended: false,
+            culprit: None,
+            bits: BitCursor::default(),
+            byte: 0,
         }
     }
 
@@ -155,7 +209,10 @@ impl<'a> Reader<'a> {
         field: &'static str,
         kind: K,
     ) -> Result<K::Value, Misfit> {
-        kind.take(self).map_err(|fault| Misfit { field, fault })
+        kind.take(self).map_err(|fault| {
+            let field = self.culprit.take().unwrap_or(field);
+            Misfit { field, fault }
+        })
     }
 
     pub fn appended<K: Kind<'a>>(
@@ -176,6 +233,17 @@ impl<'a> Reader<'a> {
         let is_present = byte.is_some_and(|byte| byte >> (self.bit % 8) & 1 == 1);
         self.bit += 1;
         is_present.then(|| self.required(field, kind)).transpose()
+    }
+
+    pub(crate) fn nested<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Misfit>,
+    ) -> Result<T, Fault> {
+        let outer = (self.presence, self.bit);
+        let object = read(self);
+        (self.presence, self.bit) = outer;
+        self.culprit = object.as_ref().err().map(|misfit| misfit.field);
+        object.map_err(|misfit| misfit.fault)
     }
 
     pub(crate) fn take(&mut self, len: usize) -> Result<&'a [u8], Fault> {

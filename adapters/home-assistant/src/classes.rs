@@ -169,5 +169,8 @@ fn stated_or<'a>(stated: &'a str, guess: impl FnOnce() -> Option<&'a str>) -> Op
 }
 
 fn is_number(field: &Field) -> bool {
-    matches!(field.kind, Kind::Integer(_) | Kind::Float(_))
+    match &field.kind {
+        Kind::Integer(integer) => !integer.json_names,
+        kind => matches!(kind, Kind::Float(_)),
+    }
 }

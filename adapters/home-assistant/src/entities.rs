@@ -1,6 +1,6 @@
 //! The discovery messages of one device's message: a topic and a payload for each value.
 
-use pith_model::{Catalog, Field, Kind, MessageType, NodeId};
+use pith_model::{Catalog, Field, Kind, MessageType, NodeId, Record};
 use serde_json::{Value, json};
 
 use crate::{classes, config::Config};
@@ -18,6 +18,9 @@ pub struct Source<'a> {
     pub message: &'a MessageType,
     pub node: NodeId,
 }
+
+/// The way from a message to one of its values: each field on it, with an index if it is an array.
+type Path<'a> = [(&'a Field, Option<usize>)];
 
 /// The node and the message's name that a discovery topic of ours spells.
 pub fn source_of(topic: &str) -> Option<(NodeId, &str)> {
@@ -44,31 +47,49 @@ impl Source<'_> {
 
     pub fn entities(&self) -> Vec<(String, String)> {
         let mut entities = Vec::new();
-        for field in &self.message.fields {
-            let elements = field.shape.most();
-            if elements <= MOST_ELEMENTS && !matches!(field.kind, Kind::Bytes { .. }) {
-                let indexes = (0..elements).map(|index| field.is_array().then_some(index));
-                entities.extend(indexes.map(|index| self.entity(field, index)));
-            }
-        }
+        self.add_entities(self.message, &[], &mut entities);
         entities
     }
 
-    fn entity(&self, field: &Field, index: Option<usize>) -> (String, String) {
-        let Config { prefix, id, .. } = self.config;
-        // No name of a message or a field holds a `-`.
-        let mut object = format!("{}-{}-{}", spell(self.node), self.message.name, field.name);
-        let mut name = self.title(field);
-        if let Some(index) = index {
-            object += &format!("-{index}");
-            name += &format!(" {index}");
+    fn add_entities(&self, record: &Record, outer: &Path<'_>, out: &mut Vec<(String, String)>) {
+        let copies: usize = outer.iter().map(|(field, _)| field.shape.most()).product();
+        for field in &record.fields {
+            let elements = field.shape.most();
+            if copies * elements > MOST_ELEMENTS || matches!(field.kind, Kind::Bytes { .. }) {
+                continue;
+            }
+            for index in 0..elements {
+                let path = [outer, &[(field, field.is_array().then_some(index))]].concat();
+                match field.object() {
+                    Some(inner) => self.add_entities(inner, &path, out),
+                    None => out.push(self.entity(field, &path)),
+                }
+            }
         }
+    }
+
+    /// `field` is the last on the path.
+    fn entity(&self, field: &Field, path: &Path<'_>) -> (String, String) {
+        let Config { prefix, id, .. } = self.config;
+        let mut words = Vec::new();
+        for (field, index) in path {
+            words.push(field.name.clone());
+            words.extend(index.map(|index| index.to_string()));
+        }
+        // No name of a message or a field holds a `-`.
+        let object = format!(
+            "{}-{}-{}",
+            spell(self.node),
+            self.message.name,
+            words.join("-")
+        );
+        let name = self.title(&words);
         let device_class = classes::device_class(field);
         let mut entity = json!({
             "name": name,
             "unique_id": format!("{id}-{object}"),
             "state_topic": self.state_topic(),
-            "value_template": template(field, index),
+            "value_template": template(field, path),
             "unit_of_measurement": classes::unit(field),
             "device_class": device_class,
             "state_class": classes::state_class(field),
@@ -87,8 +108,7 @@ impl Source<'_> {
                 entity["options"] = names.collect();
             }
             Kind::Integer(integer) => {
-                let step = integer.scale.map(|scale| scale.text(1));
-                let decimals = step.and_then(|step| Some(step.split_once('.')?.1.len()));
+                let decimals = Some(integer.real(0).1).filter(|&decimals| decimals > 0);
                 entity["suggested_display_precision"] = decimals.into();
             }
             _ => {}
@@ -118,15 +138,15 @@ impl Source<'_> {
     }
 
     /// The name includes the message's only where a device could have two fields of one name.
-    fn title(&self, field: &Field) -> String {
+    fn title(&self, words: &[String]) -> String {
         let is_rival = |other: &MessageType| {
             other.id != self.message.id
-                && other.field_index(&field.name).is_some()
+                && other.field_index(&words[0]).is_some()
                 && self.config.announces(&other.name)
         };
         match self.catalog.messages().any(|other| is_rival(other)) {
-            true => sentence(&format!("{}_{}", self.message.name, field.name)),
-            false => sentence(&field.name),
+            true => sentence(&format!("{}_{}", self.message.name, words.join("_"))),
+            false => sentence(&words.join("_")),
         }
     }
 }
@@ -140,14 +160,24 @@ fn sentence(name: &str) -> String {
 }
 
 /// Gives `None`, which Home Assistant shows as unknown, for whatever is absent. Of a schema's
-/// texts only the field's name goes in, which is letters, digits and `_`. It is quoted, or Jinja
+/// texts only fields' names go in, which are letters, digits and `_`. Each is quoted, or Jinja
 /// would take `items` or `values` for a method.
-fn template(field: &Field, index: Option<usize>) -> String {
-    let mut value = format!("(value_json | default({{}})).get('{}')", field.name);
-    if let Some(index) = index {
-        value = format!("({value} or [])[{index}] | default(none)");
+fn template(field: &Field, path: &Path<'_>) -> String {
+    let mut value = String::new();
+    for (step, index) in path {
+        value = match value.as_str() {
+            "" => format!("(value_json | default({{}})).get('{}')", step.name),
+            outer => format!("({outer} or {{}}).get('{}')", step.name),
+        };
+        if let Some(index) = index {
+            value = format!("({value} or [])[{index}] | default(none)");
+        }
     }
-    match field.kind {
+    match &field.kind {
+        Kind::Integer(integer) if integer.json_names => format!(
+            "{{% set flags = {value} %}}\
+             {{{{ none if flags is none else (flags | join(', '))[:{STATE_CHARS}] }}}}"
+        ),
         Kind::String { .. } => format!(
             "{{% set text = {value} %}}{{{{ text[:{STATE_CHARS}] if text is string else none }}}}"
         ),

@@ -75,7 +75,7 @@ impl<'a> Admission<'a> {
                 message_id = kind.id;
             } else {
                 // As JSON it meets this gateway's own schema, if there is one, by field name.
-                kind.decode(payload, &mut self.reading)
+                kind.decode_at(payload, message.received_ms, &mut self.reading)
                     .map_err(|misfit| refuse(Reason::Schema, misfit.to_string()))?;
                 kind.write_json(&self.reading, &mut json);
                 payload = &json;
@@ -115,7 +115,10 @@ impl<'a> Admission<'a> {
         match message.definition.as_ref().filter(|_| message_id != 0) {
             None => kept.clone_from(payload),
             Some(definition) => {
-                let decoded = definition.kind.decode(payload, &mut self.reading);
+                let decoded =
+                    definition
+                        .kind
+                        .decode_at(payload, message.received_ms, &mut self.reading);
                 decoded.map_err(|_| Refused::ForGood)?;
                 definition.kind.write_json(&self.reading, &mut kept);
             }

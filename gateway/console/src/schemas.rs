@@ -18,6 +18,10 @@ struct Schema {
     /// A template, such as `rooms/{node}/climate`.
     topic: String,
     retain: bool,
+    /// `plain` or `packed`.
+    encoding: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u8>,
     fields: Vec<SchemaField>,
 }
 
@@ -49,6 +53,20 @@ struct SchemaField {
     max_count: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     resolution: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<String>,
+    /// What one value takes in a packed message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bits: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age: Option<bool>,
+    /// The names of a bit field's flags, if JSON lists them in the place of its number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flags: Option<Vec<String>>,
+    /// Those of an object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(no_recursion)]
+    fields: Option<Vec<SchemaField>>,
 }
 
 impl From<&MessageType> for Schema {
@@ -59,6 +77,8 @@ impl From<&MessageType> for Schema {
             description: message.description.clone(),
             topic: message.topic.to_string(),
             retain: message.retain,
+            encoding: message.packed.map_or("plain", |_| "packed"),
+            port: message.port,
             fields: message.fields.iter().map(SchemaField::from).collect(),
         }
     }
@@ -66,6 +86,10 @@ impl From<&MessageType> for Schema {
 
 impl From<&Field> for SchemaField {
     fn from(field: &Field) -> Self {
+        let is_composite = matches!(
+            field.kind,
+            Kind::Object(_) | Kind::String { .. } | Kind::Bytes { .. }
+        );
         let mut shown = Self {
             name: field.name.clone(),
             r#type: field.kind.name(),
@@ -73,6 +97,8 @@ impl From<&Field> for SchemaField {
             unit: field.unit.clone(),
             optional: field.optional,
             since: field.since,
+            bits: (field.packing.map(|packing| packing.bits)).filter(|_| !is_composite),
+            age: field.age.then_some(true),
             ..Self::default()
         };
         match field.shape {
@@ -81,10 +107,17 @@ impl From<&Field> for SchemaField {
             Shape::Bounded(count) => shown.max_count = Some(count),
         }
         match &field.kind {
+            Kind::Integer(integer) if integer.json_names => {
+                shown.flags = Some(integer.flags.iter().map(|it| it.0.clone()).collect());
+            }
+            Kind::Object(record) => {
+                shown.fields = Some(record.fields.iter().map(Self::from).collect());
+            }
             Kind::Integer(integer) => {
+                shown.offset = integer.offset.map(|offset| offset.to_string());
                 shown.scale = integer.scale.map(|scale| scale.to_string());
-                shown.min = Some(integer.step().text(integer.min));
-                shown.max = Some(integer.step().text(integer.max));
+                shown.min = Some(integer.text(integer.min));
+                shown.max = Some(integer.text(integer.max));
             }
             Kind::Float(float) => {
                 shown.min = float.min.map(|min| float.text(min));

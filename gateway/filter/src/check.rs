@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use pith_model::{Catalog, Enumeration, Field, Kind, Level, MessageType, Shape};
+use pith_model::{Catalog, Enumeration, Field, Integer, Kind, Level, MessageType, Record};
 
 use crate::error::{FilterError, brief, nearest};
 use crate::language::{self, Literal, Op, Path, Predicate, Step, Test};
@@ -97,6 +97,9 @@ enum Holds<'a> {
     Text,
     Time,
     Enum(&'a Enumeration),
+    /// A number, which JSON shows as the names of its flags.
+    Flags(&'a Integer),
+    Object(&'a Record),
 }
 
 /// Is formatted lazily, since it is needed only if no other message fits.
@@ -104,8 +107,11 @@ enum Misfit<'a> {
     Type(Holds<'a>),
     WholeArray,
     ChangeOfArray,
+    MemberOfArray,
     PastEnd(usize),
     NoSuchPart,
+    NoSuchMember(&'a Record, &'a str),
+    UnknownFlag(&'a Integer, &'a str),
     NotText,
     UnknownName(&'a Enumeration, &'a str),
     NumberHasName(&'a str),
@@ -115,34 +121,55 @@ enum Misfit<'a> {
 type Fit<'a> = ControlFlow<Misfit<'a>>;
 const FITS: Fit = ControlFlow::Continue(());
 
-fn fit<'a>(field: &'a Field, steps: &[Step], predicate: &'a Predicate) -> Fit<'a> {
+fn fit<'a>(field: &'a Field, steps: &'a [Step], predicate: &'a Predicate) -> Fit<'a> {
     let holds = match &field.kind {
+        Kind::Integer(integer) if integer.json_names => Holds::Flags(integer),
+        Kind::Object(record) => Holds::Object(record),
         Kind::Integer(_) | Kind::Float(_) => Holds::Number,
         Kind::Bool => Holds::Bool,
         Kind::String { .. } | Kind::Bytes { .. } => Holds::Text,
         Kind::Time(_) => Holds::Time,
         Kind::Enum(values) => Holds::Enum(values),
     };
-    match (field.shape, steps) {
-        (Shape::Single, []) => fit_value(holds, predicate),
-        (Shape::Fixed(count) | Shape::Bounded(count), [Step::Element(index)]) => {
-            if *index >= count {
-                return Fit::Break(Misfit::PastEnd(count));
-            }
-            fit_value(holds, predicate)
+    let steps = match (field.is_array(), steps) {
+        (false, _) => steps,
+        (true, [Step::Element(index), ..]) if *index >= field.shape.most() => {
+            return Fit::Break(Misfit::PastEnd(field.shape.most()));
         }
-        (_, []) => match predicate {
-            Predicate::Null(_) => FITS,
-            Predicate::Contains(_, item) => fit_literal(holds, Op::Eq, item),
-            Predicate::Changed(..) => Fit::Break(Misfit::ChangeOfArray),
-            _ => Fit::Break(Misfit::WholeArray),
-        },
+        (true, [Step::Element(_), rest @ ..]) => rest,
+        (true, []) => {
+            return match predicate {
+                Predicate::Null(_) => FITS,
+                Predicate::Contains(_, item) => fit_literal(holds, Op::Eq, item),
+                Predicate::Changed(..) => Fit::Break(Misfit::ChangeOfArray),
+                _ => Fit::Break(Misfit::WholeArray),
+            };
+        }
+        (true, _) if field.object().is_some() => return Fit::Break(Misfit::MemberOfArray),
+        (true, _) => return Fit::Break(Misfit::NoSuchPart),
+    };
+    match (holds, steps) {
+        (_, []) => fit_value(holds, predicate),
+        (Holds::Object(record), [Step::Member(name), rest @ ..]) => {
+            match record.field_index(name) {
+                Some(index) => fit(&record.fields[index], rest, predicate),
+                None => Fit::Break(Misfit::NoSuchMember(record, name)),
+            }
+        }
         _ => Fit::Break(Misfit::NoSuchPart),
     }
 }
 
 fn fit_value<'a>(holds: Holds<'a>, predicate: &'a Predicate) -> Fit<'a> {
     match (predicate, holds) {
+        (Predicate::Changed(..), Holds::Object(_)) => Fit::Break(Misfit::Type(holds)),
+        (Predicate::Contains(_, Literal::Text(name)), Holds::Flags(integer)) => {
+            match integer.flags.iter().any(|flag| *flag.0 == **name) {
+                true => FITS,
+                false => Fit::Break(Misfit::UnknownFlag(integer, name)),
+            }
+        }
+        (Predicate::Contains(_, part), Holds::Flags(_)) => fit_literal(holds, Op::Eq, part),
         (Predicate::Null(_) | Predicate::Changed(..) | Predicate::Every(..), _) => FITS,
         (Predicate::Compare(op, literal), _) => fit_literal(holds, *op, literal),
         (Predicate::In(_, list), _) => list
@@ -157,7 +184,7 @@ fn fit_value<'a>(holds: Holds<'a>, predicate: &'a Predicate) -> Fit<'a> {
 
 fn fit_literal<'a>(holds: Holds<'a>, op: Op, literal: &'a Literal) -> Fit<'a> {
     match (holds, literal) {
-        (Holds::Number, Literal::Number(_))
+        (Holds::Number | Holds::Flags(_), Literal::Number(_))
         | (Holds::Bool, Literal::Bool(_))
         | (Holds::Text, Literal::Text(_) | Literal::Time(_))
         | (Holds::Time, Literal::Time(_)) => FITS,
@@ -193,10 +220,24 @@ impl Misfit<'_> {
             Self::Type(Holds::Enum(_)) => {
                 "is an enum; compare it with one of its names, in quotes".into()
             }
+            Self::Type(Holds::Flags(_)) => "is a list of flags; test for one with `contains`".into(),
+            Self::Type(Holds::Object(record)) => {
+                let first = record.fields.first().map_or("", |field| &field.name);
+                format!("is an object; pick one of its fields, like .{first}")
+            }
+            Self::NoSuchMember(record, name) => {
+                let hint = suggest(name, record.fields.iter().map(|field| field.name.as_str()));
+                format!("does not exist: the object has no field `{}`{hint}", brief(name))
+            }
+            Self::UnknownFlag(integer, name) => {
+                let names = integer.flags.iter().map(|flag| flag.0.as_str());
+                format!("has no flag '{}'{}", brief(name), suggest(name, names))
+            }
+            Self::MemberOfArray => "reaches into an array of objects; pick an element first, like [0]".into(),
             Self::WholeArray => "is an array; pick an element, like [0], or use `contains`".into(),
             Self::ChangeOfArray => "is an array; give `changed` an element, like [0]".into(),
             Self::PastEnd(count) => format!("is past the end: the array holds {count}, from [0]"),
-            Self::NoSuchPart => "does not exist: only an array field has parts, like [0]".into(),
+            Self::NoSuchPart => "does not exist: only an array field has parts, like [0], and only an object has fields".into(),
             Self::NotText => "is neither a string nor an array, as `contains` needs".into(),
             Self::UnknownName(values, name) => {
                 let names = values.values().iter().map(|value| value.0.as_str());

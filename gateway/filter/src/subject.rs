@@ -2,9 +2,10 @@
 //! once some filter asks for a field.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use pith_model::{Kind, MessageType, NodeId, Reading, Value as Wire};
+use pith_model::{Field, Item, Kind, MessageType, NodeId, Reading, Record, Value as Wire};
 
 use crate::json::Json;
 use crate::language::{Path, Step};
@@ -30,8 +31,8 @@ pub struct Subject<'a> {
     /// When a live message arrived.
     pub(crate) live_at_ms: Option<u64>,
     json: OnceCell<Option<Json<'a>>>,
-    /// The text of a reading's `bytes`, by field and element.
-    base64: OnceCell<Vec<Vec<String>>>,
+    /// The text of a reading's `bytes`.
+    base64: OnceCell<HashMap<&'a [u8], String>>,
 }
 
 impl<'a> Subject<'a> {
@@ -78,7 +79,9 @@ impl<'a> Subject<'a> {
             (Path::Rssi, _) => (self.rssi).map(|it| Value::Number(Number::scaled(it.into(), 0))),
             (Path::Snr, _) => self.snr.and_then(Number::shortest).map(Value::Number),
             (Path::Message, Content::Reading(message, _)) => Some(Value::Text(&message.name)),
-            (_, Content::Reading(message, reading)) => self.field(path, message, reading),
+            (_, Content::Reading(message, reading)) => {
+                find(path, message, reading).and_then(|(field, item)| self.convert(field, item))
+            }
             (_, Content::Bytes(_)) => self.json_at(path).map(Json::value),
         };
         value.unwrap_or(Value::Null)
@@ -95,19 +98,21 @@ impl<'a> Subject<'a> {
                     .any(passes),
             );
         };
-        let (name, []) = path.field()? else {
-            return None;
-        };
-        let index = message.field_index(name)?;
-        let Wire::Array(count) = reading.get(index) else {
-            return None;
-        };
-        let element = |at| self.convert(message, reading, index, Some(at));
-        Some(
-            (0..count)
-                .map(|at| element(at).unwrap_or(Value::Null))
-                .any(passes),
-        )
+        let (field, item) = find(path, message, reading)?;
+        match (item.shown(field), &field.kind) {
+            (Wire::Array(_), _) => {
+                let convert = |element| self.convert(field, element).unwrap_or(Value::Null);
+                Some(item.elements().map(convert).any(passes))
+            }
+            // JSON shows these flags as an array.
+            (Wire::Unsigned(wire), Kind::Integer(integer)) if integer.json_names => {
+                let unnamed = Some(integer.unnamed_bits(wire)).filter(|&bits| bits != 0);
+                let unnamed = unnamed.map(|bits| Value::Number(Number::scaled(bits.into(), 0)));
+                let names = integer.flags_in(wire).map(Value::Text);
+                Some(names.chain(unnamed).any(passes))
+            }
+            _ => None,
+        }
     }
 
     /// How many fields `field_name` knows.
@@ -142,32 +147,10 @@ impl<'a> Subject<'a> {
             })
     }
 
-    fn field(
-        &self,
-        path: &Path,
-        message: &'a MessageType,
-        reading: &'a Reading,
-    ) -> Option<Value<'_>> {
-        let (name, steps) = path.field()?;
-        let element = match steps {
-            [] => None,
-            [Step::Element(element)] => Some(*element),
-            _ => return None,
-        };
-        self.convert(message, reading, message.field_index(name)?, element)
-    }
-
     /// From the wire's value to the one that the JSON shows.
-    fn convert(
-        &self,
-        message: &'a MessageType,
-        reading: &'a Reading,
-        index: usize,
-        element: Option<usize>,
-    ) -> Option<Value<'_>> {
-        let (field, kind) = (&message.fields[index], &message.fields[index].kind);
-        let wire = element.map_or_else(|| reading.get(index), |at| reading.element(index, at));
-        Some(match field.shown(wire) {
+    fn convert(&self, field: &'a Field, item: Item<'a>) -> Option<Value<'_>> {
+        let kind = &field.kind;
+        Some(match item.shown(field) {
             Wire::Null => return None,
             Wire::Bool(value) => Value::Bool(value),
             Wire::Unsigned(wire) => integer(kind, wire.into()),
@@ -175,13 +158,41 @@ impl<'a> Subject<'a> {
             Wire::F32(float) => Value::Number(Number::shortest(float)?),
             Wire::F64(float) => Value::Number(Number::shortest(float)?),
             Wire::String(text) => Value::Text(text),
-            Wire::Bytes(_) => {
-                let texts = self.base64.get_or_init(|| base64_fields(message, reading));
-                Value::Text(texts[index].get(element.unwrap_or(0))?)
-            }
-            Wire::Array(_) => Value::Composite,
+            Wire::Bytes(bytes) => Value::Text(self.base64().get(bytes)?),
+            Wire::Array(_) | Wire::Object => Value::Composite,
         })
     }
+
+    fn base64(&self) -> &HashMap<&'a [u8], String> {
+        self.base64.get_or_init(|| {
+            let mut texts = HashMap::new();
+            if let Content::Reading(message, reading) = self.content {
+                add_base64(message, reading.root(), &mut texts);
+            }
+            texts
+        })
+    }
+}
+
+/// The value at a path, and the field that describes it.
+#[inline]
+fn find<'a>(
+    path: &Path,
+    message: &'a MessageType,
+    reading: &'a Reading,
+) -> Option<(&'a Field, Item<'a>)> {
+    let member = |record: &'a Record, object: Item<'a>, name: &str| {
+        let index = record.field_index(name)?;
+        Some((&record.fields[index], object.member(index)))
+    };
+    let (name, steps) = path.field()?;
+    let first = member(message, reading.root(), name)?;
+    steps
+        .iter()
+        .try_fold(first, |(field, item), step| match step {
+            Step::Member(name) => member(field.object()?, item, name),
+            Step::Element(at) => Some((field, item.element(*at))),
+        })
 }
 
 fn whole(number: u16) -> Value<'static> {
@@ -191,8 +202,8 @@ fn whole(number: u16) -> Value<'static> {
 fn integer(kind: &Kind, wire: i128) -> Value<'_> {
     match kind {
         Kind::Integer(integer) => {
-            let step = integer.step();
-            Value::Number(Number::scaled(wire * i128::from(step.units), step.decimals))
+            let (units, decimals) = integer.real(wire);
+            Value::Number(Number::scaled(units, decimals))
         }
         Kind::Enum(values) => match values.name_of(wire as u64) {
             Some(name) => Value::Name(name),
@@ -203,17 +214,15 @@ fn integer(kind: &Kind, wire: i128) -> Value<'_> {
     }
 }
 
-fn base64_fields(message: &MessageType, reading: &Reading) -> Vec<Vec<String>> {
-    let encode = |wire| match wire {
-        Wire::Bytes(bytes) => Some(BASE64_STANDARD.encode(bytes)),
-        _ => None,
-    };
-    let field = |index| {
-        reading
-            .elements(index)
-            .chain([reading.get(index)])
-            .map_while(encode)
-            .collect()
-    };
-    (0..message.fields.len()).map(field).collect()
+fn add_base64<'a>(record: &Record, object: Item<'a>, texts: &mut HashMap<&'a [u8], String>) {
+    for (index, field) in record.fields.iter().enumerate() {
+        let member = object.member(index);
+        for item in member.elements().chain([member]) {
+            match (item.value(), field.object()) {
+                (Wire::Bytes(bytes), _) => drop(texts.insert(bytes, BASE64_STANDARD.encode(bytes))),
+                (Wire::Object, Some(inner)) => add_base64(inner, item, texts),
+                _ => {}
+            }
+        }
+    }
 }

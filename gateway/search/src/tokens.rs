@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crc::{CRC_32_ISCSI, Crc};
 use pith_filter::{Format, json_strings};
-use pith_model::Kind;
+use pith_model::{Field, Kind, Record};
 use pith_plugin::Stored;
 use serde_json::value::RawValue;
 
@@ -40,26 +40,47 @@ pub fn of_topic(topic_or_filter: &str) -> Vec<String> {
 
 /// The words of a message: the strings of its JSON, or all of any other text.
 pub fn of_message(stored: &mut Stored<'_>) -> Option<String> {
-    let has_words = |kind: &Kind| matches!(kind, Kind::String { .. } | Kind::Enum(_));
-    let fields = stored
-        .message_type
-        .map(|kind| kind.fields.iter().filter(|field| has_words(&field.kind)));
-    let fields: Option<Vec<_>> = fields.map(Iterator::collect);
-    if fields.as_ref().is_some_and(Vec::is_empty) {
+    let kind = stored.message_type;
+    if kind.is_some_and(|kind| !kind.any_field(&has_words)) {
         return None;
     }
     let payload = str::from_utf8(stored.content.payload(Format::Json)?).ok()?;
     let mut text = String::new();
-    if let Some(fields) = fields {
-        let members: HashMap<&str, &RawValue> = serde_json::from_str(payload).ok()?;
-        for value in fields.iter().filter_map(|field| members.get(&*field.name)) {
-            add_strings(value.get(), &mut text);
-        }
+    if let Some(kind) = kind {
+        add_fields(kind, payload, &mut text)?;
     } else if !add_strings(payload, &mut text) {
         text.clear();
         add_text(payload, &mut text);
     }
     Some(text).filter(|text| !text.is_empty())
+}
+
+/// Times and bytes are strings in JSON too, but have no words.
+fn has_words(field: &Field) -> bool {
+    match &field.kind {
+        Kind::Integer(integer) => integer.json_names,
+        kind => matches!(kind, Kind::String { .. } | Kind::Enum(_)),
+    }
+}
+
+/// Adds the words of a reading's JSON, or of an object in it.
+fn add_fields(record: &Record, json: &str, out: &mut String) -> Option<()> {
+    let members: HashMap<&str, &RawValue> = serde_json::from_str(json).ok()?;
+    for field in &record.fields {
+        let Some(value) = members.get(&*field.name).filter(|it| it.get() != "null") else {
+            continue;
+        };
+        match field.object() {
+            Some(inner) if field.is_array() => {
+                let objects: Vec<&RawValue> = serde_json::from_str(value.get()).ok()?;
+                (objects.iter()).try_for_each(|object| add_fields(inner, object.get(), out))?;
+            }
+            Some(inner) => add_fields(inner, value.get(), out)?,
+            None if has_words(field) => drop(add_strings(value.get(), out)),
+            None => {}
+        }
+    }
+    Some(())
 }
 
 fn add_strings(json: &str, out: &mut String) -> bool {

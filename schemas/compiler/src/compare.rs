@@ -3,7 +3,8 @@
 use std::fmt;
 
 use pith_model::{
-    Catalog, Direction, Enumeration, Field, Float, Integer, Kind, MAX_LEN, MessageType, Shape,
+    Catalog, Direction, Enumeration, Field, Float, Integer, Kind, MAX_LEN, MessageType, Record,
+    Shape, Slot,
 };
 
 /// What a change does to deployed devices, from least to worst.
@@ -78,6 +79,8 @@ struct Report {
     subject: String,
     /// Whether the message at hand may be sent to devices, which must then read it.
     reaches_devices: bool,
+    /// Whether those devices pass over fields that they do not know.
+    is_extensible: bool,
 }
 
 /// For any change in how a field's bytes are read.
@@ -183,8 +186,26 @@ impl Report {
                 "`mavlink` changed, so that vehicles' packets no longer fit; restore it".into(),
             );
         }
-
-        self.fields(old, new);
+        match (old.port, new.port) {
+            (Some(old), None) => self.refuses(format!(
+                "`port` was removed; keep it while any device uses port {old}"
+            )),
+            (Some(old), Some(new)) => {
+                let help = "restore it, since a bare payload has only its port to name it";
+                self.must_keep("`port`", old, new, help)
+            }
+            (None, _) => {}
+        }
+        if old.packed != new.packed {
+            let encoding = |message: &MessageType| match message.packed {
+                Some(order) => format!("packed with bit_order {}", order.name()),
+                None => "plain".into(),
+            };
+            let help = "restore it, and give the new form a message of its own";
+            return self.must_keep("`encoding`", encoding(old), encoding(new), help);
+        }
+        self.is_extensible = old.extensible;
+        self.fields(&old.name, old, new);
     }
 
     fn direction(&mut self, old: Option<Direction>, new: Option<Direction>) {
@@ -204,10 +225,12 @@ impl Report {
         }
     }
 
-    fn fields(&mut self, old: &MessageType, new: &MessageType) {
+    /// `owner` is the message's name, or the path of an object in it.
+    fn fields(&mut self, owner: &str, old: &Record, new: &Record) {
+        self.fillers(old, new);
         let mut kept = vec![false; new.fields.len()];
         for (index, before) in old.fields.iter().enumerate() {
-            self.subject = format!("{}.{}", old.name, before.name);
+            self.subject = format!("{owner}.{}", before.name);
             let renamed = new
                 .fields
                 .get(index)
@@ -232,24 +255,75 @@ impl Report {
             self.field(before, &new.fields[now]);
         }
         for index in (0..new.fields.len()).filter(|&index| !kept[index]) {
-            self.subject = format!("{}.{}", old.name, new.fields[index].name);
+            self.subject = format!("{owner}.{}", new.fields[index].name);
             if group_of(new, index) <= old.groups().len().max(1) {
                 self.misreads(match old.fields.last() {
+                    _ if owner.contains('.') => "was added to an object, which cannot grow; append it to the message, with a higher `since`".into(),
                     Some(last) => format!(
                         "was added to a version that devices already send; put it last, with since = {}",
                         u64::from(last.since) + 1
                     ),
                     None => "was added to a message that devices send empty; make a new message".into(),
                 });
-            } else if !old.extensible {
+            } else if !self.is_extensible {
                 self.unknown_to_devices("was appended".into(), "this field");
             }
         }
     }
 
+    /// A `skip` and a `const` must stay before the same field.
+    fn fillers(&mut self, old: &Record, new: &Record) {
+        let list = |record: &Record| {
+            let mut listed = Vec::new();
+            for group in record.groups().iter().take(old.groups().len().max(1)) {
+                let mut next = group.fields.start;
+                for slot in &group.slots {
+                    match *slot {
+                        Slot::Field(index) => next = index + 1,
+                        Slot::Filler(filler) => listed.push((group.fields.start, next, filler)),
+                    }
+                }
+            }
+            listed
+        };
+        if list(old) != list(new) {
+            self.misreads(
+                "a `skip` or `const` was added, removed, moved or changed; restore it".into(),
+            );
+        }
+    }
+
+    fn packing(&mut self, old: &Field, new: &Field) {
+        let (Some(before), Some(after)) = (old.packing, new.packing) else {
+            return;
+        };
+        self.must_keep("its number of bits", before.bits, after.bits, APPEND);
+        if let (Shape::Bounded(_), Shape::Bounded(_)) = (old.shape, new.shape) {
+            let what = "the number of bits of its length";
+            self.must_keep(what, old.count_bits(), new.count_bits(), APPEND);
+        }
+        if before.swapped != after.swapped {
+            self.misreads("`endian` changed; restore it".into());
+        }
+        let absent = |field: &Field| field.absent().map_or("none".into(), |it| it.to_string());
+        self.must_keep("`absent`", absent(old), absent(new), APPEND);
+        // Steps above a `min` of 0 are the wire values themselves.
+        let origin = |field: &Field| match (&field.kind, field.packing) {
+            (Kind::Integer(it), Some(packing))
+                if packing.from_min && (it.signed || it.min != 0) =>
+            {
+                format!("steps above {}", it.text(it.min))
+            }
+            _ => "the wire value".into(),
+        };
+        self.must_keep("what its bits hold", origin(old), origin(new), APPEND);
+    }
+
     fn field(&mut self, old: &Field, new: &Field) {
         self.renamed(&old.name, &new.name);
         self.must_keep("`optional`", old.optional, new.optional, APPEND);
+        self.must_keep("`age`", old.age, new.age, APPEND);
+        self.packing(old, new);
         if !old.unit.is_empty() && !new.unit.is_empty() {
             self.must_keep(
                 "`unit`",
@@ -277,6 +351,7 @@ impl Report {
                 self.integer(old, new)
             }
             (Kind::Float(old), Kind::Float(new)) if old.bits == new.bits => self.float(old, new),
+            (Kind::Object(old), Kind::Object(new)) => self.fields(&self.subject.clone(), old, new),
             (Kind::Enum(old), Kind::Enum(new)) => self.enumeration(old, new),
             (Kind::Time(old), Kind::Time(new)) => {
                 self.must_keep("`resolution`", old.name(), new.name(), APPEND)
@@ -292,18 +367,17 @@ impl Report {
         }
     }
 
-    /// Widths share one encoding, so a change of width is a change of range.
+    /// In a plain message, widths share one encoding, so a change of width is a change of range.
     fn integer(&mut self, old: &Integer, new: &Integer) {
         self.must_keep("`scale`", old.step(), new.step(), APPEND);
-        if old.step() == new.step() && (old.min, old.max) != (new.min, new.max) {
-            let range = |it: &Integer| {
-                format!(
-                    "{} [{}, {}]",
-                    it.name(),
-                    it.step().text(it.min),
-                    it.step().text(it.max)
-                )
-            };
+        let offset = |it: &Integer| it.offset.map_or("0".into(), |offset| offset.to_string());
+        self.must_keep("`offset`", offset(old), offset(new), APPEND);
+        if old.step() == new.step()
+            && old.offset == new.offset
+            && (old.min, old.max) != (new.min, new.max)
+        {
+            let range =
+                |it: &Integer| format!("{} [{}, {}]", it.name(), it.text(it.min), it.text(it.max));
             self.limit(
                 "the range",
                 new.min > old.min || new.max < old.max,
@@ -316,7 +390,7 @@ impl Report {
                 self.must_keep(&format!("the mask of {name}"), mask, now, "restore it");
             }
         }
-        if old.json_string != new.json_string {
+        if (old.json_string, old.json_names) != (new.json_string, new.json_names) {
             self.note(
                 "`json` changed; the bytes are the same, but readers of JSON must follow".into(),
             );
@@ -382,7 +456,7 @@ impl Report {
 }
 
 /// From 1.
-fn group_of(message: &MessageType, field: usize) -> usize {
+fn group_of(message: &Record, field: usize) -> usize {
     message
         .groups()
         .partition_point(|group| group.fields.start <= field)

@@ -1,11 +1,15 @@
 //! Message types back to TOML, in one canonical spelling.
 
-use pith_model::{Enforce, Field, Kind, Mavlink, MessageType, Resolution, Shape, Template};
+use pith_model::{
+    BitOrder, Enforce, Field, Filler, Kind, Mavlink, MessageType, Record, Resolution, Shape, Slot,
+    Template, bits_for,
+};
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
 /// A complete set of this one message, which `load_str` reads back equal.
 pub fn print_message(message: &MessageType) -> String {
-    print_set(&message.name, "", [message])
+    let set = message.port.map_or(&message.name, |_| &message.set);
+    print_set(set, "", [message])
 }
 
 pub fn print_set<'a>(
@@ -21,8 +25,8 @@ pub fn print_set<'a>(
         out += "\n[[message]]\n";
         out += &message_pairs(message).lines();
         out += "fields = [\n";
-        for field in &message.fields {
-            out += &format!("  {},\n", field_pairs(field).inline());
+        for member in members(message, message.packed.unwrap_or_default()) {
+            out += &format!("  {member},\n");
         }
         out += "]\n";
     }
@@ -40,6 +44,11 @@ fn message_pairs(message: &MessageType) -> Pairs {
     if let Some(direction) = message.direction {
         pairs.text("direction", direction.name());
     }
+    pairs.some("port", message.port);
+    pairs.some("encoding", message.packed.map(|_| "\"packed\""));
+    if message.packed == Some(BitOrder::Lsb) {
+        pairs.text("bit_order", BitOrder::Lsb.name());
+    }
     pairs.flag("retain", message.retain);
     pairs.flag("extensible", message.extensible);
     if message.enforce == Enforce::Warn {
@@ -54,16 +63,67 @@ fn message_pairs(message: &MessageType) -> Pairs {
     pairs
 }
 
-fn field_pairs(field: &Field) -> Pairs {
+/// An inline table for each field and filler.
+fn members(record: &Record, order: BitOrder) -> Vec<String> {
+    let slots = (record.groups().iter())
+        .flat_map(|group| group.slots.iter().map(|slot| (slot, group.since)));
+    let pairs = slots.map(|(slot, since)| match *slot {
+        Slot::Field(index) => field_pairs(&record.fields[index], order),
+        Slot::Filler(filler) => filler_pairs(filler, since, order),
+    });
+    pairs.map(|pairs| pairs.inline()).collect()
+}
+
+fn filler_pairs(filler: Filler, since: u32, order: BitOrder) -> Pairs {
+    let mut pairs = Pairs::default();
+    pairs.some("const", filler.constant);
+    pairs.add(filler.constant.map_or("skip", |_| "bits"), filler.bits);
+    if filler.swapped {
+        pairs.text("endian", order.endian(true));
+    }
+    pairs.some("since", Some(since).filter(|&since| since != 1));
+    pairs
+}
+
+fn add_packing(field: &Field, order: BitOrder, pairs: &mut Pairs) {
+    let Some(packing) = field.packing else {
+        return;
+    };
+    let is_implied = match &field.kind {
+        // Without `bits`, two bounds would mean steps above `min`.
+        Kind::Integer(integer) => {
+            let (least, most) = integer.held_range();
+            let has_both_bounds = integer.min != least && integer.max != most;
+            packing.from_min || packing.bits == integer.bits && !has_both_bounds
+        }
+        Kind::Bool => packing.bits == 1,
+        Kind::Enum(enumeration) => {
+            packing.bits == bits_for(enumeration.values().last().map_or(0, |value| value.1))
+        }
+        Kind::Time(_) => packing.bits == 32,
+        _ => true,
+    };
+    pairs.some("bits", (!is_implied).then_some(packing.bits));
+    if packing.swapped {
+        pairs.text("endian", order.endian(true));
+    }
+    pairs.some("absent", field.absent());
+}
+
+fn field_pairs(field: &Field, order: BitOrder) -> Pairs {
     let mut pairs = Pairs::default();
     pairs.text("name", &field.name);
-    pairs.text("type", field.kind.name());
+    if field.object().is_none() {
+        pairs.text("type", field.kind.name());
+    }
     match field.shape {
         Shape::Single => {}
         Shape::Fixed(count) => pairs.add("count", count),
         Shape::Bounded(count) => pairs.add("max_count", count),
     }
-    add_kind(&field.kind, &mut pairs);
+    add_kind(field, &mut pairs);
+    add_packing(field, order, &mut pairs);
+    pairs.flag("age", field.age);
     pairs.some("mavlink_bits", field.mavlink_bits);
     pairs.some("invalid", field.invalid);
     pairs.text("unit", &field.unit);
@@ -76,32 +136,38 @@ fn field_pairs(field: &Field) -> Pairs {
     match &field.kind {
         Kind::Enum(enumeration) => pairs.names("values", enumeration.values()),
         Kind::Integer(integer) => pairs.names("flags", &integer.flags),
+        Kind::Object(record) => {
+            pairs.add("fields", format!("[{}]", members(record, order).join(", ")))
+        }
         _ => {}
     }
     pairs
 }
 
-fn add_kind(kind: &Kind, pairs: &mut Pairs) {
-    match kind {
+fn add_kind(field: &Field, pairs: &mut Pairs) {
+    match &field.kind {
         Kind::Integer(integer) => {
-            let (least, most) = integer.type_range();
+            let (least, most) = integer.held_range();
+            let from_min = field.packing.is_some_and(|it| it.from_min);
             pairs.some("scale", integer.scale);
+            pairs.some("offset", integer.offset);
             pairs.some(
                 "min",
-                (integer.min != least).then(|| integer.step().text(integer.min)),
+                (from_min || integer.min != least).then(|| integer.text(integer.min)),
             );
             pairs.some(
                 "max",
-                (integer.max != most).then(|| integer.step().text(integer.max)),
+                (from_min || integer.max != most).then(|| integer.text(integer.max)),
             );
             pairs.some("json", integer.json_string.then_some("\"string\""));
+            pairs.some("json", integer.json_names.then_some("\"names\""));
         }
         Kind::Float(float) => {
             pairs.some("min", float.min.map(|min| float.text(min)));
             pairs.some("max", float.max.map(|max| float.text(max)));
         }
         Kind::Enum(enumeration) => pairs.flag("open", enumeration.open),
-        Kind::Bool | Kind::Time(Resolution::Seconds) => {}
+        Kind::Bool | Kind::Object(_) | Kind::Time(Resolution::Seconds) => {}
         Kind::Time(resolution) => pairs.text("resolution", resolution.name()),
         Kind::String { max_len } | Kind::Bytes { max_len } => pairs.some("max_len", *max_len),
     }

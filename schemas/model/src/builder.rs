@@ -4,21 +4,33 @@ use crate::check::admit_len;
 use crate::misfit::Fault;
 use crate::reading::Cell;
 use crate::text::{self, Token};
-use crate::{Kind, MessageType, Misfit, Reading, Value};
+use crate::{Field, Kind, MessageType, Misfit, Reading, Record, Value};
 
 /// Set fields in any order, by their index in the message, then [`finish`](Self::finish).
 #[must_use = "a reading is whole only after finish"]
 pub struct Builder<'a> {
-    pub(crate) message: &'a MessageType,
+    /// The fields of the message, or of the object inside it that is being filled.
+    pub(crate) record: &'a Record,
+    /// Where their cells start.
+    pub(crate) base: usize,
     pub(crate) reading: &'a mut Reading,
 }
 
 impl MessageType {
-    /// Empties `reading`, to fill it anew.
+    /// Empties `reading`, to fill it anew. Its ages count back from now.
     pub fn builder<'a>(&'a self, reading: &'a mut Reading) -> Builder<'a> {
-        reading.reset(self.fields.len());
+        self.builder_at(self.receipt_now(), reading)
+    }
+
+    pub(crate) fn builder_at<'a>(
+        &'a self,
+        received_ms: u64,
+        reading: &'a mut Reading,
+    ) -> Builder<'a> {
+        reading.reset(self.fields.len(), received_ms);
         Builder {
-            message: self,
+            record: self,
+            base: 0,
             reading,
         }
     }
@@ -28,20 +40,21 @@ impl Builder<'_> {
     /// Says that a field has no value, as JSON's `null` does: absent, or else the field's
     /// `invalid` value, or NaN in a float.
     pub fn set_null(&mut self, index: usize) {
-        self.reading.fields[index] = Cell::Null;
+        self.reading.cells[self.base + index] = Cell::Null;
     }
 
     /// Sets a field from a table's cell, in real units.
     ///
     /// An empty cell is null, except in a string or bytes that cannot be absent. A bool may be
     /// `1`, `yes` or `on`, and an enum its name in any case or its number. A time is RFC 3339,
-    /// UTC when it has no offset, or a count of ticks. An array is written as in JSON.
+    /// UTC when it has no offset, or a count of ticks. An array or an object is written as in
+    /// JSON.
     pub fn set_text(&mut self, index: usize, text: &str) -> Result<(), Misfit> {
-        let field = &self.message.fields[index];
+        let field = &self.record.fields[index];
         let is_run =
             matches!(field.kind, Kind::String { .. } | Kind::Bytes { .. }) && !field.is_array();
         let is_null = match is_run {
-            true => text.is_empty() && self.message.may_be_absent(index),
+            true => text.is_empty() && self.record.may_be_absent(index),
             false => text.trim().is_empty(),
         };
         if is_null {
@@ -49,9 +62,11 @@ impl Builder<'_> {
             Ok(())
         } else if field.is_array() {
             self.set_json_array(index, text.trim())
+        } else if field.object().is_some() {
+            self.set_json_object(index, text.trim())
         } else {
-            self.set_with(index, |kind, reading| {
-                text::parse(kind, Token::Cell(text), reading)
+            self.set_with(index, |field, reading| {
+                text::parse(field, Token::Cell(text), reading)
             })
         }
     }
@@ -60,14 +75,14 @@ impl Builder<'_> {
     pub fn set(&mut self, index: usize, value: Value<'_>) -> Result<(), Misfit> {
         match value {
             Value::Null => self.set_null(index),
-            _ if self.message.fields[index].is_array() => {
-                return Err(self.message.misfit(
+            _ if self.record.fields[index].is_array() => {
+                return Err(self.record.misfit(
                     index,
                     None,
                     "is a single value, but must be an array".into(),
                 ));
             }
-            _ => self.set_with(index, |kind, reading| admit(kind, value, reading))?,
+            _ => self.set_with(index, |field, reading| admit(&field.kind, value, reading))?,
         }
         Ok(())
     }
@@ -80,29 +95,34 @@ impl Builder<'_> {
     ) -> Result<(), Misfit> {
         let mut array = self.array(index);
         for value in values {
-            array.push(|kind, reading| admit(kind, value, reading));
+            array.push(|field, reading| admit(&field.kind, value, reading));
         }
         array.finish()
     }
 
     /// Checks that every required field is set, up to the last group that holds a value.
     pub fn finish(self) -> Result<(), Misfit> {
-        let Self { message, reading } = self;
-        let in_use = &message.groups()[..message.groups_in_use(reading)];
+        let Self {
+            record,
+            base,
+            reading,
+        } = self;
+        let object = reading.item_of(Cell::object(base, record));
+        let in_use = &record.groups()[..record.groups_in_use(object)];
         for index in in_use.iter().flat_map(|group| group.fields.clone()) {
-            let field = &message.fields[index];
-            let state = match (reading.fields[index], &field.kind) {
+            let field = &record.fields[index];
+            let state = match (reading.cells[base + index], &field.kind) {
                 _ if field.optional => continue,
                 (Cell::Null, kind)
                     if !field.is_array()
                         && let Some(invalid) = field.invalid_value() =>
                 {
-                    reading.fields[index] = admit(kind, invalid, reading)
-                        .map_err(|fault| message.misfit(index, None, fault))?;
+                    reading.cells[base + index] = admit(kind, invalid, reading)
+                        .map_err(|fault| record.misfit(index, None, fault))?;
                     continue;
                 }
                 (Cell::Null, Kind::Float(float)) if !field.is_array() => {
-                    reading.fields[index] = match float.bits {
+                    reading.cells[base + index] = match float.bits {
                         32 => Cell::F32(f32::NAN),
                         _ => Cell::F64(f64::NAN),
                     };
@@ -112,32 +132,33 @@ impl Builder<'_> {
                 (Cell::Unset, _) => "is missing",
                 _ => continue,
             };
-            let rule = match message.may_be_absent(index) {
+            let rule = match record.may_be_absent(index) {
                 true => format!(
                     "is required once any field of version {} or later has a value",
                     field.since
                 ),
                 false => "is not optional".into(),
             };
-            return Err(message.misfit(index, None, format!("{state}, but {rule}")));
+            return Err(record.misfit(index, None, format!("{state}, but {rule}")));
         }
-        Ok(())
+        record.check_ages(reading.item_of(Cell::object(base, record)))
     }
 
     pub(crate) fn set_with(
         &mut self,
         index: usize,
-        make: impl FnOnce(&Kind, &mut Reading) -> Result<Cell, Fault>,
+        make: impl FnOnce(&Field, &mut Reading) -> Result<Cell, Fault>,
     ) -> Result<(), Misfit> {
-        self.reading.fields[index] = make(&self.message.fields[index].kind, self.reading)
-            .map_err(|fault| self.message.misfit(index, None, fault))?;
+        self.reading.cells[self.base + index] =
+            checked(&self.record.fields[index], self.reading, make)
+                .map_err(|fault| self.record.misfit(index, None, fault))?;
         Ok(())
     }
 
     pub(crate) fn array(&mut self, index: usize) -> ArrayBuilder<'_> {
         ArrayBuilder {
-            start: self.reading.elements.len(),
-            message: self.message,
+            base: self.base,
+            record: self.record,
             reading: self.reading,
             index,
             count: 0,
@@ -148,22 +169,22 @@ impl Builder<'_> {
 
 /// Counts every element, so that a misfit can say how many came, but stores none past the limit.
 pub(crate) struct ArrayBuilder<'a> {
-    message: &'a MessageType,
+    record: &'a Record,
     reading: &'a mut Reading,
     index: usize,
-    start: usize,
+    base: usize,
     count: usize,
     misfit: Option<Misfit>,
 }
 
 impl ArrayBuilder<'_> {
-    pub(crate) fn push(&mut self, make: impl FnOnce(&Kind, &mut Reading) -> Result<Cell, Fault>) {
-        let field = &self.message.fields[self.index];
+    pub(crate) fn push(&mut self, make: impl FnOnce(&Field, &mut Reading) -> Result<Cell, Fault>) {
+        let field = &self.record.fields[self.index];
         if self.misfit.is_none() && self.count < field.shape.most() {
-            match make(&field.kind, self.reading) {
-                Ok(cell) => self.reading.elements.push(cell),
+            match checked(field, self.reading, make) {
+                Ok(cell) => self.reading.pending.push(cell),
                 Err(fault) => {
-                    self.misfit = Some(self.message.misfit(self.index, Some(self.count), fault))
+                    self.misfit = Some(self.record.misfit(self.index, Some(self.count), fault))
                 }
             }
         }
@@ -172,26 +193,37 @@ impl ArrayBuilder<'_> {
 
     /// Adds the field's `invalid` value. False if the field has none.
     pub(crate) fn push_invalid(&mut self) -> bool {
-        let invalid = self.message.fields[self.index].invalid_value();
+        let invalid = self.record.fields[self.index].invalid_value();
         if let Some(invalid) = invalid {
-            self.push(|kind, reading| admit(kind, invalid, reading));
+            self.push(|field, reading| admit(&field.kind, invalid, reading));
         }
         invalid.is_some()
     }
 
     pub(crate) fn finish(self) -> Result<(), Misfit> {
-        let len = self.message.fields[self.index]
+        let len = self.record.fields[self.index]
             .admit_count(self.count as u64)
-            .map_err(|fault| self.message.misfit(self.index, None, fault))?;
+            .map_err(|fault| self.record.misfit(self.index, None, fault))?;
         if let Some(misfit) = self.misfit {
             return Err(misfit);
         }
-        self.reading.fields[self.index] = Cell::Array {
-            start: self.start,
-            len: len as u32,
-        };
+        self.reading.cells[self.base + self.index] = self.reading.store_array(len);
         Ok(())
     }
+}
+
+/// Makes a value of the field's type, and checks that a packed message can hold it.
+#[inline]
+fn checked(
+    field: &Field,
+    reading: &mut Reading,
+    make: impl FnOnce(&Field, &mut Reading) -> Result<Cell, Fault>,
+) -> Result<Cell, Fault> {
+    let cell = make(field, reading)?;
+    if field.packing.is_some() {
+        field.admit_packed(reading.item_of(cell))?;
+    }
+    Ok(cell)
 }
 
 fn admit(kind: &Kind, value: Value<'_>, reading: &mut Reading) -> Result<Cell, Fault> {

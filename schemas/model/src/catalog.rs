@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::{MessageType, NodeId, Template, TemplateIndex};
+use crate::ports::Ports;
+use crate::{Direction, MessageType, NodeId, PortError, Template, TemplateIndex};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -14,6 +15,7 @@ pub struct Catalog {
     by_id: Vec<Option<Arc<MessageType>>>,
     by_name: HashMap<String, Arc<MessageType>>,
     topics: TemplateIndex<Arc<MessageType>>,
+    ports: Ports,
     /// What `{name}` stands for, both ways.
     names: HashMap<NodeId, Arc<str>>,
     named: HashMap<Arc<str>, NodeId>,
@@ -49,6 +51,7 @@ impl Catalog {
         self.by_id[id] = Some(message.clone());
         self.by_name.insert(message.name.clone(), message.clone());
         self.topics.insert(&message.topic, message.clone());
+        self.ports.insert(&message);
         self.messages.push(message);
         Ok(())
     }
@@ -60,6 +63,23 @@ impl Catalog {
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<MessageType>> {
         self.by_name.get(name)
+    }
+
+    /// The message of a bare payload. Where several have the port, their `const` fields decide.
+    /// The payload is still to be decoded, and may not fit.
+    pub fn by_port(
+        &self,
+        set: &str,
+        direction: Direction,
+        port: u8,
+        payload: &[u8],
+    ) -> Result<&Arc<MessageType>, PortError> {
+        self.ports.find(set, direction, port, payload)
+    }
+
+    /// Whether a loaded set of this name has a message with a port.
+    pub fn has_ports(&self, set: &str) -> bool {
+        self.ports.has_set(set)
     }
 
     /// The message whose template gives `topic`, and the node in it. A topic that starts unlike

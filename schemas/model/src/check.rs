@@ -18,18 +18,21 @@ impl Integer {
     #[inline]
     pub(crate) fn admit(&self, wire: i128) -> Result<Cell, Fault> {
         self.check(wire)
-            .ok_or_else(|| self.out_of_range(wire, &self.step().text(wire)))
+            .ok_or_else(|| self.out_of_range(wire, &self.text(wire)))
     }
 
     #[cold]
     pub(crate) fn out_of_range(&self, wire: i128, shown: &str) -> Fault {
-        let (least, most) = self.type_range();
+        let (least, most) = self.held_range();
         let (side, key, end, bound, of_type) = match wire < self.min {
             true => ("below", "min", "least", self.min, self.min == least),
             false => ("above", "max", "most", self.max, self.max == most),
         };
-        let bound = self.step().text(bound);
-        if of_type {
+        let bound = self.text(bound);
+        if of_type && self.held_bits < self.bits {
+            let bits = self.held_bits;
+            format!("is {shown}, {side} {bound}, the {end} that its {bits} bits hold")
+        } else if of_type {
             format!(
                 "is {shown}, {side} {bound}, the {end} that its type {} holds",
                 self.name()
@@ -50,6 +53,12 @@ impl Float {
             _ if self.bits == 32 => Ok(Cell::F32(value as f32)),
             _ => Ok(Cell::F64(value)),
         }
+    }
+
+    /// Widening would quieten a signalling NaN, so the cell keeps the bits that came.
+    #[inline]
+    pub(crate) fn admit_f32(&self, value: f32) -> Result<Cell, Fault> {
+        self.admit(value.into()).map(|_| Cell::F32(value))
     }
 
     #[cold]

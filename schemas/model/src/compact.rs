@@ -1,195 +1,165 @@
-//! The compact payload: fields in schema order, without tags.
-
-use std::ops::Range;
+//! The plain compact payload: fields in schema order, in whole bytes and without tags.
 
 use pith_wire::varint;
 
 use crate::check::admit_len;
 use crate::misfit::Fault;
+use crate::payload::Visit;
 use crate::reading::Cell;
-use crate::{Kind, MessageType, Misfit, Reading, Shape, Value};
+use crate::{Field, Group, Item, Kind, Misfit, Part, Reading, Record, Shape, Value};
 
-/// What a run of payload bytes is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    /// The presence bitmap of the group with this index.
-    Presence(usize),
-    /// The length of the array in this field.
-    Count { field: usize, count: usize },
-    Value {
-        field: usize,
-        element: Option<usize>,
-    },
+/// Returns how many bytes follow the known groups.
+#[inline]
+pub(crate) fn decode(
+    message: &Record,
+    payload: &[u8],
+    reading: &mut Reading,
+    visit: impl Visit,
+) -> Result<usize, Misfit> {
+    let mut decoder = Decoder {
+        input: payload,
+        len: payload.len(),
+        reading,
+        visit,
+    };
+    for (number, group) in message.groups().iter().enumerate() {
+        if number > 0 && decoder.input.is_empty() {
+            break;
+        }
+        decoder.group(message, group, 0)?;
+    }
+    Ok(decoder.input.len())
 }
 
-impl MessageType {
-    /// Reads and checks a payload. Returns how many bytes were left over, which only an
-    /// extensible message allows.
-    pub fn decode(&self, payload: &[u8], reading: &mut Reading) -> Result<usize, Misfit> {
-        self.decode_parts(payload, reading, |_, _, _| {})
+struct Decoder<'a, V> {
+    input: &'a [u8],
+    /// Of the whole payload.
+    len: usize,
+    reading: &'a mut Reading,
+    visit: V,
+}
+
+impl<V: Visit> Decoder<'_, V> {
+    /// In bits.
+    #[inline(always)]
+    fn position(&self) -> usize {
+        (self.len - self.input.len()) * 8
     }
 
-    /// Reads a payload as a device does: bytes after the known groups are a newer version's.
-    pub fn decode_known(&self, payload: &[u8], reading: &mut Reading) -> Result<usize, Misfit> {
-        self.decode_groups(payload, reading, |_, _, _| {})
+    #[inline(always)]
+    fn passed(&mut self, part: Part<'_>, start: usize) {
+        let end = self.position();
+        (self.visit)(part, start..end);
     }
 
-    /// As [`decode`](Self::decode), showing `visit` each part once it is in the reading.
-    #[inline]
-    pub fn decode_parts(
-        &self,
-        payload: &[u8],
-        reading: &mut Reading,
-        visit: impl FnMut(Part, Range<usize>, &Reading),
-    ) -> Result<usize, Misfit> {
-        let left = self.decode_groups(payload, reading, visit)?;
-        if left > 0 && !self.extensible {
-            let bytes = if left == 1 { "byte" } else { "bytes" };
-            return Err(Misfit::of_payload(format!(
-                "the payload has {left} {bytes} left over after the last field, and {} is not extensible",
-                self.name
-            )));
+    /// Fills the cells of a record that start at `base`.
+    #[inline(always)]
+    fn group(&mut self, record: &Record, group: &Group, base: usize) -> Result<(), Misfit> {
+        let fields = &record.fields[group.fields.clone()];
+        let mut presence = &[][..];
+        if group.optional > 0 {
+            let start = self.position();
+            presence = take_presence(&fields[0].name, group.optional, &mut self.input)?;
+            self.passed(Part::Bitmap(fields), start);
         }
-        Ok(left)
-    }
-
-    #[inline]
-    fn decode_groups(
-        &self,
-        payload: &[u8],
-        reading: &mut Reading,
-        mut visit: impl FnMut(Part, Range<usize>, &Reading),
-    ) -> Result<usize, Misfit> {
-        reading.reset(self.fields.len());
-        let mut input = payload;
-        let mut seen = 0;
-        let mut passed = |part, input: &[u8], reading: &Reading| {
-            let start = std::mem::replace(&mut seen, payload.len() - input.len());
-            visit(part, start..seen, reading);
-        };
-        for (number, group) in self.groups().iter().enumerate() {
-            if number > 0 && input.is_empty() {
-                break;
-            }
-            let mut presence = &[][..];
-            if group.optional > 0 {
-                presence = self.take_presence(number, &mut input)?;
-                passed(Part::Presence(number), input, reading);
-            }
-            let mut bit = 0;
-            for index in group.fields.clone() {
-                let field = &self.fields[index];
-                if field.optional {
-                    let present = presence[bit / 8] >> (bit % 8) & 1 == 1;
-                    bit += 1;
-                    if !present {
-                        continue;
-                    }
-                }
-                let count = match field.shape {
-                    Shape::Single => {
-                        reading.fields[index] = take_value(&field.kind, &mut input, reading)
-                            .map_err(|fault| self.misfit(index, None, fault))?;
-                        passed(
-                            Part::Value {
-                                field: index,
-                                element: None,
-                            },
-                            input,
-                            reading,
-                        );
-                        continue;
-                    }
-                    Shape::Fixed(count) => count,
-                    Shape::Bounded(_) => {
-                        let count = take_varint(&mut input)
-                            .and_then(|count| field.admit_count(count))
-                            .map_err(|fault| self.misfit(index, None, fault))?;
-                        passed(
-                            Part::Count {
-                                field: index,
-                                count,
-                            },
-                            input,
-                            reading,
-                        );
-                        count
-                    }
-                };
-                let start = reading.elements.len();
-                reading.fields[index] = Cell::Array { start, len: 0 };
-                for element in 0..count {
-                    let cell = take_value(&field.kind, &mut input, reading)
-                        .map_err(|fault| self.misfit(index, Some(element), fault))?;
-                    reading.elements.push(cell);
-                    reading.fields[index] = Cell::Array {
-                        start,
-                        len: element as u32 + 1,
-                    };
-                    passed(
-                        Part::Value {
-                            field: index,
-                            element: Some(element),
-                        },
-                        input,
-                        reading,
-                    );
+        let mut bit = 0;
+        for (field, index) in fields.iter().zip(group.fields.start..) {
+            if field.optional {
+                let present = presence[bit / 8] >> (bit % 8) & 1 == 1;
+                bit += 1;
+                if !present {
+                    continue;
                 }
             }
+            let cell = match field.shape {
+                Shape::Single => self.value(field, None).map_err(|fault| (None, fault)),
+                _ => self.array(field),
+            };
+            self.reading.cells[base + index] =
+                cell.map_err(|(element, fault)| record.misfit(index, element, fault))?;
         }
-        Ok(input.len())
+        Ok(())
     }
 
-    fn take_presence<'a>(&self, group: usize, input: &mut &'a [u8]) -> Result<&'a [u8], Misfit> {
-        let group = &self.groups()[group];
-        let first = &self.fields[group.fields.start].name;
-        let bitmap = input
-            .split_off(..group.optional.div_ceil(8))
-            .ok_or_else(|| {
-                Misfit::of_payload(format!(
-                    "the payload ends in the presence bitmap before {first}"
-                ))
-            })?;
-        let used = group.optional % 8;
-        match bitmap {
-            [.., last] if used > 0 && last >> used != 0 => Err(Misfit::of_payload(format!(
-                "the presence bitmap before {first} ends in {last:#04x}, but its spare bits, from bit {used} up, must be 0"
-            ))),
-            _ => Ok(bitmap),
+    fn array(&mut self, field: &Field) -> Result<Cell, (Option<usize>, Fault)> {
+        let mut count = field.shape.most();
+        if let Shape::Bounded(_) = field.shape {
+            let start = self.position();
+            count = take_varint(&mut self.input)
+                .and_then(|count| field.admit_count(count))
+                .map_err(|fault| (None, fault))?;
+            self.passed(Part::Count(field, count), start);
         }
+        for at in 0..count {
+            let cell = (self.value(field, Some(at))).map_err(|fault| (Some(at), fault))?;
+            self.reading.pending.push(cell);
+        }
+        Ok(self.reading.store_array(count))
     }
 
-    /// Appends the payload of a reading of this message, up to the last group that holds a value.
-    pub fn encode(&self, reading: &Reading, out: &mut Vec<u8>) {
-        for group in &self.groups()[..self.groups_in_use(reading)] {
-            let bitmap = out.len();
-            out.resize(bitmap + group.optional.div_ceil(8), 0);
-            let mut bit = 0;
-            for index in group.fields.clone() {
-                let field = &self.fields[index];
-                let value = reading.get(index);
-                if field.optional {
-                    out[bitmap + bit / 8] |= u8::from(value != Value::Null) << (bit % 8);
-                    bit += 1;
-                }
-                if let (Value::Array(count), Shape::Bounded(_)) = (value, field.shape) {
-                    put_varint(count as u64, out);
-                }
-                match value {
-                    Value::Array(_) => reading
-                        .elements(index)
-                        .for_each(|value| put_value(value, out)),
-                    value => put_value(value, out),
-                }
+    #[inline(always)]
+    fn value(&mut self, field: &Field, element: Option<usize>) -> Result<Cell, Fault> {
+        let start = self.position();
+        let input = &mut self.input;
+        let cell = match &field.kind {
+            Kind::Integer(integer) => {
+                let raw = take_varint(input)?;
+                integer.admit(if integer.signed {
+                    varint::unzigzag(raw).into()
+                } else {
+                    raw.into()
+                })
             }
-        }
+            Kind::Float(float) if float.bits == 32 => {
+                float.admit_f32(f32::from_be_bytes(take_fixed(input)?))
+            }
+            Kind::Float(float) => float.admit(f64::from_be_bytes(take_fixed(input)?)),
+            Kind::Bool => match take_fixed(input)? {
+                [byte @ (0 | 1)] => Ok(Cell::Bool(byte == 1)),
+                [byte] => Err(format!("is {byte}, but a bool is 0 or 1")),
+            },
+            Kind::Enum(enumeration) => enumeration.admit(take_varint(input)?),
+            Kind::Time(resolution) => resolution.admit(take_varint(input)?),
+            Kind::String { max_len } | Kind::Bytes { max_len } => {
+                (self.reading).store_run(&field.kind, take_run(input, *max_len)?)
+            }
+            Kind::Object(record) => return self.object(field, element, record),
+        }?;
+        let (item, end) = (self.reading.item_of(cell), self.position());
+        (self.visit)(Part::Value(field, element, item), start..end);
+        Ok(cell)
     }
 
-    /// How many groups a payload needs: the first, and all up to the last that holds a value.
-    pub(crate) fn groups_in_use(&self, reading: &Reading) -> usize {
-        let last = (0..self.fields.len()).rfind(|&index| reading.get(index) != Value::Null);
-        self.groups()
-            .partition_point(|group| group.fields.start <= last.unwrap_or(0))
+    #[inline(never)]
+    fn object(
+        &mut self,
+        field: &Field,
+        element: Option<usize>,
+        record: &Record,
+    ) -> Result<Cell, Fault> {
+        let start = self.reading.reserve(record.fields.len());
+        self.passed(Part::Enter(field, element), self.position());
+        for group in record.groups() {
+            self.group(record, group, start).map_err(Misfit::nested)?;
+        }
+        self.passed(Part::Leave, self.position());
+        Ok(Cell::object(start, record))
+    }
+}
+
+/// Takes the bitmap of the group that starts with the field `first`.
+fn take_presence<'a>(first: &str, bits: usize, input: &mut &'a [u8]) -> Result<&'a [u8], Misfit> {
+    let bitmap = input.split_off(..bits.div_ceil(8)).ok_or_else(|| {
+        Misfit::of_payload(format!(
+            "the payload ends in the presence bitmap before {first}"
+        ))
+    })?;
+    let used = bits % 8;
+    match bitmap {
+        [.., last] if used > 0 && last >> used != 0 => Err(Misfit::of_payload(format!(
+            "the presence bitmap before {first} ends in {last:#04x}, but its spare bits, from bit {used} up, must be 0"
+        ))),
+        _ => Ok(bitmap),
     }
 }
 
@@ -223,37 +193,26 @@ fn take_run<'a>(input: &mut &'a [u8], max_len: Option<usize>) -> Result<&'a [u8]
     input.split_off(..len).ok_or_else(cut_short)
 }
 
-#[inline(always)]
-fn take_value(kind: &Kind, input: &mut &[u8], reading: &mut Reading) -> Result<Cell, Fault> {
-    match kind {
-        Kind::Integer(integer) => {
-            let raw = take_varint(input)?;
-            integer.admit(if integer.signed {
-                varint::unzigzag(raw).into()
-            } else {
-                raw.into()
-            })
+/// Appends one group of an object's fields.
+pub(crate) fn encode(record: &Record, group: &Group, object: Item<'_>, out: &mut Vec<u8>) {
+    let bitmap = out.len();
+    out.resize(bitmap + group.optional.div_ceil(8), 0);
+    let mut bit = 0;
+    for index in group.fields.clone() {
+        let (field, item) = (&record.fields[index], object.member(index));
+        if field.optional {
+            out[bitmap + bit / 8] |= u8::from(item.value() != Value::Null) << (bit % 8);
+            bit += 1;
         }
-        Kind::Float(float) if float.bits == 32 => {
-            // Widening would quieten a signalling NaN, so the cell keeps the bits that came.
-            let value = f32::from_be_bytes(take_fixed(input)?);
-            float.admit(value.into()).map(|_| Cell::F32(value))
+        match item.value() {
+            Value::Array(count) => {
+                if let Shape::Bounded(_) = field.shape {
+                    put_varint(count as u64, out);
+                }
+                item.elements().for_each(|it| put_value(field, it, out));
+            }
+            _ => put_value(field, item, out),
         }
-        Kind::Float(float) => float.admit(f64::from_be_bytes(take_fixed(input)?)),
-        Kind::Bool => match take_fixed(input)? {
-            [byte @ (0 | 1)] => Ok(Cell::Bool(byte == 1)),
-            [byte] => Err(format!("is {byte}, but a bool is 0 or 1")),
-        },
-        Kind::Enum(enumeration) => enumeration.admit(take_varint(input)?),
-        Kind::Time(resolution) => resolution.admit(take_varint(input)?),
-        Kind::String { max_len } => match str::from_utf8(take_run(input, *max_len)?) {
-            Ok(text) => Ok(reading.store_string(text)),
-            Err(error) => Err(format!(
-                "must be UTF-8, but is not from its byte {} on",
-                error.valid_up_to()
-            )),
-        },
-        Kind::Bytes { max_len } => Ok(reading.store_bytes(take_run(input, *max_len)?)),
     }
 }
 
@@ -268,8 +227,8 @@ fn put_run(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn put_value(value: Value<'_>, out: &mut Vec<u8>) {
-    match value {
+fn put_value(field: &Field, item: Item<'_>, out: &mut Vec<u8>) {
+    match item.value() {
         Value::Null | Value::Array(_) => {}
         Value::Bool(value) => out.push(value.into()),
         Value::Unsigned(value) => put_varint(value, out),
@@ -278,5 +237,10 @@ fn put_value(value: Value<'_>, out: &mut Vec<u8>) {
         Value::F64(value) => out.extend_from_slice(&value.to_be_bytes()),
         Value::String(text) => put_run(text.as_bytes(), out),
         Value::Bytes(bytes) => put_run(bytes, out),
+        Value::Object => {
+            if let Some(record) = field.object() {
+                (record.groups().iter()).for_each(|group| encode(record, group, item, out));
+            }
+        }
     }
 }

@@ -34,32 +34,8 @@ impl Scale {
     /// Appends the real value of `wire`, a 64-bit integer, without trailing zeros.
     #[inline]
     pub fn write(self, wire: i128, out: &mut Vec<u8>) {
-        if wire < 0 {
-            out.push(b'-');
-        }
         let product = u128::from(wire.unsigned_abs() as u64) * u128::from(self.units);
-        let mut buffer = itoa::Buffer::new();
-        let digits = match u64::try_from(product) {
-            Ok(small) => buffer.format(small),
-            Err(_) => buffer.format(product),
-        };
-        let decimals = self.decimals as usize;
-        let (whole, mut fraction) = digits
-            .as_bytes()
-            .split_at(digits.len().saturating_sub(decimals));
-        let leading_zeros = decimals - fraction.len();
-        while let [rest @ .., b'0'] = fraction {
-            fraction = rest;
-        }
-        if whole.is_empty() {
-            out.push(b'0');
-        }
-        out.extend_from_slice(whole);
-        if !fraction.is_empty() {
-            out.push(b'.');
-            out.resize(out.len() + leading_zeros, b'0');
-            out.extend_from_slice(fraction);
-        }
+        write_decimal(wire < 0, product, self.decimals, out);
     }
 
     /// The real value of `wire`, as JSON shows it.
@@ -77,6 +53,36 @@ impl Scale {
             return product as i64 as f64 / 10u64.pow(self.decimals) as f64;
         }
         self.text(wire).parse().expect("a decimal is a float")
+    }
+}
+
+/// Appends `units / 10^decimals`, without trailing zeros.
+#[inline]
+pub(crate) fn write_decimal(is_negative: bool, units: u128, decimals: u32, out: &mut Vec<u8>) {
+    if is_negative {
+        out.push(b'-');
+    }
+    let mut buffer = itoa::Buffer::new();
+    let digits = match u64::try_from(units) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(units),
+    };
+    let decimals = decimals as usize;
+    let (whole, mut fraction) = digits
+        .as_bytes()
+        .split_at(digits.len().saturating_sub(decimals));
+    let leading_zeros = decimals - fraction.len();
+    while let [rest @ .., b'0'] = fraction {
+        fraction = rest;
+    }
+    if whole.is_empty() {
+        out.push(b'0');
+    }
+    out.extend_from_slice(whole);
+    if !fraction.is_empty() {
+        out.push(b'.');
+        out.resize(out.len() + leading_zeros, b'0');
+        out.extend_from_slice(fraction);
     }
 }
 

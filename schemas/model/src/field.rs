@@ -1,6 +1,6 @@
 //! What one field of a message may hold.
 
-use crate::{Scale, Value};
+use crate::{Offset, Packing, Record, Scale, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
@@ -20,6 +20,10 @@ pub struct Field {
     pub mavlink_bits: Option<u8>,
     /// The wire value by which a sender says that it has no reading. It is shown as null.
     pub invalid: Option<i128>,
+    /// The wire holds a time as ticks before the payload's receipt.
+    pub age: bool,
+    /// `None` in a plain message.
+    pub packing: Option<Packing>,
 }
 
 impl Field {
@@ -37,6 +41,8 @@ impl Field {
             since: 1,
             mavlink_bits: None,
             invalid: None,
+            age: false,
+            packing: None,
         }
     }
 
@@ -44,12 +50,11 @@ impl Field {
         self.shape != Shape::Single
     }
 
-    /// A value or an element as readers see it: null in the place of [`Self::invalid`].
-    #[inline]
-    pub fn shown<'a>(&self, value: Value<'a>) -> Value<'a> {
-        match self.invalid {
-            Some(_) if self.invalid_value() == Some(value) => Value::Null,
-            _ => value,
+    /// The fields of an object, or of each element of an array of objects.
+    pub fn object(&self) -> Option<&Record> {
+        match &self.kind {
+            Kind::Object(record) => Some(record),
+            _ => None,
         }
     }
 
@@ -102,6 +107,8 @@ pub enum Kind {
     Bytes {
         max_len: Option<usize>,
     },
+    /// Read as `Value::Object`.
+    Object(Box<Record>),
 }
 
 impl Kind {
@@ -116,6 +123,7 @@ impl Kind {
             Self::Time(_) => "time",
             Self::String { .. } => "string",
             Self::Bytes { .. } => "bytes",
+            Self::Object(_) => "object",
         }
     }
 }
@@ -125,13 +133,18 @@ pub struct Integer {
     pub signed: bool,
     /// 8, 16, 32 or 64.
     pub bits: u8,
+    /// The bits that bound its wire values: `bits`, or the fewer that a packed message gives it.
+    pub held_bits: u8,
     pub scale: Option<Scale>,
+    pub offset: Option<Offset>,
     /// The least wire value allowed; the type's own where the schema gives no `min`.
     pub min: i128,
     /// The greatest wire value allowed.
     pub max: i128,
     /// `json = "string"`
     pub json_string: bool,
+    /// `json = "names"`
+    pub json_names: bool,
     /// Names for the masks of a bit field, in rising order. They change no value.
     pub flags: Vec<(String, u64)>,
 }
@@ -142,10 +155,13 @@ impl Integer {
         let mut integer = Self {
             signed,
             bits,
+            held_bits: bits,
             scale: None,
+            offset: None,
             min: 0,
             max: 0,
             json_string: false,
+            json_names: false,
             flags: Vec::new(),
         };
         (integer.min, integer.max) = integer.type_range();
@@ -154,11 +170,34 @@ impl Integer {
 
     /// The least and greatest wire values of the type, whatever `min` and `max` say.
     pub fn type_range(&self) -> (i128, i128) {
+        self.range_of(self.bits)
+    }
+
+    /// The same for [`Self::held_bits`].
+    pub fn held_range(&self) -> (i128, i128) {
+        self.range_of(self.held_bits)
+    }
+
+    fn range_of(&self, bits: u8) -> (i128, i128) {
         if self.signed {
-            (-(1 << (self.bits - 1)), (1 << (self.bits - 1)) - 1)
+            (-(1 << (bits - 1)), (1 << (bits - 1)) - 1)
         } else {
-            (0, (1 << self.bits) - 1)
+            (0, (1 << bits) - 1)
         }
+    }
+
+    /// The names of the flags that are set in `wire`.
+    pub fn flags_in(&self, wire: u64) -> impl Iterator<Item = &str> {
+        self.set_flags(wire).map(|(name, _)| name.as_str())
+    }
+
+    /// The bits of `wire` that none of [`Self::flags_in`] accounts for.
+    pub fn unnamed_bits(&self, wire: u64) -> u64 {
+        (self.set_flags(wire)).fold(wire, |rest, (_, mask)| rest & !mask)
+    }
+
+    fn set_flags(&self, wire: u64) -> impl Iterator<Item = &(String, u64)> {
+        (self.flags.iter()).filter(move |(_, mask)| *mask != 0 && wire & mask == *mask)
     }
 
     /// The real value of one wire step.

@@ -1,41 +1,59 @@
-//! The canonical JSON form. Nothing here allocates, or goes through `fmt`.
+//! The canonical JSON form. No reading allocates here, or goes through `fmt`.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::{Field, Integer, Kind, MessageType, Reading, Value};
+use crate::decimal::write_decimal;
+use crate::{Field, Integer, Item, Kind, MessageType, Reading, Record, Value};
 
 impl MessageType {
-    /// Appends a reading of this message as one flat object, in field order.
+    /// Appends a reading of this message as one object, in field order.
     pub fn write_json(&self, reading: &Reading, out: &mut Vec<u8>) {
-        out.push(b'{');
-        for (index, (field, key)) in self.fields.iter().zip(&self.keys).enumerate() {
-            out.extend_from_slice(key);
-            match reading.get(index) {
-                Value::Array(_) => write_array(field, reading.elements(index), out),
-                value => field.kind.write_json(field.shown(value), out),
-            }
-        }
-        out.push(b'}');
+        write_object(self, reading.root(), out);
     }
 
-    /// Appends an object that gives the unit of each field that has one.
+    /// Appends an object that gives the unit of each field that has one. A field of a nested
+    /// object has its path for a key, such as `position.lat`.
     pub fn write_units(&self, out: &mut Vec<u8>) {
         out.push(b'{');
-        for (place, field) in self
-            .fields
-            .iter()
-            .filter(|field| !field.unit.is_empty())
-            .enumerate()
-        {
-            if place > 0 {
+        write_units(self, "", out);
+        out.push(b'}');
+    }
+}
+
+fn write_units(record: &Record, prefix: &str, out: &mut Vec<u8>) {
+    for field in &record.fields {
+        if !field.unit.is_empty() {
+            if out.last() != Some(&b'{') {
                 out.push(b',');
             }
-            write_json_string(&field.name, out);
-            out.push(b':');
+            // A field's name needs no escapes.
+            for part in ["\"", prefix, &field.name, "\":"] {
+                out.extend_from_slice(part.as_bytes());
+            }
             write_json_string(&field.unit, out);
         }
-        out.push(b'}');
+        if let Some(inner) = field.object() {
+            write_units(inner, &[prefix, &field.name, "."].concat(), out);
+        }
+    }
+}
+
+fn write_object(record: &Record, object: Item<'_>, out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (index, (field, key)) in record.fields.iter().zip(&record.keys).enumerate() {
+        out.extend_from_slice(key);
+        write_item(field, object.member(index), out);
+    }
+    out.push(b'}');
+}
+
+#[inline(always)]
+fn write_item(field: &Field, item: Item<'_>, out: &mut Vec<u8>) {
+    match (item.shown(field), &field.kind) {
+        (Value::Array(_), _) => write_array(field, item, out),
+        (Value::Object, Kind::Object(record)) => write_object(record, item, out),
+        (value, kind) => kind.write_json(value, out),
     }
 }
 
@@ -44,6 +62,9 @@ impl Kind {
     #[inline(always)]
     pub fn write_json(&self, value: Value<'_>, out: &mut Vec<u8>) {
         match (value, self) {
+            (Value::Unsigned(wire), Self::Integer(integer)) if integer.json_names => {
+                write_flags(integer, wire, out)
+            }
             (Value::Unsigned(wire), Self::Integer(integer)) => write_integer(integer, wire, out),
             (Value::Signed(wire), Self::Integer(integer)) => write_integer(integer, wire, out),
             (Value::Unsigned(ticks), Self::Time(resolution)) => resolution.write(ticks, out),
@@ -68,13 +89,27 @@ pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("writing to a vector cannot fail");
 }
 
-fn write_array<'a>(field: &Field, elements: impl Iterator<Item = Value<'a>>, out: &mut Vec<u8>) {
+fn write_array(field: &Field, array: Item<'_>, out: &mut Vec<u8>) {
     out.push(b'[');
-    for (place, value) in elements.enumerate() {
+    for (place, item) in array.elements().enumerate() {
         if place > 0 {
             out.push(b',');
         }
-        field.kind.write_json(field.shown(value), out);
+        write_item(field, item, out);
+    }
+    out.push(b']');
+}
+
+/// Bits that no flag names follow as one number, so that the list loses nothing.
+fn write_flags(integer: &Integer, wire: u64, out: &mut Vec<u8>) {
+    out.push(b'[');
+    for name in integer.flags_in(wire) {
+        write_json_string(name, out);
+        out.push(b',');
+    }
+    match integer.unnamed_bits(wire) {
+        0 => drop(out.pop_if(|last| *last == b',')),
+        rest => write_digits(rest, out),
     }
     out.push(b']');
 }
@@ -85,6 +120,10 @@ fn write_integer(integer: &Integer, wire: impl itoa::Integer + Into<i128>, out: 
         out.push(b'"');
     }
     match integer.scale {
+        _ if integer.offset.is_some() => {
+            let (units, decimals) = integer.real(wire.into());
+            write_decimal(units < 0, units.unsigned_abs(), decimals, out);
+        }
         Some(scale) => scale.write(wire.into(), out),
         None => write_digits(wire, out),
     }

@@ -3,6 +3,8 @@
 //! A [`Catalog`] holds [`MessageType`]s. Each reads a payload, in any form, into a [`Reading`],
 //! checking it on the way, and writes a reading in any form.
 
+mod age;
+mod bits;
 mod bom;
 mod builder;
 mod catalog;
@@ -17,8 +19,14 @@ mod mavlink;
 mod message;
 mod misfit;
 mod node;
+mod packed;
+mod packing;
+mod payload;
+mod ports;
 mod proto;
 mod reading;
+mod real;
+mod record;
 pub mod spreadsheet;
 mod template;
 mod template_index;
@@ -28,23 +36,29 @@ mod time;
 pub use bom::without_bom;
 pub use builder::Builder;
 pub use catalog::{Catalog, Conflict};
-pub use compact::Part;
 pub use decimal::{Decimal, Rounding, Scale};
 pub use field::{Enumeration, Field, Float, Integer, Kind, Resolution, Shape};
 pub use json_out::write_json_string;
 pub use mavlink::{Mavlink, MavlinkSize};
-pub use message::{Direction, Enforce, Group, MessageType};
+pub use message::{Direction, Enforce, MessageType};
 pub use misfit::Misfit;
 pub use node::NodeId;
+pub use packing::{BitOrder, Filler, Packing, bits_for};
+pub use payload::Part;
+pub use ports::{PortError, Signature};
 pub use proto::ProtoType;
-pub use reading::{Reading, Value};
+pub use reading::{Item, Reading, Value};
+pub use real::Offset;
+pub use record::{Group, Member, Record, Slot};
 pub use template::{Level, Template};
 pub use template_index::TemplateIndex;
 pub use time::write_time_ms;
 
 /// The highest message id: a frame has 14 bits for it.
 pub const MAX_ID: u16 = pith_wire::MAX_MESSAGE_ID;
-/// The most fields in a message.
+/// The highest port: LoRaWAN keeps those above for itself.
+pub const MAX_PORT: u8 = 223;
+/// The most fields in a message, with those of its objects.
 pub const MAX_FIELDS: usize = 1024;
 /// The most elements in an array.
 pub const MAX_COUNT: usize = 65_535;

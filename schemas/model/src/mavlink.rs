@@ -28,13 +28,14 @@ pub struct MavlinkSize {
 impl Field {
     /// `None` for a field that MAVLink cannot hold.
     pub fn mavlink_size(&self) -> Option<MavlinkSize> {
-        if self.optional || matches!(self.shape, Shape::Bounded(_)) {
+        if self.optional || self.age || matches!(self.shape, Shape::Bounded(_)) {
             return None;
         }
         let bits = match &self.kind {
             Kind::Integer(integer) => integer.bits,
             Kind::Float(float) => float.bits,
             Kind::Bool => 8,
+            Kind::Object(_) => return None,
             Kind::Enum(_) | Kind::Time(_) => self.mavlink_bits?,
             Kind::String { max_len } | Kind::Bytes { max_len } => {
                 let total = max_len.filter(|_| !self.is_array())?;

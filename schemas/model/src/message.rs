@@ -1,10 +1,8 @@
-//! A message type, and what is worked out once from its fields.
+//! A message type: its fields, and how and where its payloads travel.
 
-use std::ops::Range;
+use std::ops::Deref;
 
-use foldhash::HashMap;
-
-use crate::{Field, Mavlink, Template, write_json_string};
+use crate::{BitOrder, Mavlink, Record, Template};
 
 /// What happens to an MQTT payload on the message's topics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,14 +32,7 @@ impl Direction {
     }
 }
 
-/// The fields that one version of a message appended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
-    pub fields: Range<usize>,
-    /// How many of them are optional, each with a bit in the presence bitmap.
-    pub optional: usize,
-}
-
+/// It dereferences to the [`Record`] of its fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct MessageType {
     pub id: u16,
@@ -54,28 +45,32 @@ pub struct MessageType {
     pub extensible: bool,
     pub enforce: Enforce,
     pub mavlink: Option<Mavlink>,
-    /// For reading: to change the fields, make a new message type.
-    pub fields: Vec<Field>,
-    groups: Vec<Group>,
-    /// For each field, the JSON before its value: `"name":`, behind a comma after the first.
-    pub(crate) keys: Vec<Box<[u8]>>,
-    by_name: HashMap<String, usize>,
+    /// The bit order of a packed message. `None` for a plain one.
+    pub packed: Option<BitOrder>,
+    /// Names the message in a bare payload, among the messages of its set.
+    pub port: Option<u8>,
+    /// The name of its set. It is empty without a `port`, since nothing else depends on the set.
+    pub set: String,
+    record: Record,
+}
+
+impl Deref for MessageType {
+    type Target = Record;
+
+    #[inline]
+    fn deref(&self) -> &Record {
+        &self.record
+    }
 }
 
 impl MessageType {
     /// The caller has checked the names, and that `since` never falls along `fields`.
-    pub fn new(id: u16, name: impl Into<String>, topic: Template, fields: Vec<Field>) -> Self {
-        let mut start = 0;
-        let groups = fields
-            .chunk_by(|a, b| a.since == b.since)
-            .map(|group| {
-                start += group.len();
-                Group {
-                    fields: start - group.len()..start,
-                    optional: group.iter().filter(|field| field.optional).count(),
-                }
-            })
-            .collect();
+    pub fn new(
+        id: u16,
+        name: impl Into<String>,
+        topic: Template,
+        fields: impl Into<Record>,
+    ) -> Self {
         Self {
             id,
             name: name.into(),
@@ -86,43 +81,20 @@ impl MessageType {
             extensible: false,
             enforce: Enforce::Strict,
             mavlink: None,
-            groups,
-            keys: fields.iter().enumerate().map(json_key).collect(),
-            by_name: fields
-                .iter()
-                .map(|field| field.name.clone())
-                .zip(0..)
-                .collect(),
-            fields,
+            packed: None,
+            port: None,
+            set: String::new(),
+            record: fields.into(),
         }
     }
 
     /// The definition that is stored with messages and sent to other gateways. It leaves out
-    /// `direction`, which controls access and says nothing about the bytes.
+    /// `direction`, which controls access and says nothing about the bytes, and is a set of its own.
     pub fn without_direction(&self) -> Self {
         Self {
             direction: None,
+            set: (self.port.map(|_| self.name.clone())).unwrap_or_default(),
             ..self.clone()
         }
     }
-
-    pub fn groups(&self) -> &[Group] {
-        &self.groups
-    }
-
-    pub fn field_index(&self, name: &str) -> Option<usize> {
-        self.by_name.get(name).copied()
-    }
-
-    /// Whether the field can be absent: it is optional, or in a later group.
-    pub fn may_be_absent(&self, index: usize) -> bool {
-        self.fields[index].optional || self.fields[index].since != self.fields[0].since
-    }
-}
-
-fn json_key((index, field): (usize, &Field)) -> Box<[u8]> {
-    let mut key = if index == 0 { Vec::new() } else { vec![b','] };
-    write_json_string(&field.name, &mut key);
-    key.push(b':');
-    key.into()
 }

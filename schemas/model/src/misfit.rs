@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::MessageType;
+use crate::Record;
 
 /// Displays as one sentence that names the field, the value and the rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,18 +27,33 @@ impl Misfit {
             detail,
         }
     }
+
+    /// A misfit inside an object, as the fault of the field that holds the object.
+    #[cold]
+    pub(crate) fn nested(self) -> Fault {
+        match self.field {
+            Some(_) => format!(".{}", self.detail),
+            None => format!(": {}", self.detail),
+        }
+    }
 }
 
 /// The part of a [`Misfit`]'s sentence that follows the field's name, such as "is 7, above…".
+/// That of an object starts with `.` or `:`, and follows the name without a space.
 pub(crate) type Fault = String;
 
-impl MessageType {
+impl Record {
     #[cold]
     pub(crate) fn misfit(&self, index: usize, element: Option<usize>, fault: Fault) -> Misfit {
         let name = &self.fields[index].name;
+        let gap = if fault.starts_with(['.', ':']) {
+            ""
+        } else {
+            " "
+        };
         let detail = match element {
-            Some(element) => format!("{name}[{element}] {fault}"),
-            None => format!("{name} {fault}"),
+            Some(element) => format!("{name}[{element}]{gap}{fault}"),
+            None => format!("{name}{gap}{fault}"),
         };
         Misfit {
             field: Some(index),

@@ -3,7 +3,7 @@
 use pith_wire::varint::zigzag;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use crate::{Kind, MessageType, Reading, Value};
+use crate::{Field, Item, Kind, MessageType, Reading, Record, Value};
 
 /// The Protobuf type of a value. The writer here and the `.proto` generator both follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +18,14 @@ pub enum ProtoType {
     Enum,
     String,
     Bytes,
+    Message,
 }
 
 impl ProtoType {
     pub fn of(kind: &Kind) -> Self {
         match kind {
             Kind::Integer(integer) => match (integer.signed, integer.bits) {
-                _ if integer.scale.is_some() => Self::Double,
+                _ if integer.is_scaled() => Self::Double,
                 (false, 64) => Self::Uint64,
                 (false, _) => Self::Uint32,
                 (true, 64) => Self::Sint64,
@@ -42,6 +43,7 @@ impl ProtoType {
             Kind::Time(_) => Self::Uint64,
             Kind::String { .. } => Self::String,
             Kind::Bytes { .. } => Self::Bytes,
+            Kind::Object(_) => Self::Message,
         }
     }
 
@@ -49,7 +51,7 @@ impl ProtoType {
         match self {
             Self::Float => WireType::ThirtyTwoBit,
             Self::Double => WireType::SixtyFourBit,
-            Self::String | Self::Bytes => WireType::LengthDelimited,
+            Self::String | Self::Bytes | Self::Message => WireType::LengthDelimited,
             _ => WireType::Varint,
         }
     }
@@ -58,61 +60,66 @@ impl ProtoType {
 impl MessageType {
     /// Appends a reading of this message as Protobuf. Absent fields are left out, and zeros kept.
     pub fn write_proto(&self, reading: &Reading, out: &mut Vec<u8>) {
-        for ((index, field), tag) in self.fields.iter().enumerate().zip(1..) {
-            match field.shown(reading.get(index)) {
-                Value::Null => {}
-                // A repeated field cannot be absent, so a message of one field wraps it.
-                Value::Array(_) if self.may_be_absent(index) => {
-                    encode_key(tag, WireType::LengthDelimited, out);
-                    delimited(out, |out| {
-                        write_repeated(1, &field.kind, reading.elements(index), out)
-                    });
-                }
-                Value::Array(_) => write_repeated(tag, &field.kind, reading.elements(index), out),
-                value => {
-                    encode_key(tag, ProtoType::of(&field.kind).wire_type(), out);
-                    write_value(&field.kind, value, out);
-                }
+        write_object(self, reading.root(), out);
+    }
+}
+
+fn write_object(record: &Record, object: Item<'_>, out: &mut Vec<u8>) {
+    for ((index, field), tag) in record.fields.iter().enumerate().zip(1..) {
+        let item = object.member(index);
+        match item.shown(field) {
+            Value::Null => {}
+            // A repeated field cannot be absent, so a message of one field wraps it.
+            Value::Array(_) if record.may_be_absent(index) => {
+                encode_key(tag, WireType::LengthDelimited, out);
+                delimited(out, |out| write_repeated(1, field, item, out));
+            }
+            Value::Array(_) => write_repeated(tag, field, item, out),
+            _ => {
+                encode_key(tag, ProtoType::of(&field.kind).wire_type(), out);
+                write_value(field, item, out);
             }
         }
     }
 }
 
-fn write_repeated<'a>(
-    tag: u32,
-    kind: &Kind,
-    values: impl ExactSizeIterator<Item = Value<'a>>,
-    out: &mut Vec<u8>,
-) {
-    if ProtoType::of(kind).wire_type() == WireType::LengthDelimited {
-        for value in values {
+fn write_repeated(tag: u32, field: &Field, array: Item<'_>, out: &mut Vec<u8>) {
+    let items = array.elements();
+    if ProtoType::of(&field.kind).wire_type() == WireType::LengthDelimited {
+        for item in items {
             encode_key(tag, WireType::LengthDelimited, out);
-            write_value(kind, value, out);
+            write_value(field, item, out);
         }
-    } else if values.len() > 0 {
+    } else if items.len() > 0 {
         encode_key(tag, WireType::LengthDelimited, out);
-        delimited(out, |out| {
-            values.for_each(|value| write_value(kind, value, out))
-        });
+        delimited(out, |out| items.for_each(|it| write_value(field, it, out)));
     }
 }
 
-fn write_value(kind: &Kind, value: Value<'_>, out: &mut Vec<u8>) {
-    let scale = match kind {
-        Kind::Integer(integer) => integer.scale,
-        _ => None,
+fn write_value(field: &Field, item: Item<'_>, out: &mut Vec<u8>) {
+    // An element cannot be left out, so an `invalid` one keeps its wire value.
+    let value = match item.shown(field) {
+        Value::Null => item.value(),
+        value => value,
     };
-    match (value, scale) {
-        (Value::Unsigned(wire), Some(scale)) => out.extend(scale.to_f64(wire.into()).to_le_bytes()),
-        (Value::Signed(wire), Some(scale)) => out.extend(scale.to_f64(wire.into()).to_le_bytes()),
-        (Value::Unsigned(number), None) => encode_varint(number, out),
-        (Value::Signed(number), None) => encode_varint(zigzag(number), out),
+    match (value, &field.kind) {
+        (Value::Unsigned(wire), Kind::Integer(integer)) if integer.is_scaled() => {
+            out.extend(integer.to_f64(wire.into()).to_le_bytes())
+        }
+        (Value::Signed(wire), Kind::Integer(integer)) if integer.is_scaled() => {
+            out.extend(integer.to_f64(wire.into()).to_le_bytes())
+        }
+        (Value::Unsigned(number), _) => encode_varint(number, out),
+        (Value::Signed(number), _) => encode_varint(zigzag(number), out),
         (Value::Bool(value), _) => encode_varint(value.into(), out),
         (Value::F32(value), _) => out.extend(value.to_le_bytes()),
         (Value::F64(value), _) => out.extend(value.to_le_bytes()),
         (Value::String(text), _) => write_run(text.as_bytes(), out),
         (Value::Bytes(bytes), _) => write_run(bytes, out),
-        (Value::Null | Value::Array(_), _) => {}
+        (Value::Object, Kind::Object(record)) => {
+            delimited(out, |out| write_object(record, item, out))
+        }
+        (Value::Null | Value::Array(_) | Value::Object, _) => {}
     }
 }
 

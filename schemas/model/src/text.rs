@@ -3,11 +3,12 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use serde_json::value::RawValue;
 
 use crate::check::admit_len;
-use crate::misfit::{Fault, excerpt};
+use crate::misfit::{Fault, excerpt, some_of};
 use crate::reading::Cell;
-use crate::{Decimal, Enumeration, Float, Integer, Kind, Reading, Rounding, Scale};
+use crate::{Decimal, Enumeration, Field, Float, Integer, Kind, Reading, Rounding, Scale};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -40,14 +41,21 @@ impl Token<'_> {
     }
 }
 
-pub(crate) fn parse(kind: &Kind, token: Token<'_>, reading: &mut Reading) -> Result<Cell, Fault> {
+pub(crate) fn parse(field: &Field, token: Token<'_>, reading: &mut Reading) -> Result<Cell, Fault> {
     use Token::{Cell as Untyped, Json, String as Quoted};
+    let kind = &field.kind;
     let token = match (kind, token) {
         (Kind::String { .. }, _) => token,
         (_, Untyped(text)) => Untyped(text.trim()),
         _ => token,
     };
     match (kind, token) {
+        (Kind::Integer(integer), Json(text) | Untyped(text) | Quoted(text))
+            if integer.json_names
+                && (matches!(token, Quoted(_)) || Decimal::parse(text).is_none()) =>
+        {
+            parse_flags(integer, token)
+        }
         (Kind::Integer(integer), Json(text) | Untyped(text)) => parse_integer(integer, text, token),
         (Kind::Integer(integer), Quoted(text)) if integer.json_string => {
             parse_integer(integer, text, token)
@@ -72,9 +80,18 @@ pub(crate) fn parse(kind: &Kind, token: Token<'_>, reading: &mut Reading) -> Res
         (Kind::Time(resolution), Untyped(text)) if let Some(ticks) = parse_unsigned(text) => {
             resolution.admit(ticks)
         }
+        (Kind::Time(resolution), Json(text))
+            if field.age
+                && let Some(ticks) = parse_unsigned(text) =>
+        {
+            resolution.admit(ticks)
+        }
         (Kind::Time(resolution), Quoted(text) | Untyped(text)) => resolution
             .parse(text, matches!(token, Quoted(_)))
-            .map(Cell::Unsigned)
+            .and_then(|ticks| match field.age {
+                true => resolution.age_of(ticks, reading.received_ms),
+                false => Ok(Cell::Unsigned(ticks)),
+            })
             .map_err(|rule| token.fault(rule)),
         (Kind::Time(_), Json(_)) => {
             Err(token.fault("but must be an RFC 3339 string such as \"2015-02-04T17:51:00Z\""))
@@ -98,6 +115,8 @@ pub(crate) fn parse(kind: &Kind, token: Token<'_>, reading: &mut Reading) -> Res
             })
         }
         (Kind::Bytes { .. }, Json(_)) => Err(token.fault("but must be a base64 string")),
+
+        (Kind::Object(_), _) => Err(token.fault("but must be a JSON object")),
     }
 }
 
@@ -112,13 +131,38 @@ fn parse_unsigned(text: &str) -> Option<u64> {
 
 fn parse_integer(integer: &Integer, text: &str, token: Token<'_>) -> Result<Cell, Fault> {
     let decimal = Decimal::parse(text).ok_or_else(|| token.fault("but must be a number"))?;
-    if integer.scale.is_none() && !decimal.is_whole() {
+    let has_fractions = integer.scale.is_some() || integer.offset.is_some_and(|it| it.decimals > 0);
+    if !has_fractions && !decimal.is_whole() {
         return Err(token.fault("but an integer without a scale takes no fraction"));
     }
-    let wire = decimal.steps(integer.step(), Rounding::Nearest);
+    let wire = integer.wire_of(&decimal, Rounding::Nearest);
     integer
         .check(wire)
         .ok_or_else(|| integer.out_of_range(wire, &excerpt(text)))
+}
+
+/// A JSON list of the flags' names. A number in it stands for bits that have no name.
+fn parse_flags(integer: &Integer, token: Token<'_>) -> Result<Cell, Fault> {
+    let not_a_list = || token.fault("but must be a JSON array of the names of its flags");
+    let (Token::Json(text) | Token::Cell(text)) = token else {
+        return Err(not_a_list());
+    };
+    let items: Vec<&RawValue> = serde_json::from_str(text).map_err(|_| not_a_list())?;
+    let mut wire = 0;
+    for item in items.iter().map(|item| item.get()) {
+        let mask = match serde_json::from_str::<String>(item) {
+            Ok(name) => (integer.flags.iter().find(|flag| flag.0 == name)).map(|flag| flag.1),
+            Err(_) => parse_unsigned(item),
+        };
+        wire |= mask.ok_or_else(|| {
+            let names = some_of(integer.flags.iter().map(|(name, _)| name.as_str()));
+            format!(
+                "has {}, which is not among its flags: {names}",
+                excerpt(item)
+            )
+        })?;
+    }
+    integer.admit(wire.into())
 }
 
 fn parse_float(float: &Float, text: &str, token: Token<'_>) -> Result<Cell, Fault> {

@@ -16,6 +16,7 @@ fn value(rng: &mut Rng, kind: &Kind, strays: bool) -> Vec<u8> {
             zigzag(between(integer.min, integer.max) as i64)
         }
         Kind::Integer(integer) => varint(between(integer.min, integer.max) as u64),
+        Kind::Object(_) => unreachable!("these sets have no objects"),
         Kind::Bool => vec![between(0, 1) as u8],
         Kind::Time(resolution) => varint(between(0, resolution.max_ticks().into()) as u64),
         Kind::Enum(enumeration) => {

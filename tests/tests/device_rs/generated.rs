@@ -180,6 +180,7 @@ fn value(kind: &Kind, rng: &mut Rng) -> Vec<u8> {
                 _ => value.to_be_bytes().into(),
             }
         }
+        Kind::Object(_) => unreachable!("these sets have no objects"),
         Kind::Bool => vec![rng.u8(..2)],
         Kind::Enum(it) => number(rng.choice(it.values()).unwrap().1),
         Kind::Time(it) => number(rng.u64(..=it.max_ticks())),

@@ -25,13 +25,14 @@ from .events import (
     Unreadable,
     Unsubscribed,
 )
+from .fields import Field, Filler, Object, Packing
 from .frames import Code, QoS
 from .journal import Journal
-from .kinds import Bool, Bytes, Enumeration, Float, Integer, String, Time
+from .kinds import Age, Bool, Bytes, Enumeration, Float, Integer, String, Time
 from .link import SERIAL, TCP, UDP, Link, Timing
 from .records import Capacity, Stored
 from .sampler import Sampler
-from .schema import Field, Message, Schema, decode, encode
+from .schema import Message, Schema, decode, encode
 from .store import FileStore, Store
 from .transports import SerialTransport, TcpTransport, Transport, UdpTransport
 
@@ -39,6 +40,7 @@ __all__ = [
     "SERIAL",
     "TCP",
     "UDP",
+    "Age",
     "BadFrame",
     "Batching",
     "Bool",
@@ -57,6 +59,7 @@ __all__ = [
     "Fetched",
     "Field",
     "FileStore",
+    "Filler",
     "Float",
     "Gone",
     "Integer",
@@ -67,7 +70,9 @@ __all__ = [
     "Message",
     "MisfitError",
     "Notice",
+    "Object",
     "Outcome",
+    "Packing",
     "PithError",
     "Published",
     "QoS",

@@ -3,11 +3,12 @@
 import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise, takewhile
 
 from .errors import BusyError, FrameError, TooLargeError
+from .fields import Group, Object, named
 from .frames import Frame
-from .kinds import Bytes, Float, Integer, String
+from .kinds import Float, Integer, Run
 from .link import earliest
 from .outbox import Outbox
 from .primitives import Reader, unzigzag, varint, zigzag
@@ -37,21 +38,28 @@ class Cell(enum.IntEnum):
 
 def layout(schema: Schema) -> list[Cell]:
     """The cells that a payload of this message most likely starts with."""
-    return list(islice(_cells(schema), _MAX_COLUMNS))
+    if schema.bit_order is not None:
+        # Columns cannot start inside a byte, so a packed payload is taken four bytes at a time.
+        return [Cell.FOUR_BYTES] * min(schema.max_len // 4, _MAX_COLUMNS)
+    cells = takewhile(lambda cell: cell is not None, chain(*map(_cells, schema.groups)))
+    return [cell for cell in islice(cells, _MAX_COLUMNS) if cell is not None]
 
 
-def _cells(schema: Schema) -> Iterator[Cell]:
-    for group in schema.groups:
-        yield from [Cell.UNSIGNED] * ((sum(member.optional for member in group) + 7) // 8)
-        for member in group:
-            kind = member.kind
-            if member.max_count is not None or isinstance(kind, String | Bytes):
-                return
-            if isinstance(kind, Float):
-                cell = Cell.FOUR_BYTES if kind.bits == 32 else Cell.EIGHT_BYTES
+def _cells(group: Group) -> Iterator[Cell | None]:
+    """None stands for a field whose number of cells varies."""
+    fields = named(group)
+    yield from [Cell.UNSIGNED] * ((sum(member.optional for member in fields) + 7) // 8)
+    for member in fields:
+        kind = member.kind
+        for _ in range(member.count or 1):
+            if member.max_count is not None or isinstance(kind, Run):
+                yield None
+            elif isinstance(kind, Object):
+                yield from _cells(kind.fields)
+            elif isinstance(kind, Float):
+                yield Cell.FOUR_BYTES if kind.bits == 32 else Cell.EIGHT_BYTES
             else:
-                cell = Cell.SIGNED if isinstance(kind, Integer) and kind.signed else Cell.UNSIGNED
-            yield from [cell] * (member.count or 1)
+                yield Cell.SIGNED if isinstance(kind, Integer) and kind.signed else Cell.UNSIGNED
 
 
 def pack(cells: Sequence[Cell], payloads: Sequence[bytes]) -> bytes:

@@ -27,58 +27,105 @@ class Kind(ABC):
     def read(self, reader: Reader) -> object: ...
 
 
-def _wrong_type(value: object, wanted: str) -> MisfitError:
+class Scalar(Kind):
+    """A kind whose values are numbers on the wire. Most are varints in a plain payload."""
+
+    @abstractmethod
+    def number_of(self, value: object) -> int: ...
+
+    @abstractmethod
+    def value_of(self, number: int) -> object: ...
+
+    def write(self, value: object) -> bytes:
+        return varint(self.number_of(value))
+
+    def read(self, reader: Reader) -> object:
+        return self.value_of(reader.varint())
+
+
+class Run(Kind):
+    """A kind whose values are bytes behind their length."""
+
+    @abstractmethod
+    def content_of(self, value: object) -> bytes: ...
+
+    @abstractmethod
+    def value_of(self, content: bytes) -> object: ...
+
+    def write(self, value: object) -> bytes:
+        return counted(self.content_of(value))
+
+    def read(self, reader: Reader) -> object:
+        return self.value_of(reader.counted())
+
+
+def wrong_type(value: object, wanted: str) -> MisfitError:
     return MisfitError(f"is of type {type(value).__name__}, but must be {wanted}")
 
 
 @dataclass(frozen=True)
-class Integer(Kind):
-    """`least` and `most` bound the wire value. With a `scale` the real value is a float or,
-    where that has too few digits, an `exact` Decimal."""
+class Integer(Scalar):
+    """`least` and `most` bound the wire value. With a `scale` or an `offset` the real value is
+    a float or, where that has too few digits, an `exact` Decimal."""
 
     least: int
     most: int
     signed: bool = False
     scale: str | None = None
     exact: bool = False
+    offset: str | None = None
+
+    def number_of(self, value: object) -> int:
+        return self._checked(self._steps(value))
+
+    def value_of(self, number: int) -> object:
+        return self._real(self._checked(number))
 
     def write(self, value: object) -> bytes:
-        wire = self._checked(self._steps(value))
+        wire = self.number_of(value)
         return varint(zigzag(wire) if self.signed else wire)
 
     def read(self, reader: Reader) -> object:
         wire = reader.varint()
-        return self._real(self._checked(unzigzag(wire) if self.signed else wire))
+        return self.value_of(unzigzag(wire) if self.signed else wire)
+
+    @property
+    def _is_scaled(self) -> bool:
+        return self.scale is not None or self.offset is not None
 
     def _steps(self, value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
-            raise _wrong_type(value, "a number")
-        if isinstance(value, int) and self.scale is None and value.bit_length() <= 64:
+            raise wrong_type(value, "a number")
+        if isinstance(value, int) and not self._is_scaled and value.bit_length() <= 64:
             return int(value)
         # The digits that a float prints are rounded, so 0.285 counts as a half.
         number = Decimal(float.__repr__(value) if isinstance(value, float) else value)
         if not number.is_finite() or (number and number.adjusted() > _MOST_EXPONENT):
             raise MisfitError(f"is {number:.3g}, which no integer type holds")
-        if self.scale is None and number != number.to_integral_value():
+        units, offset, decimals = self._line
+        if self.scale is None and not decimals and number != number.to_integral_value():
             raise MisfitError(f"is {value}, but must be a whole number")
-        if not number or number.adjusted() < _LEAST_EXPONENT:
-            return 0
-        above, below = number.as_integer_ratio()
-        units, decimals = self._step
-        steps: int = (2 * abs(above) * 10**decimals + below * units) // (2 * below * units)
-        return -steps if above < 0 else steps
+        is_zero = not number or number.adjusted() < _LEAST_EXPONENT
+        above, below = (0, 1) if is_zero else number.as_integer_ratio()
+        # A value that lies halfway goes away from zero.
+        sign = -1 if above < 0 else 1
+        distance = sign * (above * 10**decimals - offset * below)
+        steps: int = (2 * distance + below * units) // (2 * below * units)
+        return sign * steps
 
     @cached_property
-    def _step(self) -> tuple[int, int]:
-        """The scale's digits, and how many of them follow the point."""
-        whole, _, decimals = (self.scale or "1").partition(".")
-        return int(whole + decimals), len(decimals)
+    def _line(self) -> tuple[int, int, int]:
+        """The digits of the scale and of the offset, and how many of each follow the point."""
+        parts = [text.partition(".") for text in (self.scale or "1", self.offset or "0")]
+        decimals = max(len(fraction) for _, _, fraction in parts)
+        units, offset = (int(whole + fraction.ljust(decimals, "0")) for whole, _, fraction in parts)
+        return units, offset, decimals
 
     def _real(self, wire: int) -> int | float | Decimal:
-        if self.scale is None:
+        if not self._is_scaled:
             return wire
-        units, decimals = self._step
-        digits = f"{wire * units}e-{decimals}"
+        units, offset, decimals = self._line
+        digits = f"{wire * units + offset}e-{decimals}"
         return Decimal(digits) if self.exact else float(digits)
 
     def _checked(self, wire: int) -> int:
@@ -90,7 +137,7 @@ class Integer(Kind):
 
 
 @dataclass(frozen=True)
-class Float(Kind):
+class Float(Scalar):
     """NaN stands for no value, so the bounds do not apply to it."""
 
     bits: int
@@ -101,9 +148,15 @@ class Float(Kind):
     def _format(self) -> str:
         return ">f" if self.bits == 32 else ">d"
 
+    def number_of(self, value: object) -> int:
+        return int.from_bytes(self.write(value))
+
+    def value_of(self, number: int) -> object:
+        return self.read(Reader(number.to_bytes(self.bits // 8)))
+
     def write(self, value: object) -> bytes:
         if isinstance(value, bool) or not isinstance(value, int | float):
-            raise _wrong_type(value, "a float")
+            raise wrong_type(value, "a float")
         try:
             packed = struct.pack(self._format, float(value))
         except OverflowError:
@@ -122,37 +175,36 @@ class Float(Kind):
 
 
 @dataclass(frozen=True)
-class Bool(Kind):
-    def write(self, value: object) -> bytes:
+class Bool(Scalar):
+    def number_of(self, value: object) -> int:
         if not isinstance(value, bool):
-            raise _wrong_type(value, "a bool")
-        return bytes([value])
+            raise wrong_type(value, "a bool")
+        return int(value)
+
+    def value_of(self, number: int) -> object:
+        if number > 1:
+            raise MisfitError(f"is {number}, but must be 0 or 1")
+        return number == 1
 
     def read(self, reader: Reader) -> object:
-        byte = reader.byte()
-        if byte > 1:
-            raise MisfitError(f"is {byte}, but must be 0 or 1")
-        return byte == 1
+        return self.value_of(reader.byte())
 
 
 @dataclass(frozen=True)
-class Enumeration(Kind):
+class Enumeration(Scalar):
     """A number that an `open` one does not list is read as a plain int."""
 
     values: type[enum.IntEnum]
     open: bool = False
 
-    def write(self, value: object) -> bytes:
+    def number_of(self, value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, int):
-            raise _wrong_type(value, f"a {self.values.__name__}")
+            raise wrong_type(value, f"a {self.values.__name__}")
         if not 0 <= value < 1 << 64:
             raise MisfitError("is outside the range of a u64")
-        return varint(self._member(value))
+        return self.value_of(value)
 
-    def read(self, reader: Reader) -> object:
-        return self._member(reader.varint())
-
-    def _member(self, number: int) -> int:
+    def value_of(self, number: int) -> int:
         # Calling an enum without members would try to define a new one.
         if self.values.__members__:
             try:
@@ -165,7 +217,7 @@ class Enumeration(Kind):
 
 
 @dataclass(frozen=True)
-class Time(Kind):
+class Time(Scalar):
     """A datetime with a zone. What is finer than a tick is cut off."""
 
     per_second: int = 1
@@ -174,25 +226,40 @@ class Time(Kind):
     def _tick(self) -> timedelta:
         return timedelta(microseconds=1_000_000 // self.per_second)
 
-    def write(self, value: object) -> bytes:
+    def number_of(self, value: object) -> int:
         if not isinstance(value, datetime):
-            raise _wrong_type(value, "a datetime")
+            raise wrong_type(value, "a datetime")
         if value.utcoffset() is None:
             raise MisfitError("has no time zone; give it one, as datetime.now(UTC) does")
         if value < _EPOCH:
             raise MisfitError(f"is {value}, which is before 1970")
         ticks = (value - _EPOCH) // self._tick
-        self._moment(ticks)
-        return varint(ticks)
+        self.value_of(ticks)
+        return ticks
 
-    def read(self, reader: Reader) -> object:
-        return self._moment(reader.varint())
-
-    def _moment(self, ticks: int) -> datetime:
+    def value_of(self, number: int) -> object:
         try:
-            return _EPOCH + ticks * self._tick
+            return _EPOCH + number * self._tick
         except OverflowError:
             raise MisfitError("is past the year 9999") from None
+
+
+@dataclass(frozen=True)
+class Age(Time):
+    """A timedelta: how long before the network receives the payload something happened."""
+
+    def number_of(self, value: object) -> int:
+        if not isinstance(value, timedelta):
+            raise wrong_type(value, "a timedelta")
+        if value < timedelta():
+            raise MisfitError(f"is {value}, but an age cannot be negative")
+        ticks = value // self._tick
+        self.value_of(ticks)
+        return ticks
+
+    def value_of(self, number: int) -> object:
+        super().value_of(number)
+        return number * self._tick
 
 
 def _within(content: bytes, max_len: int) -> bytes:
@@ -202,31 +269,32 @@ def _within(content: bytes, max_len: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class Bytes(Kind):
+class Bytes(Run):
     max_len: int = _MAX_LEN
 
-    def write(self, value: object) -> bytes:
+    def content_of(self, value: object) -> bytes:
         if not isinstance(value, bytes | bytearray | memoryview):
-            raise _wrong_type(value, "bytes")
-        return counted(_within(bytes(value), self.max_len))
+            raise wrong_type(value, "bytes")
+        return _within(bytes(value), self.max_len)
 
-    def read(self, reader: Reader) -> object:
-        return _within(reader.counted(), self.max_len)
+    def value_of(self, content: bytes) -> object:
+        return _within(content, self.max_len)
 
 
 @dataclass(frozen=True)
-class String(Kind):
+class String(Run):
     max_len: int = _MAX_LEN
 
-    def write(self, value: object) -> bytes:
+    def content_of(self, value: object) -> bytes:
         if not isinstance(value, str):
-            raise _wrong_type(value, "a str")
+            raise wrong_type(value, "a str")
         try:
-            return counted(_within(value.encode(), self.max_len))
+            return _within(value.encode(), self.max_len)
         except UnicodeEncodeError:
             raise MisfitError("holds a lone surrogate, which UTF-8 cannot carry") from None
 
-    def read(self, reader: Reader) -> object:
-        value = reader.text()
-        _within(value.encode(), self.max_len)
-        return value
+    def value_of(self, content: bytes) -> object:
+        try:
+            return _within(content, self.max_len).decode()
+        except UnicodeDecodeError:
+            raise MisfitError("has text that is not UTF-8") from None

@@ -163,7 +163,7 @@ impl<'a> Admission<'a> {
             _ if notes.announced_bytes.is_some() => None,
             (Some(kind), _) => {
                 let extra = kind
-                    .decode(publish.payload, &mut scratch.reading)
+                    .decode_at(publish.payload, message.received_ms, &mut scratch.reading)
                     .map_err(misfit)?;
                 if extra > 0 && pass != Pass::Trial {
                     self.parts.meters.extra_bytes.increment(extra as u64);
@@ -171,9 +171,7 @@ impl<'a> Admission<'a> {
                 message.retain |= kind.retain;
                 Some(kind)
             }
-            (None, Some((kind, _)))
-                if self.read_json(kind, message.payload, &mut scratch.reading)? =>
-            {
+            (None, Some((kind, _))) if self.read_json(kind, &message, &mut scratch.reading)? => {
                 scratch.compact.clear();
                 kind.encode(&scratch.reading, &mut scratch.compact);
                 message.payload = &scratch.compact;
@@ -402,13 +400,14 @@ impl<'a> Admission<'a> {
     fn read_json(
         &self,
         kind: &MessageType,
-        json: &[u8],
+        message: &Message<'_>,
         reading: &mut Reading,
     ) -> Result<bool, Refusal> {
+        let json = message.payload;
         if self.publish.retain && json.is_empty() {
             return Ok(false);
         }
-        let fits = kind.parse_json(json, reading).map_err(misfit);
+        let fits = (kind.parse_json_at(json, message.received_ms, reading)).map_err(misfit);
         match kind.enforce {
             Enforce::Strict => fits.map(|()| true),
             Enforce::Warn => {

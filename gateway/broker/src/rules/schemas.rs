@@ -126,7 +126,7 @@ impl Schemas {
     /// Decodes a stored message into `reading`.
     pub fn decode<'a>(&'a self, message: &Message<'_>, reading: &'a mut Reading) -> Fields<'a> {
         let kind = self.of(message)?;
-        kind.decode(message.payload, reading).ok()?;
+        (kind.decode_at(message.payload, message.received_ms, reading)).ok()?;
         Some((kind, reading))
     }
 

@@ -13,7 +13,9 @@ export function range({ min, max }) {
 }
 
 /** What was typed for one value, as JSON. A number stays text all the way, to keep its digits. */
-function literal({ type }, typed) {
+function literal({ type, flags }, typed) {
+  if (type === "object") return typed.trim();
+  if (flags) return `[${typed.split(",").map((name) => name.trim()).filter(Boolean).map((name) => (isNumber(name) && !flags.includes(name) ? name : JSON.stringify(name)))}]`;
   if (type === "string") return JSON.stringify(typed);
   const text = typed.trim();
   if (type === "bool" && ["true", "false"].includes(text)) return text;
@@ -28,12 +30,12 @@ function control(field) {
   const isArray = Boolean(field.count || field.max_count);
   const mayBeAbsent = field.optional || field.since > 1;
   const choices = field.type === "bool" ? ["false", "true"] : !field.open && field.values;
-  const hints = { bytes: "base64", time: "2026-01-01T12:00:00Z", enum: field.values?.join(", ") };
+  const hints = { bytes: "base64", time: "2026-01-01T12:00:00Z", enum: field.values?.join(", "), object: field.fields && `{${field.fields.map(({ name }) => `"${name}": …`).join(", ")}}` };
   const input =
     choices && !isArray
       ? el("select", mayBeAbsent && el("option", { value: "" }, "(left out)"), choices.map((value) => el("option", { value }, value)))
       : el("input", {
-          placeholder: isArray ? `${field.count ?? `up to ${field.max_count}`} values, with commas between` : (hints[field.type] ?? range(field)),
+          placeholder: isArray ? `${field.count ?? `up to ${field.max_count}`} values, with commas between` : (hints[field.type] ?? field.flags?.join(", ") ?? range(field)),
           value: field.type === "time" && !isArray && !mayBeAbsent && new Date().toISOString().replace(/\.\d+/, ""),
           autocomplete: "off",
         });
@@ -42,8 +44,9 @@ function control(field) {
     if (value === "" && mayBeAbsent) return undefined;
     // Written as JSON, an array's strings can hold commas.
     if (isArray && value.trim().startsWith("[")) return value.trim();
+    if (isArray && field.fields) return `[${value.trim()}]`;
     if (isArray) return `[${value.trim() ? value.split(",").map((item) => literal(field, item.trim())) : ""}]`;
-    if (value === "" && !["string", "bytes"].includes(field.type)) return undefined;
+    if (value === "" && !field.flags && !["string", "bytes"].includes(field.type)) return undefined;
     return literal(field, value);
   };
   const notes = [field.unit, mayBeAbsent && "optional"].filter(Boolean).join(", ");

@@ -14,7 +14,22 @@ const LONGEST_NAME = 200;
 const MOST_PAGES = 12;
 const REDRAW_MS = 500;
 
-export const isNumeric = (field) => /^[uif]\d/.test(field.type);
+export const isNumeric = (field) => /^[uif]\d/.test(field.type) && !field.flags;
+
+/** The numbers that fields declare, under their names in a filter. */
+function numbersOf(fields, prefix = "") {
+  const found = [];
+  for (const field of fields.filter((it) => it.fields || isNumeric(it))) {
+    const most = field.count ?? field.max_count;
+    for (let at = 0; at < (most ?? 1) && found.length < MOST_FIELDS; at++) {
+      const name = prefix + field.name + (most ? `[${at}]` : "");
+      const inner = field.fields ? numbersOf(field.fields, `${name}.`) : [{ name, unit: field.unit }];
+      if (!inner.length) break;
+      found.push(...inner);
+    }
+  }
+  return found;
+}
 
 export const topicsOf = (message) => message.topic.replace(/(?<=^|\/)\{(node|name|network)\}(?=\/|$)/g, "+");
 
@@ -73,7 +88,7 @@ async function recall(readings, filter, from, signal) {
 }
 
 export async function plot({ query, signal }) {
-  const messages = (await getAll("schemas", signal)).filter(({ fields }) => fields.some(isNumeric));
+  const messages = (await getAll("schemas", signal)).filter(({ fields }) => numbersOf(fields).length);
   const option = (value, text = value) => el("option", { value }, text);
   const source = el("select", messages.map(({ name }) => option(name)), option("", "Plain JSON"));
   const field = el("select");
@@ -85,10 +100,7 @@ export async function plot({ query, signal }) {
   let [readings, isThinned, wanted] = [new Readings(), false, query.get("field")];
 
   function fields() {
-    const declared = message()?.fields.filter(isNumeric);
-    const each = ({ name, unit, count, max_count: most = count }) =>
-      most ? Array.from({ length: Math.min(most, MOST_FIELDS) }, (_, at) => ({ name: `${name}[${at}]`, unit })) : { name, unit };
-    return declared?.flatMap(each) ?? readings.names().map((name) => ({ name }));
+    return message() ? numbersOf(message().fields) : readings.names().map((name) => ({ name }));
   }
 
   function draw() {

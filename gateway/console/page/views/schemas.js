@@ -9,12 +9,23 @@ const typeOf = ({ type, count, max_count: most }) =>
 function allowed(field) {
   const limits = [
     field.values?.join(", "),
+    field.flags && `any of ${field.flags.join(", ")}`,
     range(field),
     field.scale && `in steps of ${field.scale}`,
     field.max_len && `up to ${field.max_len} bytes`,
     field.resolution && `in steps of 1 ${field.resolution}`,
+    field.age && "before its receipt",
   ];
   return limits.filter(Boolean).join(" ");
+}
+
+/** Each object is followed by its own fields, under their paths. */
+function withNested(fields, prefix = "") {
+  return fields.flatMap((field) => {
+    const name = prefix + field.name;
+    const inside = field.count || field.max_count ? `${name}[0].` : `${name}.`;
+    return [{ ...field, name }, ...withNested(field.fields ?? [], inside)];
+  });
 }
 
 function fieldTable(message) {
@@ -29,12 +40,12 @@ function fieldTable(message) {
   ];
   const columns = [
     ["Field", name],
-    ["Type", (field) => el("code", typeOf(field))],
+    ["Type", (field) => [el("code", typeOf(field)), field.bits && el("span.faint", ` ${field.bits} ${field.bits === 1 ? "bit" : "bits"}`)]],
     ["Unit", (field) => field.unit],
     ["Values", allowed, "long"],
     ["", (field) => isNumeric(field) && el("a", { href: plotOf(field) }, "Plot"), "actions"],
   ];
-  return table(columns, message.fields);
+  return table(columns, withNested(message.fields));
 }
 
 function details(message) {
@@ -46,7 +57,14 @@ function details(message) {
         "div.lead",
         el("h2", message.name, el("a", { href: watch }, "Watch")),
         el("p", message.description),
-        el("p.about", el("code", message.topic), el("span.faint", `id ${message.id}`), message.retain && badge("retained")),
+        el(
+          "p.about",
+          el("code", message.topic),
+          el("span.faint", `id ${message.id}`),
+          message.port && el("span.faint", `port ${message.port}`),
+          message.encoding === "packed" && badge("packed"),
+          message.retain && badge("retained"),
+        ),
       ),
       fieldTable(message),
     ),

@@ -1,20 +1,33 @@
 //! `pith decode`
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use miette::{Context, IntoDiagnostic, miette};
 use pith_access::commands::print;
+use pith_model::{Catalog, Direction, MAX_PORT, MessageType, PortError};
 
-use super::explain::explain;
+use super::explain::{explain, explain_bare};
 
 #[derive(Debug, Args)]
 pub struct DecodeArgs {
     /// A message set, or a folder of them; without any, payloads stay bytes
     #[arg(long, value_name = "PATH")]
     schemas: Vec<PathBuf>,
+    /// Read a bare payload of this message, in place of frames
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "schemas",
+        conflicts_with = "port"
+    )]
+    message: Option<String>,
+    /// Read a bare uplink that came on this port, in place of frames
+    #[arg(long, value_name = "N", requires = "schemas", value_parser = value_parser!(u8).range(1..=i64::from(MAX_PORT)))]
+    port: Option<u8>,
     /// One or more frames. Spaces, commas, colons and 0x are ignored; - reads standard input
     #[arg(value_name = "HEX", required = true)]
     hex: Vec<String>,
@@ -30,7 +43,16 @@ impl DecodeArgs {
                 .wrap_err("cannot read hex from standard input")?,
             false => self.hex.join(" "),
         };
-        let frames = explain(&parse_hex(&text)?, &catalog);
+        let bytes = parse_hex(&text)?;
+        let bare = match (&self.message, self.port) {
+            (Some(name), _) => Some(super::encode::message_named(&catalog, name)?),
+            (None, Some(port)) => Some(message_on(&catalog, port, &bytes)?),
+            (None, None) => None,
+        };
+        let frames = match bare {
+            Some(message) => vec![explain_bare(&bytes, message)],
+            None => explain(&bytes, &catalog),
+        };
         for (index, frame) in frames.iter().enumerate() {
             print(format_args!(
                 "{}{frame}",
@@ -43,6 +65,28 @@ impl DecodeArgs {
         } else {
             ExitCode::FAILURE
         })
+    }
+}
+
+/// The message of an uplink, in the one set that has its port.
+fn message_on<'a>(
+    catalog: &'a Catalog,
+    port: u8,
+    payload: &[u8],
+) -> miette::Result<&'a MessageType> {
+    let sets = BTreeSet::from_iter(catalog.messages().map(|message| &message.set));
+    let found = (sets.into_iter()).map(|set| catalog.by_port(set, Direction::Up, port, payload));
+    match &Vec::from_iter(found.filter(|it| !matches!(it, Err(PortError::NoMessage))))[..] {
+        [] => miette::bail!(
+            help = "for a downlink, give --message",
+            "no message goes up on port {port}"
+        ),
+        [Ok(message)] => Ok(message),
+        [Err(error)] => miette::bail!("{error}"),
+        _ => miette::bail!(
+            help = "load only the device's set, or give --message",
+            "several sets have port {port}"
+        ),
     }
 }
 

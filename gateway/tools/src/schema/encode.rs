@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, value_parser};
 use miette::{Context, IntoDiagnostic, miette};
 use pith_access::commands::print;
-use pith_model::{Catalog, Reading};
+use pith_model::{Catalog, MessageType, Reading};
 use pith_wire::{Body, Packet, Publish, QoS};
 
 use super::explain::check_topic;
@@ -31,9 +31,26 @@ pub struct EncodeArgs {
     /// A topic in place of the message's own
     #[arg(long)]
     topic: Option<String>,
+    /// Print only the payload, as a LoRaWAN sensor would send it
+    #[arg(long, conflicts_with_all = ["node", "qos", "seq", "topic"])]
+    bare: bool,
     /// The reading, as a JSON object; - reads objects from standard input, for a frame each
     #[arg(long, value_name = "TEXT")]
     json: String,
+}
+
+pub(super) fn message_named<'a>(
+    catalog: &'a Catalog,
+    name: &str,
+) -> miette::Result<&'a MessageType> {
+    let found = catalog.by_name(name).ok_or_else(|| {
+        let names = Vec::from_iter(catalog.messages().map(|message| message.name.as_str()));
+        miette!(
+            help = format!("the sets have {}", names.join(", ")),
+            "there is no message {name:?}"
+        )
+    });
+    Ok(found?)
 }
 
 impl EncodeArgs {
@@ -66,17 +83,7 @@ impl EncodeArgs {
     }
 
     fn frame(&self, catalog: &Catalog, json: &str, seq: u16) -> miette::Result<Vec<u8>> {
-        let message = catalog.by_name(&self.message).ok_or_else(|| {
-            let names: Vec<_> = catalog
-                .messages()
-                .map(|message| message.name.as_str())
-                .collect();
-            miette!(
-                help = format!("the sets have {}", names.join(", ")),
-                "there is no message {:?}",
-                self.message
-            )
-        })?;
+        let message = message_named(catalog, &self.message)?;
         let topic = self.topic.as_deref().unwrap_or_default();
         check_topic(catalog, Some(message), self.node, topic)
             .map_err(|fault| miette!("{fault}"))?;
@@ -86,6 +93,9 @@ impl EncodeArgs {
             .parse_json(json.as_bytes(), &mut reading)
             .into_diagnostic()?;
         message.encode(&reading, &mut payload);
+        if self.bare {
+            return Ok(payload);
+        }
         let qos = QoS::new(self.qos).expect("clap checked the range");
         let publish = Publish {
             message: message.id,

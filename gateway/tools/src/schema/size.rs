@@ -7,13 +7,14 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args, value_parser};
 use miette::{IntoDiagnostic, WrapErr, miette};
 use pith_access::commands::print;
-use pith_model::{Kind, MessageType, Misfit, Reading, Shape, Value};
+use pith_model::{Field, Kind, MessageType, Reading, Record, Shape, Value};
 use pith_wire::{Body, Envelope, Keys, MAX_FRAME, Packet, Publish, QoS, Spelling, batch};
 
 /// Takes three bytes, as all do from 16,384 to 2,097,151.
 const COUNTER: u32 = 100_000;
 /// In the year 2027.
 const TIME_S: u64 = 1_800_000_000;
+const AGE_S: u64 = 60;
 const TEXT: &str = "12345678";
 const MADE_UP: &str = "\
 Each reading is made up: every field is present, integers lie a quarter up their range or at
@@ -72,7 +73,7 @@ impl SizeArgs {
         for message in messages {
             match &self.json {
                 Some(json) => message.parse_json(json.as_bytes(), &mut reading),
-                None => make_up(message, &mut reading),
+                None => message.parse_json(made_up(message).as_bytes(), &mut reading),
             }
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot make a reading of {}", message.name))?;
@@ -138,22 +139,43 @@ impl SizeArgs {
     }
 }
 
-fn make_up(message: &MessageType, reading: &mut Reading) -> Result<(), Misfit> {
-    let mut builder = message.builder(reading);
-    for (index, field) in message.fields.iter().enumerate() {
-        let value = typical(&field.kind);
-        match field.shape {
-            Shape::Single => builder.set(index, value)?,
-            Shape::Fixed(count) => builder.set_array(index, vec![value; count])?,
-            Shape::Bounded(most) => builder.set_array(index, vec![value; most.min(TEXT.len())])?,
-        }
-    }
-    builder.finish()
+/// The JSON of a reading, or of an object in one.
+fn made_up(record: &Record) -> String {
+    let member = |field: &Field| {
+        let value = match (field.object(), held(field, typical(field))) {
+            (Some(inner), _) => made_up(inner),
+            (None, Value::Unsigned(ticks)) if field.age => ticks.to_string(),
+            (None, value) => {
+                let mut json = Vec::new();
+                field.kind.write_json(value, &mut json);
+                String::from_utf8_lossy(&json).into()
+            }
+        };
+        let array = |count| format!("[{}]", vec![&*value; count].join(","));
+        let json = match field.shape {
+            Shape::Single => value,
+            Shape::Fixed(count) => array(count),
+            Shape::Bounded(most) => array(most.min(TEXT.len())),
+        };
+        format!("\"{}\":{json}", field.name)
+    };
+    format!(
+        "{{{}}}",
+        Vec::from_iter(record.fields.iter().map(member)).join(",")
+    )
 }
 
-fn typical(kind: &Kind) -> Value<'static> {
+/// Null in the place of a value that would be read as absent.
+fn held(field: &Field, value: Value<'static>) -> Value<'static> {
+    match field.is_absent_value(value) {
+        true => Value::Null,
+        false => value,
+    }
+}
+
+fn typical(field: &Field) -> Value<'static> {
     let text = |max_len: &Option<usize>| &TEXT[..max_len.unwrap_or(usize::MAX).min(TEXT.len())];
-    match kind {
+    match &field.kind {
         Kind::Integer(integer) => {
             let least = 0.clamp(integer.min, integer.max);
             let value = least + ((integer.max - least) / 4).min(10_000);
@@ -173,7 +195,12 @@ fn typical(kind: &Kind) -> Value<'static> {
         Kind::Enum(enumeration) => {
             Value::Unsigned(enumeration.values().first().map_or(0, |it| it.1))
         }
-        Kind::Time(resolution) => Value::Unsigned(TIME_S * resolution.per_second()),
+        Kind::Time(resolution) => {
+            let seconds = if field.age { AGE_S } else { TIME_S };
+            let most = field.packing.map_or(u64::MAX, |packing| packing.mask());
+            Value::Unsigned((seconds * resolution.per_second()).min(most))
+        }
+        Kind::Object(_) => Value::Object,
         Kind::String { max_len } => Value::String(text(max_len)),
         Kind::Bytes { max_len } => Value::Bytes(text(max_len).as_bytes()),
     }

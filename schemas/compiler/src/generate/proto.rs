@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use heck::{ToShoutySnakeCase, ToUpperCamelCase};
-use pith_model::{Catalog, Enumeration, Field, Kind, MessageType, ProtoType};
+use pith_model::{Catalog, Enumeration, Field, Kind, ProtoType, Record};
 
 use super::File;
 
@@ -33,7 +33,8 @@ pub fn generate(catalog: &Catalog) -> Vec<File> {
     }]
 }
 
-fn body(message: &MessageType, message_name: &str) -> String {
+/// `message_name` is the path of the Protobuf message within the package.
+fn body(message: &Record, message_name: &str) -> String {
     let mut scope = Scope::default();
     // Fields choose first, so that they keep the names that JSON has.
     let mut spellings = HashSet::new();
@@ -57,6 +58,17 @@ fn body(message: &MessageType, message_name: &str) -> String {
                 ));
             }
             element.get_or_insert(format!(".pith.{message_name}.{enum_name}"));
+        }
+        if let Some(record) = field.object() {
+            let inner = scope.claim(type_name(&field.name));
+            let path = format!("{message_name}.{inner}");
+            types += &format!("  message {inner} {{\n");
+            types.extend(body(record, &path).lines().map(|line| match line {
+                "" => "\n".into(),
+                _ => format!("  {line}\n"),
+            }));
+            types += "  }\n\n";
+            element = Some(format!(".pith.{path}"));
         }
         let element = element.unwrap_or_default();
         let declared = match (field.is_array(), message.may_be_absent(index)) {
@@ -86,7 +98,7 @@ fn field_notes(field: &Field, name: &str) -> impl Iterator<Item = String> {
         .chain((name != field.name).then(|| format!("In the schema: {}", field.name)))
 }
 
-/// `None` for an enum, which is named where it is declared.
+/// `None` for an enum or an object, which is named where it is declared.
 fn scalar_name(proto_type: ProtoType) -> Option<&'static str> {
     Some(match proto_type {
         ProtoType::Uint32 => "uint32",
@@ -98,7 +110,7 @@ fn scalar_name(proto_type: ProtoType) -> Option<&'static str> {
         ProtoType::Bool => "bool",
         ProtoType::String => "string",
         ProtoType::Bytes => "bytes",
-        ProtoType::Enum => return None,
+        ProtoType::Enum | ProtoType::Message => return None,
     })
 }
 

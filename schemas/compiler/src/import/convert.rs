@@ -24,7 +24,7 @@ pub(super) fn message(
     });
     let topic = Template::parse(Template::DEFAULT, &message.name)
         .expect("a valid name fits the default topic");
-    let mut converted = MessageType::new(id, &message.name, topic, fields.collect());
+    let mut converted = MessageType::new(id, &message.name, topic, Vec::from_iter(fields));
     converted.description = message.description.clone();
     converted.mavlink = Some(Mavlink {
         id: message.id,

@@ -1,9 +1,9 @@
-//! The fields of a message.
+//! One field: its type, its shape and the rules on its values.
 
 use std::collections::HashMap;
 
 use pith_model::{
-    Decimal, Enumeration, Field, Float, Integer, Kind, MAX_COUNT, MAX_FIELDS, MAX_LEN, Resolution,
+    Decimal, Enumeration, Field, Float, Integer, Kind, MAX_COUNT, MAX_LEN, Offset, Resolution,
     Rounding, Scale, Shape,
 };
 
@@ -32,14 +32,28 @@ const KEYS: &[&str] = &[
     "json",
     "mavlink_bits",
     "invalid",
+    "fields",
+    "age",
+    "bits",
+    "offset",
+    "absent",
+    "endian",
 ];
 const TYPES: &[&str] = &[
     "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f32", "f64", "bool", "enum", "time",
-    "string", "bytes",
+    "string", "bytes", "object",
 ];
 const UNSIGNED: &[&str] = TYPES.split_at(4).0;
 const INTEGERS: &[&str] = TYPES.split_at(8).0;
 const NUMBERS: &[&str] = TYPES.split_at(10).0;
+const SCALARS: &[&str] = TYPES.split_at(13).0;
+const ORDERED: &[&str] = &[
+    "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "f32", "f64", "bool", "enum", "time",
+    "object",
+];
+const COUNTED: &[&str] = &[
+    "u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "bool", "enum", "time",
+];
 /// The keys that only some types take.
 const TYPED_KEYS: &[(&str, &[&str])] = &[
     ("state_class", NUMBERS),
@@ -51,8 +65,13 @@ const TYPED_KEYS: &[(&str, &[&str])] = &[
     ("flags", UNSIGNED),
     ("max_len", &["string", "bytes"]),
     ("resolution", &["time"]),
-    ("json", &["u64", "i64"]),
     ("mavlink_bits", &["enum", "time"]),
+    ("fields", &["object"]),
+    ("age", &["time"]),
+    ("bits", COUNTED),
+    ("offset", INTEGERS),
+    ("absent", SCALARS),
+    ("endian", ORDERED),
 ];
 const STATE_CLASSES: [&str; 5] = [
     "measurement",
@@ -63,58 +82,17 @@ const STATE_CLASSES: [&str; 5] = [
 ];
 const MAX_VALUE_NAME_BYTES: usize = 255;
 
-/// The fields that could be read; the others have been reported.
-pub(super) fn read_all(entry: Entry<'_>, for_mavlink: bool) -> Vec<Field> {
-    let tables = entry.tables("fields = [{ name = \"level\", type = \"u8\" }]");
-    if let Some(extra) = tables.get(MAX_FIELDS) {
-        extra.report(
-            format!(
-                "the message has {} fields, above the limit of {MAX_FIELDS}",
-                tables.len()
-            ),
-            "split the message, or gather like fields into an array",
-        );
-    }
-    let mut names = HashMap::new();
-    let mut version = 1;
-    let read_one = |table| {
-        let field = read(table, &mut names, &mut version)?;
-        if for_mavlink && field.mavlink_size().is_none() {
-            table.report(
-                format!("field `{}` has no fixed size, which a message with `mavlink` needs", field.name),
-                "give an enum or time mavlink_bits, and a single string or bytes max_len; remove optional and max_count",
-            );
-        }
-        Some(field)
-    };
-    tables.iter().filter_map(read_one).collect()
-}
-
-fn read<'a>(
-    table: &Table<'a>,
-    names: &mut HashMap<&'a str, String>,
-    version: &mut u32,
+/// The caller reads `since`, an object's own fields, and the keys of a packed message.
+pub(super) fn read(
+    table: &Table<'_>,
+    name: Option<&str>,
+    owner: &str,
+    is_packed: bool,
 ) -> Option<Field> {
     table.refuse_unknown("a field", KEYS);
-    let name = table
-        .require("name", "the field", "\"temperature\"")
-        .and_then(|entry| {
-            let name = entry.name()?;
-            claim(
-                names,
-                name,
-                entry,
-                "the field",
-                "give each field of a message its own name",
-            );
-            Some(name)
-        });
-    let owner = name.map_or("the field".into(), |name| format!("field `{name}`"));
-    let kind = table
-        .require("type", &owner, "\"u16\"")
-        .and_then(|entry| read_kind(table, entry, &owner));
-    let shape = read_shape(table, &owner);
-    let since = read_since(table, &owner, version);
+    let kind = read_type(table, owner).and_then(|name| read_kind(table, name, owner, is_packed));
+    let shape = read_shape(table, owner);
+    let age = table.flag("age");
     let (description, unit, optional) = (
         table.text("description"),
         table.text("unit"),
@@ -140,7 +118,7 @@ fn read<'a>(
         state_class: state_class.unwrap_or_default().into(),
         shape,
         optional,
-        since: since?,
+        age,
         ..Field::new(name?, kind?)
     })
 }
@@ -174,24 +152,6 @@ fn read_width(entry: Entry<'_>) -> Option<u8> {
     }
 }
 
-fn read_since(table: &Table<'_>, owner: &str, version: &mut u32) -> Option<u32> {
-    let entry = table.get("since");
-    let since = entry.map_or(Some(1), |entry| entry.whole(1..=u32::MAX))?;
-    if since < *version {
-        let problem =
-            format!("{owner} has `since` {since}, but follows a field with `since` {version}");
-        let help = format!(
-            "write since = {version}, or move the field up; `since` never falls along the list"
-        );
-        match entry {
-            Some(entry) => entry.report(problem, help),
-            None => table.report(problem, help),
-        }
-    }
-    *version = since.max(*version);
-    Some(since)
-}
-
 fn read_shape(table: &Table<'_>, owner: &str) -> Shape {
     let [count, max_count] = ["count", "max_count"].map(|key| table.get(key));
     if let (Some(_), Some(entry)) = (count, max_count) {
@@ -207,7 +167,12 @@ fn read_shape(table: &Table<'_>, owner: &str) -> Shape {
         .unwrap_or(Shape::Single)
 }
 
-fn read_kind(table: &Table<'_>, entry: Entry<'_>, owner: &str) -> Option<Kind> {
+/// A field with `fields` need not say that it is an object.
+fn read_type<'a>(table: &Table<'a>, owner: &str) -> Option<&'a str> {
+    if table.get("type").is_none() && table.get("fields").is_some() {
+        return Some("object");
+    }
+    let entry = table.require("type", owner, "\"u16\"")?;
     let name = entry.string()?;
     if !TYPES.contains(&name) {
         let guess = nearest(name, TYPES).map(|nearest| format!("did you mean \"{nearest}\"? "));
@@ -218,6 +183,11 @@ fn read_kind(table: &Table<'_>, entry: Entry<'_>, owner: &str) -> Option<Kind> {
         );
         return entry.refuse("which is not a type", help);
     }
+    Some(name)
+}
+
+fn read_kind(table: &Table<'_>, name: &str, owner: &str, is_packed: bool) -> Option<Kind> {
+    let json = read_json(table, name, owner);
     for (key, types) in TYPED_KEYS
         .iter()
         .filter(|(_, types)| !types.contains(&name))
@@ -234,6 +204,10 @@ fn read_kind(table: &Table<'_>, entry: Entry<'_>, owner: &str) -> Option<Kind> {
     }
     let max_len = || table.get("max_len")?.whole(1..=MAX_LEN);
     Some(match name {
+        "object" => {
+            table.require("fields", owner, "[{ name = \"level\", type = \"u8\" }]")?;
+            Kind::Object(Box::default())
+        }
         "bool" => Kind::Bool,
         "string" => Kind::String { max_len: max_len() },
         "bytes" => Kind::Bytes { max_len: max_len() },
@@ -254,11 +228,35 @@ fn read_kind(table: &Table<'_>, entry: Entry<'_>, owner: &str) -> Option<Kind> {
         }
         "f32" => Kind::Float(read_float(table, 32)),
         "f64" => Kind::Float(read_float(table, 64)),
-        _ => Kind::Integer(read_integer(
-            table,
-            Integer::new(name.starts_with('i'), name[1..].parse().ok()?),
-        )?),
+        _ => {
+            let mut integer = Integer::new(name.starts_with('i'), name[1..].parse().ok()?);
+            integer.json_string = json == Some(Json::String);
+            integer.json_names = json == Some(Json::Names);
+            Kind::Integer(read_integer(table, integer, is_packed)?)
+        }
     })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Json {
+    String,
+    Names,
+}
+
+fn read_json(table: &Table<'_>, name: &str, owner: &str) -> Option<Json> {
+    let entry = table.get("json")?;
+    match entry.choice(&[("string", Json::String), ("names", Json::Names)])? {
+        Json::String if !["u64", "i64"].contains(&name) => entry.report(
+            format!("`json` does not apply to {owner}, whose type is {name}"),
+            "remove it, or use a type that takes it: u64, i64",
+        ),
+        Json::Names if table.get("flags").is_none() => entry.report(
+            format!("`json` is \"names\", but {owner} has no `flags`"),
+            "remove it, or name the bits, as in flags = { low = 1, high = 2 }",
+        ),
+        json => return Some(json),
+    }
+    None
 }
 
 /// An enum's values, or a bit field's flags, by rising number.
@@ -300,18 +298,28 @@ fn read_names(entry: Entry<'_>, most: u64) -> Vec<(String, u64)> {
     names
 }
 
-fn read_integer(table: &Table<'_>, mut integer: Integer) -> Option<Integer> {
-    if integer.bits == 64 {
-        integer.json_string = table
-            .get("json")
-            .and_then(|entry| entry.choice(&[("string", ())]))
-            .is_some();
+fn read_integer(table: &Table<'_>, mut integer: Integer, is_packed: bool) -> Option<Integer> {
+    let [bits, offset] = ["bits", "offset"].map(|key| table.get(key).filter(|_| is_packed));
+    if let Some(entry) = bits {
+        integer.held_bits = match entry.whole(1..=64)? {
+            bits if bits <= integer.bits => bits,
+            _ => entry.refuse(
+                &format!("more than a {} has", integer.name()),
+                "use a wider type",
+            )?,
+        };
+        (integer.min, integer.max) = integer.held_range();
     }
     if let Some(entry) = table.get("flags").filter(|_| !integer.signed) {
         integer.flags = read_names(entry, integer.max as u64);
-        if table.get("scale").is_some() {
+        if table.get("scale").is_some() || offset.is_some() {
+            let other = if offset.is_some() {
+                "an `offset`"
+            } else {
+                "a `scale`"
+            };
             entry.report(
-                "a field with `flags` cannot have a `scale`",
+                format!("a field with `flags` cannot have {other}"),
                 "remove one of them",
             );
         }
@@ -321,23 +329,31 @@ fn read_integer(table: &Table<'_>, mut integer: Integer) -> Option<Integer> {
     if let Some(scale) = scale {
         integer.scale = Some(scale?);
     }
-    let (least, most) = integer.type_range();
-    let step = integer.step();
+    if let Some(entry) = offset {
+        integer.offset = Some(read_offset(entry, integer.step())?).filter(|it| it.units != 0);
+    }
+    let (least, most) = integer.held_range();
     // Bounds move inward to the nearest step, which admits exactly the same values.
     let wire = |bound: &Option<(Entry<'_>, String)>, rounding| {
         let (entry, text) = bound.as_ref()?;
-        let wire = Decimal::parse(text)?.steps(step, rounding);
+        let wire = integer.wire_of(&Decimal::parse(text)?, rounding);
         if (least..=most).contains(&wire) {
             return Some(wire);
         }
+        let (holder, remedy) = match bits {
+            Some(_) => (format!("its {} bits hold", integer.held_bits), "more bits"),
+            None => (
+                format!("this {} holds", integer.name()),
+                "a wider or signed type",
+            ),
+        };
         entry.refuse(
             &format!(
-                "but this {} holds only {} to {}",
-                integer.name(),
-                step.text(least),
-                step.text(most)
+                "but {holder} only {} to {}",
+                integer.text(least),
+                integer.text(most)
             ),
-            "write a bound inside that range, or use a wider or signed type, or a larger scale",
+            format!("write a bound inside that range, or use {remedy}, or a larger scale"),
         )
     };
     let range = (
@@ -349,6 +365,15 @@ fn read_integer(table: &Table<'_>, mut integer: Integer) -> Option<Integer> {
         refuse_empty_range(min, max);
     }
     Some(integer)
+}
+
+fn read_offset(entry: Entry<'_>, scale: Scale) -> Option<Offset> {
+    Offset::parse(&entry.number()?, scale).or_else(|| {
+        entry.refuse(
+            "which is not a usable offset",
+            "written with as many decimal places, it and the scale may each have 18 digits",
+        )
+    })
 }
 
 fn read_scale(entry: Entry<'_>) -> Option<Scale> {

@@ -1,6 +1,9 @@
-//! The schema language: sets and messages here, fields in `field`.
+//! The schema language: sets and messages here, their lists of fields in `members`.
 
 mod field;
+mod members;
+mod packing;
+mod ports;
 mod table;
 
 use std::collections::HashMap;
@@ -8,10 +11,13 @@ use std::collections::hash_map::Entry as Slot;
 use std::hash::Hash;
 
 use pith_model::{
-    Catalog, Direction, Enforce, Field, MAX_ID, Mavlink, MessageType, Template, TemplateIndex,
+    BitOrder, Catalog, Direction, Enforce, Field, MAX_ID, MAX_PORT, Mavlink, MessageType, Template,
+    TemplateIndex,
 };
 use toml::de::DeTable;
 
+use self::members::Rules;
+use self::ports::Ports;
 pub use self::table::is_name;
 use self::table::{Entry, Table};
 use crate::errors::{Error, Source};
@@ -27,6 +33,10 @@ const MESSAGE_KEYS: &[&str] = &[
     "extensible",
     "enforce",
     "mavlink",
+    "port",
+    "encoding",
+    "bit_order",
+    "endian",
     "fields",
 ];
 
@@ -40,6 +50,7 @@ pub(crate) struct Sets {
     names: HashMap<String, String>,
     topics: TemplateIndex<String>,
     mavlink_ids: HashMap<u32, String>,
+    ports: Ports,
 }
 
 impl Sets {
@@ -67,7 +78,8 @@ impl Sets {
 
     fn read_set(&mut self, set: &Table<'_>) {
         set.refuse_unknown("a set", SET_KEYS);
-        set.require("name", "the set", "\"building\", on the first line")
+        let name = set
+            .require("name", "the set", "\"building\", on the first line")
             .and_then(Entry::string);
         set.text("description");
         for table in set
@@ -75,12 +87,12 @@ impl Sets {
             .map(|entry| entry.tables("[[message]]"))
             .unwrap_or_default()
         {
-            let message = self.read_message(&table);
+            let message = self.read_message(&table, name.unwrap_or_default());
             self.messages.extend(message);
         }
     }
 
-    fn read_message(&mut self, table: &Table<'_>) -> Option<MessageType> {
+    fn read_message(&mut self, table: &Table<'_>, set: &str) -> Option<MessageType> {
         table.refuse_unknown("a message", MESSAGE_KEYS);
         let name_entry = table.require("name", "the message", "\"room_climate\"");
         let name = name_entry.and_then(Entry::name);
@@ -105,20 +117,29 @@ impl Sets {
         });
         let topic = self.read_topic(table, own_name, &owner);
 
+        let direction = table.get("direction").and_then(|entry| {
+            entry.choice(&[Direction::Up, Direction::Down].map(|each| (each.name(), each)))
+        });
+        let packed = read_encoding(table, &owner);
+        let rules = Rules {
+            packed,
+            endian: packed.and_then(|_| Some(packing::read_endian(table)?.1)),
+            for_mavlink: table.get("mavlink").is_some(),
+            is_down: direction == Some(Direction::Down),
+        };
         let fields = table
             .require("fields", &owner, "[{ name = \"level\", type = \"u8\" }]")
-            .map(|entry| field::read_all(entry, table.get("mavlink").is_some()));
+            .map(|entry| members::read_all(entry, rules));
         let mavlink = table.get("mavlink").and_then(|entry| {
-            self.read_mavlink(entry, fields.as_deref().unwrap_or_default(), &owner)
+            let fields = fields.as_ref().map_or(&[][..], |record| &record.fields);
+            self.read_mavlink(entry, fields, &owner)
         });
         let description = table.text("description");
         let (retain, extensible) = (table.flag("retain"), table.flag("extensible"));
         let enforce = table.get("enforce").and_then(|entry| {
             entry.choice(&[("strict", Enforce::Strict), ("warn", Enforce::Warn)])
         });
-        let direction = table.get("direction").and_then(|entry| {
-            entry.choice(&[Direction::Up, Direction::Down].map(|each| (each.name(), each)))
-        });
+        let port = (table.get("port")).and_then(|entry| Some((entry.whole(1..=MAX_PORT)?, entry)));
 
         let mut message = MessageType::new(id?, name?, topic?, fields?);
         message.description = description;
@@ -127,6 +148,11 @@ impl Sets {
         message.extensible = extensible;
         message.enforce = enforce.unwrap_or_default();
         message.mavlink = mavlink;
+        message.packed = packed;
+        if let Some((port, entry)) = port {
+            (message.port, message.set) = (Some(port), set.into());
+            self.ports.claim(&message, port, entry);
+        }
         Some(message)
     }
 
@@ -192,6 +218,21 @@ impl Sets {
         }
         Some(template)
     }
+}
+
+/// The bit order of a packed message, or `None` for a plain one.
+fn read_encoding(table: &Table<'_>, owner: &str) -> Option<BitOrder> {
+    // A misspelt encoding is most likely "packed", and its keys then need no errors of their own.
+    let is_packed = table
+        .get("encoding")
+        .is_some_and(|entry| (entry.choice(&[("plain", false), ("packed", true)])).unwrap_or(true));
+    if !is_packed {
+        packing::refuse_keys(table, &["bit_order", "endian"], owner);
+        return None;
+    }
+    let orders = [BitOrder::Msb, BitOrder::Lsb].map(|order| (order.name(), order));
+    let order = table.get("bit_order").and_then(|it| it.choice(&orders));
+    Some(order.unwrap_or_default())
 }
 
 /// Takes `key` for `owner`, or reports who has it.

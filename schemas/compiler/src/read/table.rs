@@ -238,6 +238,10 @@ impl<'a> Entry<'a> {
         }
     }
 
+    pub fn is_empty_list(self) -> bool {
+        (self.value.get_ref().as_array()).is_some_and(|items| items.is_empty())
+    }
+
     pub fn tables(self, example: &str) -> Vec<Table<'a>> {
         let Some(items) = self.value.get_ref().as_array() else {
             return self

@@ -120,7 +120,7 @@ fn keywords_and_colliding_names_compile() {
 fn random_readings_leave_protoc_no_unknown_field() {
     let mut rng = fastrand::Rng::with_seed(3);
     for _ in 0..25 {
-        let fields = random::message(&mut rng).fields;
+        let fields = random::message(&mut rng).fields.clone();
         let message = MessageType::new(1, "m", Template::parse("m", "m").unwrap(), fields);
         let (mut payload, mut catalog) = (Vec::new(), Catalog::default());
         message.write_proto(&random::reading(&mut rng, &message), &mut payload);

@@ -17,7 +17,7 @@ const TEXTS: [&str; 6] = [
 
 pub fn message(rng: &mut Rng) -> MessageType {
     let mut since = 1;
-    let fields = (0..rng.usize(..24))
+    let fields: Vec<_> = (0..rng.usize(..24))
         .map(|index| {
             since += u32::from(rng.u8(..10) == 0);
             Field {
@@ -160,6 +160,7 @@ fn value(rng: &mut Rng, kind: &Kind) -> Value<'static> {
                 Value::F64(double)
             }
         }
+        Kind::Object(_) => unreachable!("`kind` makes no objects"),
         Kind::Bool => Value::Bool(rng.bool()),
         Kind::String { .. } => Value::String(pick(rng, TEXTS)),
         Kind::Bytes { .. } => Value::Bytes(&b"\x00\xff\x10\xfb\x80"[..rng.usize(..=5)]),

@@ -336,7 +336,11 @@ fn cells_fill_a_reading() {
         r#"{"t":"2015-02-04T17:51:00Z","n":0.3,"b":true,"e":"Heat","s":"","o":null,"f":null,"a":[1,-2],"c":[3,4]}"#
     );
     assert_eq!(
-        [reading.get(7), reading.element(7, 1), reading.element(7, 2)],
+        [
+            reading.get(7),
+            reading.root().member(7).element(1).value(),
+            reading.root().member(7).element(2).value()
+        ],
         [Value::Array(2), Value::Signed(-2), Value::Null]
     );
     let mut units = Vec::new();

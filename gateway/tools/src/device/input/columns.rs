@@ -161,6 +161,8 @@ impl Columns {
 fn cell(table: &mut Table, column: usize, field: &Field) -> Result<Option<String>, Error> {
     Ok(match &field.kind {
         _ if field.is_array() => table.value(column)?.map(String::from),
+        Kind::Object(_) => table.value(column)?.map(String::from),
+        Kind::Integer(integer) if integer.json_names => table.value(column)?.map(String::from),
         Kind::Integer(_) | Kind::Float(_) => table.number(column)?,
         Kind::Bool => table.boolean(column)?.map(|value| value.to_string()),
         Kind::Time(_) => table.time(column)?.map(|time| time.to_string()),

@@ -6,13 +6,14 @@
 mod control;
 mod forms;
 mod long;
+mod payload;
 mod publish;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
-use pith_model::Catalog;
+use pith_model::{Catalog, MessageType};
 use pith_wire::long::Signal;
 use pith_wire::{Body, Error, Form, Frame, Kind, MAX_FRAME, MIN_FRAME, crc, varint};
 use serde::Serialize;
@@ -92,6 +93,19 @@ pub fn explain(mut bytes: &[u8], catalog: &Catalog) -> Vec<Explanation> {
         bytes = rest;
     }
     frames
+}
+
+/// Explains a bare payload, which is a message's fields and nothing else.
+pub fn explain_bare(payload: &[u8], message: &MessageType) -> Explanation {
+    let mut walk = Walk {
+        rest: payload,
+        offset: 0,
+        found: Explanation::default(),
+    };
+    walk.found.json = walk.payload(message);
+    walk.found.topic = walk.found.json.as_ref().map(|_| message.topic.to_string());
+    walk.unread();
+    walk.found
 }
 
 fn check_body(frame: Frame) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! C names for a schema's names.
 
-use pith_model::{Catalog, Kind, MessageType, Shape};
+use pith_model::{Catalog, Kind, MessageType, Record, Shape};
 
 use crate::generate::scope::Scope;
 
@@ -20,53 +20,75 @@ const RESERVED: &str = "
     sched_priority si_addr si_band si_pid si_status si_uid si_value signgam small sparc
     st_atime st_ctime st_mtime stderr stdin stdout sun unix vector";
 
-/// The names of one message. Each function and table is `prefix` and a fixed ending.
+const PREFIX: &str = "pith_msg_";
+
+/// The names of one message. Each function and table is its struct's `prefix` and a fixed ending.
 pub struct Message<'a> {
     pub schema: &'a MessageType,
-    pub prefix: String,
     pub id: String,
     pub topic: String,
+    pub port: Option<String>,
     pub max_payload: String,
-    pub members: Vec<Member>,
+    pub body: Struct<'a>,
 }
 
-pub struct Member {
+/// The struct of a message, or of an object inside one.
+pub struct Struct<'a> {
+    pub record: &'a Record,
+    pub prefix: String,
+    pub members: Vec<Member<'a>>,
+}
+
+pub struct Member<'a> {
     pub name: String,
     pub has: Option<String>,
     pub count: Option<String>,
     pub scale: Option<String>,
+    pub offset: Option<String>,
     /// An enum's values, or a bit field's masks.
     pub constants: Vec<(String, u64)>,
+    pub object: Option<Struct<'a>>,
 }
 
 pub fn name_messages(catalog: &Catalog) -> Vec<Message<'_>> {
     let wanted = catalog.messages().map(|message| message.name.as_str());
-    let stems = scope(word).claim_all(&Vec::from_iter(wanted));
+    let mut structs = scope(word);
+    let stems = structs.claim_all(&Vec::from_iter(wanted));
     let mut macros = scope(str::to_uppercase);
     // Each message's own macros come first, so that no field can take one.
     let mut messages: Vec<_> = catalog
         .messages()
         .zip(stems)
         .map(|(schema, stem)| {
-            let prefix = format!("pith_msg_{stem}");
+            let prefix = format!("{PREFIX}{stem}");
             let mut claim = |ending| macros.claim(&format!("{prefix}_{ending}"));
             Message {
                 schema,
                 id: claim("id"),
                 topic: claim("topic"),
                 max_payload: claim("max_payload"),
-                members: Vec::new(),
-                prefix,
+                port: schema.port.map(|_| claim("port")),
+                body: Struct {
+                    record: schema,
+                    prefix,
+                    members: Vec::new(),
+                },
             }
         })
         .collect();
     for message in &mut messages {
-        message.members = name_members(message.schema, &message.prefix, &mut macros);
+        let body = &mut message.body;
+        body.members = name_members(body.record, &body.prefix, &mut structs, &mut macros);
     }
     messages
 }
 
-fn name_members(message: &MessageType, prefix: &str, macros: &mut Scope) -> Vec<Member> {
+fn name_members<'a>(
+    message: &'a Record,
+    prefix: &str,
+    structs: &mut Scope,
+    macros: &mut Scope,
+) -> Vec<Member<'a>> {
     let mut scope = scope(member_name);
     let wanted = message.fields.iter().map(|field| field.name.as_str());
     let names = scope.claim_all(&Vec::from_iter(wanted));
@@ -74,6 +96,16 @@ fn name_members(message: &MessageType, prefix: &str, macros: &mut Scope) -> Vec<
     fields
         .map(|(index, (field, name))| {
             let stem = name.trim_end_matches('_');
+            let object = field.object().map(|record| {
+                let owner = &prefix[PREFIX.len()..];
+                let prefix = format!("{PREFIX}{}", structs.claim(&format!("{owner}_{stem}")));
+                Struct {
+                    members: name_members(record, &prefix, structs, macros),
+                    record,
+                    prefix,
+                }
+            });
+            let has_offset = matches!(&field.kind, Kind::Integer(it) if it.offset.is_some());
             let mut constant = |ending: &str| macros.claim(&format!("{prefix}_{stem}_{ending}"));
             let (scaled, values) = match &field.kind {
                 Kind::Integer(integer) => (integer.scale.is_some(), &integer.flags[..]),
@@ -87,6 +119,8 @@ fn name_members(message: &MessageType, prefix: &str, macros: &mut Scope) -> Vec<
                 count: matches!(field.shape, Shape::Bounded(_))
                     .then(|| scope.claim(&format!("{stem}_count"))),
                 scale: scaled.then(|| constant("scale")),
+                offset: has_offset.then(|| constant("offset")),
+                object,
                 constants: values
                     .iter()
                     .map(|(value, number)| (constant(&word(value)), *number))

@@ -2,7 +2,7 @@
 
 mod names;
 
-use pith_model::{Catalog, Field, Integer, Kind, MessageType, Shape};
+use pith_model::{Catalog, Field, Integer, Kind, MessageType, Record, Shape, Slot};
 
 use super::{File, scope::Scope};
 use names::{class_name, escape, member_name};
@@ -12,6 +12,8 @@ const RUNTIME: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_runt
 
 /// Every decimal of fewer than 16 digits survives a trip through a float.
 const FLOAT_HOLDS: u128 = 10u128.pow(15);
+
+const DATACLASS: &str = "\n\n@dataclasses.dataclass(kw_only=True, slots=True)\n";
 
 /// `pith_messages.py`, and the package `pith_device`.
 pub fn generate(catalog: &Catalog) -> Vec<File> {
@@ -51,8 +53,7 @@ fn module(catalog: &Catalog) -> String {
 
 fn imports(catalog: &Catalog) -> String {
     let any = |test: fn(&Kind) -> bool| {
-        let mut fields = catalog.messages().flat_map(|message| &message.fields);
-        fields.any(|field| test(&field.kind))
+        (catalog.messages()).any(|message| message.any_field(&|field| test(&field.kind)))
     };
     let modules = [
         ("dataclasses", catalog.messages().len() > 0),
@@ -70,52 +71,103 @@ fn imports(catalog: &Catalog) -> String {
 }
 
 fn declare_message(message: &MessageType, class: &str, module: &mut Scope) -> String {
-    let mut enums = String::new();
-    let mut scope = names::scope();
-    let mut enum_names = Vec::new();
-    for field in &message.fields {
-        enum_names.push(named_values(&field.kind).map(|(base, values)| {
-            let name = module.claim(&format!("{class}{}", class_name(&field.name)));
-            let about = format!("The values of {}.{}", message.name, field.name);
-            enums += &declare_enum(&name, base, &about, values);
-            // A field of this name would hide the enum from the annotations.
-            scope.claim(&name);
-            name
-        }));
-    }
-    let names: Vec<_> = message.fields.iter().map(|field| &*field.name).collect();
-    let attributes = scope.claim_all(&names);
-
-    let (mut declarations, mut table) = (String::new(), String::new());
-    for (index, field) in message.fields.iter().enumerate() {
-        let attribute = &attributes[index];
-        let (mut annotation, kind) = kind(&field.kind, enum_names[index].as_deref().unwrap_or(""));
-        if field.is_array() {
-            annotation = format!("list[{annotation}]");
-        }
-        if message.may_be_absent(index) {
-            annotation += " | None = None";
-        }
-        declarations += &format!("    {attribute}: {annotation}\n");
-        declarations += &docstring(&field_notes(field, attribute));
-        table += &format!(
-            "            pith.Field(\"{attribute}\", {kind}{}),\n",
-            options(field)
-        );
-    }
+    let Body {
+        types,
+        declarations,
+        table,
+    } = body(message, &message.name, class, module);
     let about = docstring(&[
         message.description.clone(),
         format!("Message {}, {}", message.id, message.name),
     ]);
+    let mut options = String::new();
+    options.extend(message.port.map(|port| format!("        port={port},\n")));
+    if let Some(order) = message.packed {
+        let (order, most) = (order.name(), message.max_packed_len());
+        options += &format!("        bit_order=\"{order}\",\n        max_len={most},\n");
+    }
     format!(
-        "{enums}\n\n@dataclasses.dataclass(kw_only=True, slots=True)\n\
-         class {class}(pith.Message):\n{about}\n{declarations}\n    \
-         SCHEMA = pith.Schema(\n        id={},\n        name=\"{}\",\n        topic=\"{}\",\n        \
-         fields=(\n{table}        ),\n    )\n",
+        "{types}{DATACLASS}class {class}(pith.Message):\n{about}\n{declarations}\n    \
+         SCHEMA = pith.Schema(\n        id={},\n        name=\"{}\",\n        topic=\"{}\",\n\
+         {options}        fields=(\n{}        ),\n    )\n",
         message.id,
         message.name,
         escape(&message.topic.to_string()),
+        String::from_iter(table.lines().map(|line| format!("            {line}\n"))),
     )
+}
+
+/// The parts of the class of a message or an object.
+#[derive(Default)]
+struct Body {
+    /// The enums and classes that must come before it.
+    types: String,
+    declarations: String,
+    /// The entries for its fields and fillers, without indentation.
+    table: String,
+}
+
+/// `path` is the schema's name for the message or the object.
+fn body(record: &Record, path: &str, class: &str, module: &mut Scope) -> Body {
+    let (mut body, mut scope) = (Body::default(), names::scope());
+    let mut kinds = Vec::new();
+    for field in &record.fields {
+        let path = format!("{path}.{}", field.name);
+        let mut claim = || {
+            let name = module.claim(&format!("{class}{}", class_name(&field.name)));
+            // A field of this name would hide the type from the annotations.
+            scope.claim(&name);
+            name
+        };
+        kinds.push(if let Some(record) = field.object() {
+            let name = claim();
+            let inner = self::body(record, &path, &name, module);
+            let about = docstring(&[format!("The fields of {path}")]);
+            body.types += &inner.types;
+            body.types += &format!("{DATACLASS}class {name}:\n{about}\n{}", inner.declarations);
+            let table = String::from_iter(inner.table.lines().map(|line| format!("    {line}\n")));
+            let entry = format!("pith.Object({name}, (\n{table}))");
+            (name, entry)
+        } else if let Some((base, values)) = named_values(&field.kind) {
+            let name = claim();
+            body.types += &declare_enum(&name, base, &format!("The values of {path}"), values);
+            kind(field, &name)
+        } else {
+            kind(field, "")
+        });
+    }
+    let names: Vec<_> = record.fields.iter().map(|field| &*field.name).collect();
+    let attributes = scope.claim_all(&names);
+    for group in record.groups() {
+        let since = match group.since {
+            1 => String::new(),
+            since => format!(", since={since}"),
+        };
+        for slot in &group.slots {
+            let index = match *slot {
+                Slot::Field(index) => index,
+                Slot::Filler(filler) => {
+                    let constant = filler.pattern().map(|number| format!(", const={number}"));
+                    let (bits, constant) = (filler.bits, constant.unwrap_or_default());
+                    body.table += &format!("pith.Filler({bits}{constant}{since}),\n");
+                    continue;
+                }
+            };
+            let (field, attribute) = (&record.fields[index], &attributes[index]);
+            let (mut annotation, kind) = kinds[index].clone();
+            if field.is_array() {
+                annotation = format!("list[{annotation}]");
+            }
+            if record.may_be_absent(index) {
+                annotation += " | None = None";
+            }
+            body.declarations += &format!("    {attribute}: {annotation}\n");
+            body.declarations += &docstring(&field_notes(field, attribute));
+            let options = options(field) + &since + &packing(field);
+            body.table += &format!("pith.Field(\"{attribute}\", {kind}{options}),\n");
+        }
+    }
+    body
 }
 
 /// The base class and the members of a field's enum, or of its named bits.
@@ -140,9 +192,9 @@ fn declare_enum(name: &str, base: &str, about: &str, values: &[(String, u64)]) -
 }
 
 /// The annotation of one value, and its entry in the table.
-fn kind(kind: &Kind, enum_name: &str) -> (String, String) {
+fn kind(field: &Field, enum_name: &str) -> (String, String) {
     let limit = |max_len: &Option<usize>| max_len.map_or(String::new(), |n| format!("max_len={n}"));
-    let (annotation, entry) = match kind {
+    let (annotation, entry) = match &field.kind {
         Kind::Integer(integer) => integer_kind(integer),
         Kind::Float(float) => {
             let mut arguments = float.bits.to_string();
@@ -157,6 +209,11 @@ fn kind(kind: &Kind, enum_name: &str) -> (String, String) {
             return (format!("{enum_name} | int"), entry);
         }
         Kind::Enum(_) => (enum_name, format!("Enumeration({enum_name})")),
+        Kind::Object(_) => unreachable!("`body` declares objects"),
+        Kind::Time(resolution) if field.age => (
+            "datetime.timedelta",
+            format!("Age(per_second={})", resolution.per_second()),
+        ),
         Kind::Time(resolution) => (
             "datetime.datetime",
             format!("Time(per_second={})", resolution.per_second()),
@@ -173,23 +230,26 @@ fn integer_kind(integer: &Integer) -> (&'static str, String) {
         arguments += ", signed=True";
     }
     arguments.extend(integer.scale.map(|scale| format!(", scale=\"{scale}\"")));
-    let annotation = match integer.scale {
-        None => "int",
-        Some(_) if is_exact(integer) => {
+    arguments.extend(
+        integer
+            .offset
+            .map(|offset| format!(", offset=\"{offset}\"")),
+    );
+    let annotation = match integer.is_scaled() {
+        false => "int",
+        true if is_exact(integer) => {
             arguments += ", exact=True";
             "decimal.Decimal"
         }
-        Some(_) => "float",
+        true => "float",
     };
     (annotation, format!("Integer({arguments})"))
 }
 
 /// Whether a float would lose digits of some real value.
 fn is_exact(integer: &Integer) -> bool {
-    let widest = integer.min.unsigned_abs().max(integer.max.unsigned_abs());
-    integer
-        .scale
-        .is_some_and(|scale| widest.saturating_mul(scale.units.into()) >= FLOAT_HOLDS)
+    let digits = |wire| integer.real(wire).0.unsigned_abs();
+    integer.is_scaled() && digits(integer.min).max(digits(integer.max)) >= FLOAT_HOLDS
 }
 
 fn options(field: &Field) -> String {
@@ -201,10 +261,25 @@ fn options(field: &Field) -> String {
     if field.optional {
         text += ", optional=True";
     }
-    if field.since != 1 {
-        text += &format!(", since={}", field.since);
-    }
     text
+}
+
+fn packing(field: &Field) -> String {
+    let Some(packing) = field.packing.filter(|_| field.object().is_none()) else {
+        return String::new();
+    };
+    let mut text = packing.bits.to_string();
+    if let (Kind::Integer(integer), true) = (&field.kind, packing.from_min) {
+        text += &format!(", origin={}", integer.min);
+    }
+    if field.is_twos_complement() {
+        text += ", signed=True";
+    }
+    if packing.swapped {
+        text += ", swapped=True";
+    }
+    text.extend(packing.absent.map(|bits| format!(", absent={bits}")));
+    format!(", packing=pith.Packing({text})")
 }
 
 fn field_notes(field: &Field, attribute: &str) -> Vec<String> {

@@ -8,7 +8,7 @@ use crate::generate::scope::Scope;
 const RESERVED: &str = "Self abstract as async await become box break const continue crate do dyn \
     else enum extern false final fn for gen if impl in let loop macro match mod move mut override \
     priv pub ref return self static struct super trait true try type typeof unsafe unsized use \
-    virtual where while yield Option Result ID NAME TOPIC LAYOUT";
+    virtual where while yield Option Result ID NAME TOPIC PORT LAYOUT";
 
 #[derive(Clone, Copy)]
 pub(super) enum Case {
