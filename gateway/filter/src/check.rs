@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use pith_model::{Catalog, Enumeration, Field, Integer, Kind, Level, MessageType, Record};
 
+use crate::condition::{Condition, LONG_BYTES};
 use crate::error::{FilterError, brief, nearest};
 use crate::language::{self, Literal, Op, Path, Predicate, Step, Test};
 use crate::number::Number;
@@ -23,6 +24,15 @@ pub(crate) fn check(
         if let Some(whole) = reach(topic_filter, message.topic.levels()) {
             messages.push(&**message);
             closed |= whole;
+        }
+    }
+    // Only a problem needs a position, and so a parse of its own.
+    if expression.len() >= LONG_BYTES {
+        let mut fits = true;
+        (Condition::compile(expression)?.expr)
+            .for_each_test(&mut |test| fits = fits && problem(test, &messages).is_none());
+        if fits {
+            return Ok(Vec::new());
         }
     }
     let mut problems: Vec<FilterError> = Vec::new();

@@ -1,10 +1,13 @@
 //! A topic filter and an expression, ready to run.
 
+use std::sync::Arc;
+
 use pith_model::Catalog;
 use smol_str::SmolStr;
 
+use crate::condition::Condition;
 use crate::error::FilterError;
-use crate::language::{self, Expr, Op, Path, Predicate};
+use crate::language::{Expr, Op, Path, Predicate};
 use crate::paced::Paced;
 use crate::subject::Subject;
 use crate::value::Value;
@@ -17,15 +20,9 @@ use crate::{check, topic};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Filter {
     topic_filter: SmolStr,
-    condition: Condition,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Condition {
-    Always,
-    Plain(Expr),
+    condition: Option<Arc<Condition>>,
     /// Boxed, so that other filters do not pay for it.
-    Paced(Box<Paced>),
+    paced: Option<Box<Paced>>,
 }
 
 impl Filter {
@@ -45,15 +42,30 @@ impl Filter {
     /// Fails only on syntax: a field that the catalog lacks is just unknown.
     pub fn compile(topic_filter: &str, expression: Option<&str>) -> Result<Self, FilterError> {
         check_topic(topic_filter)?;
-        let condition = match expression.map(language::parse).transpose()? {
-            None => Condition::Always,
-            Some(expr) if Paced::is_needed_for(&expr) => Condition::Paced(Paced::new(expr).into()),
-            Some(expr) => Condition::Plain(expr),
-        };
+        let condition = expression.map(Condition::compile).transpose()?;
+        let looks_back = condition.as_ref().and_then(|it| it.looks_back.as_ref());
         Ok(Self {
             topic_filter: topic_filter.into(),
+            paced: looks_back.map(|it| Paced::new(it.watched.len()).into()),
             condition,
         })
+    }
+
+    pub fn condition(&self) -> Option<&Arc<Condition>> {
+        self.condition.as_ref()
+    }
+
+    /// Gives up its own condition for one that was compiled from the same text.
+    pub fn share(&mut self, condition: &Arc<Condition>) {
+        if let Some(own) = (self.condition.as_mut()).filter(|own| own.text() == condition.text()) {
+            *own = condition.clone();
+        }
+    }
+
+    /// See [`Condition::cost`].
+    #[inline]
+    pub fn cost(&self, message_bytes: usize) -> u64 {
+        (self.condition.as_ref()).map_or(0, |condition| condition.cost(message_bytes))
     }
 
     pub fn topic_filter(&self) -> &str {
@@ -67,38 +79,42 @@ impl Filter {
 
     /// Lets `changed` and `every` start again, as if no message had passed on any topic.
     pub fn forget(&self) {
-        if let Condition::Paced(paced) = &self.condition {
+        if let Some(paced) = &self.paced {
             paced.forget();
         }
     }
 
     /// The same for some topics alone.
     pub fn forget_topics<'a>(&self, topics: impl Iterator<Item = &'a str>) {
-        if let Condition::Paced(paced) = &self.condition {
+        if let Some(paced) = &self.paced {
             topics.for_each(|topic| paced.forget_topic(topic));
         }
     }
 
     pub(crate) fn accepts_content(&self, subject: &Subject) -> bool {
-        match &self.condition {
-            Condition::Always => true,
-            Condition::Plain(expr) => expr.holds(&|it| passes(&it.path, &it.predicate, subject)),
-            Condition::Paced(paced) => paced.accepts(subject),
+        match (&self.condition, &self.paced) {
+            (None, _) => true,
+            (Some(condition), Some(paced)) if subject.live_at_ms.is_some() => {
+                paced.accepts(condition, subject)
+            }
+            (Some(condition), _) => {
+                (condition.expr).holds(&|it| passes(&it.path, &it.predicate, subject))
+            }
         }
+    }
+
+    pub(crate) fn paced(&self) -> Option<&Paced> {
+        self.paced.as_deref()
     }
 
     /// What the content of a match must be, whatever came before it.
     pub(crate) fn necessary(&self) -> Option<&Expr> {
-        match &self.condition {
-            Condition::Always => None,
-            Condition::Plain(expr) => Some(expr),
-            Condition::Paced(paced) => paced.necessary.as_ref(),
-        }
+        self.condition.as_ref()?.necessary()
     }
 
     /// Whether it has `changed` or `every`, so that a match depends on earlier messages.
     pub fn is_paced(&self) -> bool {
-        matches!(self.condition, Condition::Paced(_))
+        self.paced.is_some()
     }
 }
 
@@ -128,10 +144,11 @@ pub(crate) fn passes(path: &Path, predicate: &Predicate, subject: &Subject) -> b
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::language;
 
     #[test]
     fn terms_that_remember_make_no_other_filter_larger() {
-        assert_eq!(size_of::<Condition>(), size_of::<Expr>());
+        assert_eq!(size_of::<Filter>(), size_of::<(SmolStr, usize, usize)>());
         assert_eq!(size_of::<Predicate>(), size_of::<(Op, language::Literal)>());
     }
 }

@@ -25,6 +25,19 @@ const FREED_AT_ONCE: usize = 64;
 
 pub(crate) static BUDGET: Budget = Budget::new(MAX_REMEMBERED_TOPICS, MAX_REMEMBERED);
 
+/// About what a remembered topic takes, or one more of its fields.
+const REMEMBERED_BYTES: usize = 128;
+
+/// About how much memory `changed` and `every` hold, in all filters together.
+pub fn remembered_bytes() -> usize {
+    BUDGET.used.load(Relaxed) * REMEMBERED_BYTES
+}
+
+/// Keeps [`remembered_bytes`] within `most`, besides [`MAX_REMEMBERED`].
+pub fn limit_remembered_bytes(most: usize) {
+    (BUDGET.limit).store(MAX_REMEMBERED.min(most / REMEMBERED_BYTES), Relaxed);
+}
+
 pub(crate) struct Last {
     pub at_ms: u64,
     pub values: Box<[Kept]>,
@@ -42,7 +55,7 @@ pub(crate) enum Kept {
 
 pub(crate) struct Budget {
     topics_each: usize,
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
     filters: Mutex<Slab<Arc<Mutex<Topics>>>>,
 }
@@ -51,7 +64,7 @@ impl Budget {
     const fn new(topics_each: usize, limit: usize) -> Self {
         Self {
             topics_each,
-            limit,
+            limit: AtomicUsize::new(limit),
             used: AtomicUsize::new(0),
             filters: Mutex::new(Slab::new()),
         }
@@ -59,13 +72,14 @@ impl Budget {
 
     /// Forgets the oldest topics, whichever filters have them.
     fn enforce(&self) {
+        let limit = self.limit.load(Relaxed);
         let is_above = |limit| self.used.load(Relaxed) > limit;
-        if !is_above(self.limit) {
+        if !is_above(limit) {
             return;
         }
         let filters = self.filters.lock();
         // Another thread may have made room meanwhile.
-        if !is_above(self.limit) {
+        if !is_above(limit) {
             return;
         }
         let oldest_of = |slot: usize| {
@@ -74,7 +88,7 @@ impl Budget {
         };
         let slots = filters.iter().map(|(slot, _)| slot);
         let mut oldest: BinaryHeap<_> = slots.filter_map(oldest_of).collect();
-        while is_above(self.limit - self.limit / FREED_AT_ONCE)
+        while is_above(limit - limit / FREED_AT_ONCE)
             && let Some(Reverse((_, slot))) = oldest.pop()
         {
             filters[slot].lock().forget_oldest(self);

@@ -2,12 +2,14 @@
 //! or `[$share/GROUP/]$view/NAME/TOPIC-FILTER`. For weak links, `[$notify/BYTES/][$latest/]` may
 //! follow the share group, or `$pull/ID/` take its place.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::condition::LONG_BYTES;
 use crate::error::{FilterError, brief, nearest};
 use crate::language::{self, Expr};
 use crate::topic;
@@ -106,7 +108,13 @@ impl Selector {
             None => (cursor.format()?, cursor.expression()?),
         };
         let topic_filter = cursor.topic_filter()?;
-        let property = where_property.map(language::parse).transpose()?;
+        let expression = match (expression, where_property) {
+            (None, Some(property)) if property.len() >= LONG_BYTES => canonical_long(property)?,
+            (expression, property) => {
+                let property = property.map(language::parse).transpose()?;
+                canonical(expression.into_iter().chain(property).collect())?
+            }
+        };
         Ok(Self {
             share: share.map(String::from),
             pull,
@@ -114,7 +122,7 @@ impl Selector {
             latest,
             format,
             prefix: text[prefix_start..cursor.at].into(),
-            expression: canonical(expression.into_iter().chain(property).collect())?,
+            expression,
             topic_filter: topic_filter.into(),
         })
     }
@@ -123,6 +131,17 @@ impl Selector {
     pub fn needs_session(&self) -> bool {
         self.share.is_some() || self.pull.is_some() || self.notify_above.is_some() || self.latest
     }
+}
+
+/// Each topic filter of a SUBSCRIBE comes with the same property, which is parsed only once.
+fn canonical_long(property: &str) -> Result<Option<String>, FilterError> {
+    thread_local!(static LAST: RefCell<(String, Option<String>)> = RefCell::default());
+    LAST.with_borrow_mut(|last| {
+        if last.0 != property {
+            *last = (property.into(), canonical(vec![language::parse(property)?])?);
+        }
+        Ok(last.1.clone())
+    })
 }
 
 fn canonical(parts: Vec<Expr>) -> Result<Option<String>, FilterError> {

@@ -1,7 +1,7 @@
 //! A message as filters see it. The broker makes one for each message, and a payload is parsed only
 //! once some filter asks for a field.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -30,6 +30,12 @@ pub struct Subject<'a> {
     content: Content<'a>,
     /// When a live message arrived.
     pub(crate) live_at_ms: Option<u64>,
+    /// The size of its topic and payload, by which the cost of a filter goes.
+    pub(crate) bytes: usize,
+    /// What the index may still spend on it.
+    allowance: Cell<u64>,
+    /// Counts the times that the allowance did not suffice.
+    pub(crate) shortfalls: Cell<u32>,
     json: OnceCell<Option<Json<'a>>>,
     /// The text of a reading's `bytes`.
     base64: OnceCell<HashMap<&'a [u8], String>>,
@@ -46,6 +52,9 @@ impl<'a> Subject<'a> {
             snr: None,
             content,
             live_at_ms: None,
+            bytes: topic.len(),
+            allowance: Cell::new(u64::MAX),
+            shortfalls: Cell::new(0),
             json: OnceCell::new(),
             base64: OnceCell::new(),
         }
@@ -64,6 +73,30 @@ impl<'a> Subject<'a> {
     /// Marks the message as live. Each filter must then see it just once.
     pub fn arrived_at(&mut self, now_ms: u64) {
         self.live_at_ms = Some(now_ms);
+    }
+
+    /// Limits what the index spends on this message, in the units of [`crate::Condition::cost`].
+    /// It marks the filters that it cannot afford as [`crate::UNDECIDED`]. With an allowance of 0,
+    /// it does not even parse the payload.
+    pub fn allow(&mut self, allowance: u64, payload_bytes: usize) {
+        self.allowance.set(allowance);
+        self.bytes = self.topic.len() + payload_bytes;
+    }
+
+    /// What is left of the allowance.
+    pub fn allowance(&self) -> u64 {
+        self.allowance.get()
+    }
+
+    /// Takes `cost` from the allowance, if that much is left.
+    #[inline]
+    pub(crate) fn affords(&self, cost: u64) -> bool {
+        let left = self.allowance.get().checked_sub(cost);
+        match left {
+            Some(left) => self.allowance.set(left),
+            None => self.shortfalls.set(self.shortfalls.get().wrapping_add(1)),
+        }
+        left.is_some()
     }
 
     pub fn topic(&self) -> &'a str {

@@ -94,6 +94,12 @@ impl Grid {
         self.conjunctions.is_empty()
     }
 
+    /// Each filter that is filed here, once.
+    pub fn filters(&self) -> impl Iterator<Item = u32> {
+        let firsts = self.conjunctions.iter().filter(|(_, it)| it.next.is_none());
+        firsts.map(|(_, conjunction)| conjunction.filter)
+    }
+
     /// Appends the filter of each conjunction that holds, and says whether all were decisive.
     pub fn candidates(&self, subject: &Subject, out: &mut Vec<u32>) -> bool {
         /// Up to this many fields, trying them all beats looking up each field of the message.

@@ -11,13 +11,23 @@ mod trie;
 
 use std::sync::Arc;
 
-use crate::{Filter, Matcher, Subject};
+use crate::condition::TEST_COST;
+use crate::paced::Paced;
+use crate::{Filter, Matcher, Subject, topic};
 use grid::Grid;
 use plan::Plan;
 use trie::Trie;
 
 /// A leaf just tries its first few expressions: for so few, a grid is slower and far larger.
 const TRIED_BEFORE_GRID: usize = 4;
+
+/// Set in the id of a filter whose topics match, and whose condition the subject's
+/// [allowance](Subject::allow) did not cover. Ids must lie below it.
+pub const UNDECIDED: u32 = 1 << 31;
+
+/// About what a level of a topic filter takes in the trie, and a leaf with its slot.
+const LEVEL_BYTES: usize = 128;
+const LEAF_BYTES: usize = 160;
 
 /// Finds the same filters as [`Scan`](crate::Scan), without trying them all.
 #[derive(Debug, Default)]
@@ -54,10 +64,15 @@ impl Filter {
     /// Whether the index can pass over this filter for messages that do not match it. If not, it
     /// costs every message on its topics some time, so a client should hold only so many.
     pub fn is_indexable(&self) -> bool {
-        match self.plan() {
-            Some(plan) => plan.is_indexable(),
-            None => !self.is_paced(),
-        }
+        self.condition().is_none() || self.filed_bytes().is_some()
+    }
+
+    /// What a grid takes to file it, if one can. This is worked out once for a condition.
+    fn filed_bytes(&self) -> Option<u32> {
+        *self.condition()?.filed_bytes.get_or_init(|| {
+            let plan = self.plan().filter(Plan::is_indexable)?;
+            Some(plan.filed_bytes() as u32)
+        })
     }
 
     /// The plan of a paced filter is never exact, because the filter must see what it lets through.
@@ -98,11 +113,15 @@ impl Matcher for Index {
     fn matches(&self, subject: &Subject, out: &mut Vec<u32>) {
         self.topics.visit(subject.topic(), &mut |leaf| {
             out.extend_from_slice(&leaf.plain);
-            out.extend(leaf.tried.iter().filter(|&&id| self.confirms(id, subject)));
-            let start = out.len();
-            if let Some(grid) = &leaf.grid
-                && !grid.candidates(subject, out)
-            {
+            out.extend(leaf.tried.iter().filter_map(|&id| self.confirm(id, subject)));
+            let Some(grid) = &leaf.grid else { return };
+            let (start, shortfalls) = (out.len(), subject.shortfalls.get());
+            let is_decisive = subject.affords(TEST_COST) && grid.candidates(subject, out);
+            if subject.shortfalls.get() != shortfalls {
+                // The grid has gone without some of the message's keys.
+                out.truncate(start);
+                out.extend(grid.filters().map(|id| id | UNDECIDED));
+            } else if !is_decisive {
                 self.settle(subject, out, start);
             }
         });
@@ -110,12 +129,29 @@ impl Matcher for Index {
 }
 
 impl Index {
-    /// Whether a filter that its leaf has put forward really matches.
-    fn confirms(&self, id: u32, subject: &Subject) -> bool {
-        self.slots[id as usize].as_ref().is_some_and(|slot| {
-            matches!(slot.place, Place::Grid { exact: true, .. })
-                || slot.filter.accepts_content(subject)
-        })
+    /// About how much more memory the index would hold with this filter, without its condition.
+    pub fn bytes_for(&self, filter: &Filter) -> usize {
+        let topics = filter.topic_filter();
+        let leaf = self.topics.get(topics);
+        let is_busy = leaf.is_some_and(|leaf| leaf.tried.len() >= TRIED_BEFORE_GRID);
+        let filed = is_busy.then(|| filter.filed_bytes()).flatten();
+        // A filter is counted with all its levels, since it may outlive those that share them.
+        let path = topic::levels(topics).count() * LEVEL_BYTES + topics.len();
+        LEAF_BYTES + path + filed.unwrap_or(0) as usize
+    }
+
+    /// The id of a filter that its leaf has put forward, if it really matches or is undecided.
+    #[inline]
+    fn confirm(&self, id: u32, subject: &Subject) -> Option<u32> {
+        let Slot { filter, place } = self.slots[id as usize].as_ref()?;
+        if matches!(place, Place::Grid { exact: true, .. }) {
+            return Some(id);
+        }
+        let is_behind = |paced: &Paced| subject.live_at_ms.is_some() && paced.has_postponed();
+        if filter.paced().is_some_and(is_behind) || !subject.affords(filter.cost(subject.bytes)) {
+            return Some(id | UNDECIDED);
+        }
+        filter.accepts_content(subject).then_some(id)
     }
 
     /// Keeps, of the candidates from `start` on, one of each that really matches.
@@ -125,7 +161,7 @@ impl Index {
         let mut previous = None;
         for at in start..out.len() {
             let id = out[at];
-            if previous.replace(id) != Some(id) && self.confirms(id, subject) {
+            if previous.replace(id) != Some(id) && let Some(id) = self.confirm(id, subject) {
                 out[kept] = id;
                 kept += 1;
             }

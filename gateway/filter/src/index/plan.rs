@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::probe::{Aspect, LEAST_KEY, Probe, bool_key, text_key};
+use crate::condition::literal_bytes;
 use crate::language::{Expr, Literal, Op, Path, Predicate, Test};
 
 /// Multiplying out stops here. A list or a run of `or` can be longer: it grows only with the text.
@@ -78,6 +81,23 @@ impl Plan {
     /// Whether every conjunction has a range to be filed under.
     pub fn is_indexable(&self) -> bool {
         self.weakest() < Class::Unindexable
+    }
+
+    /// About how much memory a grid takes to file the plan.
+    pub fn filed_bytes(&self) -> usize {
+        const CONJUNCTION_BYTES: usize = 256;
+        const RANGE_BYTES: usize = 64;
+        /// A probe of its own, with a table of cells.
+        const PROBE_BYTES: usize = 512;
+        let ranges = self.conjunctions.iter().flatten();
+        let probes: HashSet<_> = ranges.clone().map(|range| &*range.probe).collect();
+        let probe_bytes = |probe: &&Probe| match &probe.aspect {
+            Aspect::Passes(predicate) => PROBE_BYTES + literal_bytes(predicate),
+            _ => PROBE_BYTES,
+        };
+        // The first probe is mostly that of the grid's other filters too.
+        let own_probes = (probes.iter().map(probe_bytes).sum::<usize>()).saturating_sub(PROBE_BYTES);
+        self.conjunctions.len() * CONJUNCTION_BYTES + ranges.count() * RANGE_BYTES + own_probes
     }
 
     fn weakest(&self) -> Class {

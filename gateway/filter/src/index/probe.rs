@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::shrink::shrink;
+use crate::condition::Cost;
 use crate::filter::passes;
 use crate::language::{Path, Predicate};
 use crate::subject::Subject;
@@ -34,17 +35,22 @@ pub(super) enum Aspect {
 }
 
 impl Probe {
+    /// [`NO_KEY`] too if the subject cannot afford the key, which it then notes.
     fn key(&self, subject: &Subject) -> u64 {
         let value = || subject.value(&self.path);
         let key = match &self.aspect {
             Aspect::Number => value().number().map(|number| number.key()),
             Aspect::Time => value().time().map(|seconds| seconds.key()),
-            Aspect::Text => value().text().map(text_key),
+            Aspect::Text => (value().text())
+                .filter(|text| subject.affords(text.len() as u64 / 4))
+                .map(text_key),
             Aspect::Bool => match value() {
                 Value::Bool(value) => Some(bool_key(value)),
                 _ => None,
             },
-            Aspect::Passes(predicate) => Some(bool_key(passes(&self.path, predicate, subject))),
+            Aspect::Passes(predicate) => subject
+                .affords(Cost::of(predicate).at(subject.bytes))
+                .then(|| bool_key(passes(&self.path, predicate, subject))),
         };
         key.unwrap_or(NO_KEY)
     }

@@ -30,6 +30,19 @@ impl<T: Default> Trie<T> {
         node.here.get_or_insert_default()
     }
 
+    /// The filter's leaf, if it has one.
+    pub fn get(&self, filter: &str) -> Option<&T> {
+        let mut node = self;
+        for level in crate::topic::levels(filter) {
+            node = match level {
+                "#" => return node.below.as_deref(),
+                "+" => node.any.as_ref()?,
+                name => node.named.get(name)?,
+            };
+        }
+        node.here.as_deref()
+    }
+
     /// Drops the filter's leaf.
     pub fn remove(&mut self, filter: &str) {
         self.remove_below(Some(filter));

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use pith_filter::{Content, Filter, Index, Matcher, Scan, Subject, topic};
+use pith_filter::{Content, Filter, Index, Matcher, Postponed, Scan, Subject, UNDECIDED, topic};
 
 use crate::common::{CATALOG, CLIMATE, compile, read};
 use crate::random::{self, pick};
@@ -35,6 +35,17 @@ impl Pair {
         found[1..].sort_unstable();
         assert_eq!(found, expected, "{topic} {content:?}");
         self.matches += found.len() - 1;
+        // Whatever the allowance, the index leaves open all that it cannot decide.
+        for allowance in [0, 100, 2000] {
+            let mut subject = Subject::new(topic, node.map(Into::into), content);
+            subject.allow(allowance, 40);
+            let mut found = Vec::new();
+            self.index.matches(&subject, &mut found);
+            found.retain(|id| id & UNDECIDED == 0 || expected.contains(&(id & !UNDECIDED)));
+            found.iter_mut().for_each(|id| *id &= !UNDECIDED);
+            found.sort_unstable();
+            assert_eq!(found, expected[1..], "{topic} {content:?} within {allowance}");
+        }
     }
 
     /// Fills the ids, then churns them, by turns growing and shrinking, and compares as it goes.
@@ -238,6 +249,36 @@ fn matching_allocates_nothing() {
         );
         assert!(!out.is_empty());
     }
+}
+
+#[test]
+fn a_paced_filter_stays_undecided_until_its_earlier_verdicts_are_in() {
+    let filter = Arc::new(compile("#", "changed(n) and text contains 'b'"));
+    let mut index = Index::default();
+    index.insert(7, filter.clone());
+    let live = |payload: &'static str, allowance, payload_bytes| {
+        let mut subject = Subject::new("t", None, Content::Bytes(payload.as_bytes()));
+        subject.arrived_at(1);
+        subject.allow(allowance, payload_bytes);
+        let mut found = Vec::new();
+        index.matches(&subject, &mut found);
+        (subject, found)
+    };
+    let (one, two) = (r#"{"n":1,"text":"ab"}"#, r#"{"n":2,"text":"ab"}"#);
+    let (large, found) = live(one, 10_000, 1 << 20);
+    assert_eq!(found, [7 | UNDECIDED]);
+    let first = Postponed::new(filter.clone());
+    let (small, found) = live(one, 10_000, 20);
+    assert_eq!(found, [7 | UNDECIDED]);
+    let second = Postponed::new(filter.clone());
+    assert!(first.decide(&large) && first.decide(&large));
+    assert!(!second.decide(&small));
+    assert_eq!(live(two, 10_000, 20).1, [7]);
+
+    let overtaken = Postponed::new(filter.clone());
+    filter.forget();
+    assert!(overtaken.decide(&large));
+    assert_eq!(live(one, 10_000, 20).1, [7], "a new subscriber's first value");
 }
 
 #[test]
