@@ -3,7 +3,7 @@
 
 use pith_filter::topic::{self, TopicError};
 use pith_plugin::{
-    Reason, Refusal, RetainHandling, Subscribe,
+    Reason, Refusal, RetainHandling, Subscribe, Turn, off_thread_if,
     properties::{self as id, Properties},
     user_properties,
 };
@@ -14,6 +14,11 @@ use crate::{
     inbound::Inbound,
 };
 
+/// Checking more topic filters than this takes too long for a thread that serves connections.
+const MANY_FILTERS: usize = 10_000;
+/// Each subscription is stored with its expression, so a large SUBSCRIBE is stored in parts.
+const SAVED_AT_ONCE_BYTES: usize = 2 << 20;
+
 impl Inbound {
     pub async fn subscribe(
         &mut self,
@@ -22,7 +27,8 @@ impl Inbound {
         filters: &[(&str, SubscribeOptions)],
         output: &mut Vec<u8>,
     ) -> Result<(), End> {
-        self.check_filters(filters.iter().map(|&(filter, _)| filter))?;
+        let texts = filters.iter().map(|&(filter, _)| filter);
+        off_thread_if(filters.len() > MANY_FILTERS, || self.check_filters(texts))?;
         self.settle(output).await?;
         let caught_up = self.context.log().catch_up().await;
         caught_up.map_err(|error| Refusal::new(Reason::Store, error))?;
@@ -34,6 +40,7 @@ impl Inbound {
             ref all => Some(format!("({})", all.join(") and ("))),
         };
         let (mut codes, mut why) = (Vec::new(), None);
+        let (mut turn, mut unsaved_bytes) = (Turn::begin(), 0);
         for &(filter, options) in filters {
             let request = Subscribe {
                 filter,
@@ -55,11 +62,18 @@ impl Inbound {
             } else {
                 self.session.subscribe(&request)
             };
+            if outcome.is_ok() {
+                unsaved_bytes += filter.len() + request.expression.map_or(0, str::len);
+            }
+            if unsaved_bytes > SAVED_AT_ONCE_BYTES {
+                unsaved_bytes = 0;
+                self.save().await?;
+            }
             codes.push(match outcome {
                 Ok(()) => options.qos,
                 Err(refusal) => why.insert(refusal).reason.code(),
             });
-            tokio::task::coop::consume_budget().await;
+            turn.pass_if_over().await;
         }
         let why = why.map(|refusal| refusal.detail);
         (self.confirm(kind::SUBACK, packet_id, &codes, why, output)).await
@@ -71,13 +85,17 @@ impl Inbound {
         filters: &[&str],
         output: &mut Vec<u8>,
     ) -> Result<(), End> {
-        self.check_filters(filters.iter().copied())?;
+        let texts = filters.iter().copied();
+        off_thread_if(filters.len() > MANY_FILTERS, || self.check_filters(texts))?;
         self.settle(output).await?;
-        let unsubscribe = |filter: &&str| match self.session.unsubscribe(filter) {
-            true => code::SUCCESS,
-            false => code::NO_SUBSCRIPTION,
-        };
-        let codes: Vec<u8> = filters.iter().map(unsubscribe).collect();
+        let (mut codes, mut turn) = (Vec::with_capacity(filters.len()), Turn::begin());
+        for filter in filters {
+            codes.push(match self.session.unsubscribe(filter) {
+                true => code::SUCCESS,
+                false => code::NO_SUBSCRIPTION,
+            });
+            turn.pass_if_over().await;
+        }
         self.confirm(kind::UNSUBACK, id, &codes, None, output).await
     }
 
@@ -104,6 +122,10 @@ impl Inbound {
         Ok(())
     }
 
+    async fn save(&mut self) -> Result<(), Refusal> {
+        (self.session.save().await).map_err(|error| Refusal::new(Reason::Store, error))
+    }
+
     async fn confirm(
         &mut self,
         kind: u8,
@@ -112,7 +134,9 @@ impl Inbound {
         why: Option<String>,
         output: &mut Vec<u8>,
     ) -> Result<(), End> {
-        (self.session.save().await).map_err(|error| Refusal::new(Reason::Store, error))?;
+        self.save().await?;
+        // Reading many small packets would otherwise take one long turn.
+        tokio::task::yield_now().await;
         let fits = self.encoder.codes(output, kind, id, codes, why.as_deref());
         let detail = "the answer is larger than the client takes";
         Ok(Violation::new(code::TOO_LARGE, detail).unless(fits)?)

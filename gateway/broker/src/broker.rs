@@ -11,7 +11,7 @@ use std::{
 use pith_access::Policy;
 use pith_clock::steady_ms;
 use pith_model::Catalog;
-use pith_plugin::{Budget, Change, Context, Coordinator, Services, Space, StoreError};
+use pith_plugin::{Budget, Change, Context, Coordinator, Purpose, Services, Space, StoreError};
 use pith_store::{StateOf, Store};
 use tokio::runtime::Handle;
 
@@ -44,6 +44,8 @@ const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
 /// How often a gateway looks for what no gateway owns, besides when one comes or goes.
 const ADOPTION: Duration = Duration::from_secs(600);
+/// `changed` and `every` may remember this fraction of the memory budget.
+const REMEMBERED_SHARE: usize = 8;
 const RETRY: Duration = Duration::from_secs(1);
 /// Covers the fixed parts of a message's stored form, and the share members that it names.
 const MESSAGE_SPARE_BYTES: usize = 4096;
@@ -75,7 +77,12 @@ impl Broker {
         let (meters, registry) = (Meters::register(), Arc::new(Registry::default()));
         let dispatcher = Dispatcher::start(workers.max(1), budget.clone())?;
         let rules = Rules::new(setup.policy.clone());
-        let routes = Arc::new(Routes::new(rules, limits.clone(), meters.routes.clone()));
+        let routes = Arc::new(Routes::new(
+            rules,
+            limits.clone(),
+            &budget,
+            meters.routes.clone(),
+        ));
         let (reporter, reports) = Reporter::new(meters.unreported.clone());
         let (outcomes, events) = Outcomes::new(
             routes.clone(),
@@ -181,10 +188,8 @@ impl Broker {
     /// Takes a policy with other devices, and the same messages with those devices' names. It must
     /// not run during a reload.
     pub fn replace_devices(&self, catalog: Arc<Catalog>, policy: Arc<Policy>) {
-        let mut table = self.parts.routes.write();
-        let rules = Arc::make_mut(&mut table.rules);
-        (rules.catalog, rules.policy) = (catalog, policy);
-        drop(table);
+        let replace = |rules: &mut Rules| (rules.catalog, rules.policy) = (catalog, policy);
+        self.parts.routes.change_rules(replace);
         self.sessions.review_all();
     }
 
@@ -196,22 +201,10 @@ impl Broker {
             store.write_state(changes, true, || {}).await?;
         }
         // The schemas are read again, because another gateway may have added some meanwhile.
-        let mut table = routes.write();
-        let mut schemas = table.rules.schemas.clone();
-        schemas.adopt(&setup.catalog);
-        let Setup {
-            catalog,
-            policy,
-            views,
-            topics,
-            ..
-        } = setup;
-        table.rules = Arc::new(Rules {
-            catalog,
-            policy,
-            views,
-            topics,
-            schemas,
+        routes.change_rules(|rules| {
+            rules.schemas.adopt(&setup.catalog);
+            (rules.catalog, rules.policy) = (setup.catalog, setup.policy);
+            (rules.views, rules.topics) = (setup.views, setup.topics);
         });
         Ok(())
     }
@@ -232,8 +225,14 @@ impl Broker {
     }
 
     async fn keep_house(self: Arc<Self>) {
+        let Parts { budget, limits, .. } = &*self.parts;
+        // Publishers make `changed` and `every` remember, and cannot be refused for it. So the
+        // filters forget the oldest topics beyond their share.
+        pith_filter::limit_remembered_bytes(limits.memory_bytes / REMEMBERED_SHARE);
+        let mut remembered = budget.charge(Purpose::Subscriptions, 0);
         while !self.parts.is_stopping() {
             tokio::time::sleep(HOUSEKEEPING).await;
+            remembered.resize(pith_filter::remembered_bytes());
             self.write_behind().await;
             self.parts.announcements.expire(steady_ms());
             self.parts.publications.expire(steady_ms());

@@ -9,7 +9,8 @@
 //! `routes::subscriber`. Where it must publish, it sends on a channel that `ingest` reads.
 //!
 //! Locks are taken in this order, and none is held across an `await`: the session registry,
-//! the routes table, a session, a worker's audience, the retained messages.
+//! the routes table, a session, a worker's audience, the retained messages. Work whose length
+//! a client decides holds none of them: `routes::undecided` says how.
 
 mod message;
 mod meters;

@@ -138,7 +138,10 @@ fn canonical_long(property: &str) -> Result<Option<String>, FilterError> {
     thread_local!(static LAST: RefCell<(String, Option<String>)> = RefCell::default());
     LAST.with_borrow_mut(|last| {
         if last.0 != property {
-            *last = (property.into(), canonical(vec![language::parse(property)?])?);
+            *last = (
+                property.into(),
+                canonical(vec![language::parse(property)?])?,
+            );
         }
         Ok(last.1.clone())
     })

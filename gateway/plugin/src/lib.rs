@@ -33,6 +33,7 @@ mod refusal;
 mod reserved;
 mod session;
 mod state;
+mod turn;
 
 pub use axum;
 
@@ -62,4 +63,5 @@ pub use self::{
     reserved::*,
     session::*,
     state::*,
+    turn::*,
 };

@@ -77,6 +77,18 @@ pub trait Store: Send + Sync + 'static {
     /// How many messages matched these routes, in the records that reach `from` or beyond.
     fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> Pending<'_, u64>;
 
+    /// The [`Self::backlog`] of each of these routes from its offset. A store that reads an index
+    /// does so once for each route, however many offsets are asked for.
+    fn backlogs(&self, sought: Vec<(RouteId, Offset)>) -> Pending<'_, Vec<u64>> {
+        Box::pin(async move {
+            let mut counts = Vec::with_capacity(sought.len());
+            for (route, from) in sought {
+                counts.push(self.backlog(from, vec![route]).await?);
+            }
+            Ok(counts)
+        })
+    }
+
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>>;
 
     /// Every name and value in a space, in order of name.

@@ -89,6 +89,10 @@ impl Store for Standalone {
         self.store.backlog(from, routes)
     }
 
+    fn backlogs(&self, sought: Vec<(RouteId, Offset)>) -> Pending<'_, Vec<u64>> {
+        self.store.backlogs(sought)
+    }
+
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {
         self.store.get(key)
     }

@@ -21,8 +21,11 @@ use crate::{
     outcomes::{self, Source, Tracker},
     parts::Parts,
     retained,
-    routes::{Matched, Table},
-    rules::envelope::{self, TAG_BYTES},
+    routes::{Matched, TableGuard},
+    rules::{
+        Rules,
+        envelope::{self, TAG_BYTES},
+    },
 };
 
 /// Kept for each thread, so that an idle publisher holds none of it.
@@ -51,7 +54,7 @@ pub(super) enum Pass {
 pub(super) struct Admission<'a> {
     pub parts: &'a Parts,
     pub log: &'a dyn Log,
-    pub table: &'a Table,
+    pub rules: &'a Rules,
     pub who: &'a Identity,
     pub publish: &'a Publish<'a>,
     pub now: Now,
@@ -78,7 +81,7 @@ impl<'a> Admission<'a> {
     }
 
     fn catalog(&self) -> &'a Catalog {
-        &self.table.rules.catalog
+        &self.rules.catalog
     }
 
     pub fn within_limits(&self, rate_limiter: &mut RateLimiter) -> Result<(), Refusal> {
@@ -135,16 +138,16 @@ impl<'a> Admission<'a> {
         let (topic, owner) = self.resolve_topic(framed, &mut scratch.topic)?;
         let topic_node = owner.and_then(|(_, node)| node);
         let permission = Permission {
-            policy: &self.table.rules.policy,
+            policy: &self.rules.policy,
             who: self.who,
             publish,
             topic,
             owner,
             framed,
         };
-        let label = self.table.rules.topics.label(self.who, topic)?;
+        let label = self.rules.topics.label(self.who, topic)?;
         permission.check()?;
-        let decoder = (self.table.rules.topics.decoder(topic)).filter(|_| framed.is_none());
+        let decoder = (self.rules.topics.decoder(topic)).filter(|_| framed.is_none());
         let by_plugin = match decoder {
             Some(decoder) => decode::decode(decoder, publish)?,
             None => None,
@@ -179,12 +182,8 @@ impl<'a> Admission<'a> {
             }
             (None, _) => None,
         };
-        message.schema = kind.and_then(|kind| {
-            self.table
-                .rules
-                .schemas
-                .use_current(kind.id, &*self.parts.store)
-        });
+        message.schema =
+            kind.and_then(|kind| self.rules.schemas.use_current(kind.id, &*self.parts.store));
         let fields = kind.map(|kind| (&**kind, &scratch.reading));
         // A schema on the topic has the last word on the fields.
         let decoded_by = (by_plugin.as_ref().map(|(_, by)| by)).filter(|_| kind.is_none());
@@ -210,8 +209,15 @@ impl<'a> Admission<'a> {
                 has_subscribers: false,
             });
         }
-        let has_subscribers =
-            self.accept(batch, &mut message, fields, pass, &mut scratch.matched)?;
+        let table = &mut self.parts.routes.read();
+        let has_subscribers = self.accept(
+            table,
+            batch,
+            &mut message,
+            fields,
+            pass,
+            &mut scratch.matched,
+        )?;
         if let Some(id) = notes.tracker {
             batch
                 .trackers
@@ -227,13 +233,14 @@ impl<'a> Admission<'a> {
     #[inline]
     fn accept(
         &self,
+        table: &mut TableGuard<'_>,
         batch: &mut Batch,
         message: &mut Message<'_>,
         fields: Fields<'_>,
         pass: Pass,
         matched: &mut Matched,
     ) -> Result<bool, Refusal> {
-        let topics = &self.table.rules.topics;
+        let topics = &self.rules.topics;
         let reach = match self.publish.envelope {
             Envelope::None | Envelope::Confirm { .. } | Envelope::Relayed { .. } => {
                 Reach::Subscribers
@@ -258,7 +265,7 @@ impl<'a> Admission<'a> {
         }
         Ok(self
             .log
-            .address(self.table, batch, message, fields, reach, matched))
+            .address((table, self.rules), batch, message, fields, reach, matched))
     }
 
     fn try_retaining(&self, message: &Message<'_>) -> Result<(), Refusal> {
@@ -339,11 +346,11 @@ impl<'a> Admission<'a> {
             deadline_ms: message.expires_ms.unwrap_or(self.now.steady_ms),
             awaited: Vec::new(),
             source,
-            addressees: Some(self.parts.outcomes.addressees(
-                &self.table.rules,
-                &matched.routes,
-                message,
-            )),
+            addressees: Some(
+                self.parts
+                    .outcomes
+                    .addressees(self.rules, &matched.routes, message),
+            ),
             gateway: None,
         }
     }
@@ -433,7 +440,7 @@ impl<'a> Admission<'a> {
             node: publish.device(),
             client: Some(&self.who.client),
             message: (kind.map(|kind| &*kind.name))
-                .or_else(|| Some(self.table.rules.topics.decoder(&topic)?.name)),
+                .or_else(|| Some(self.rules.topics.decoder(&topic)?.name)),
             topic: Some(&topic),
             frame: publish.frame,
         };

@@ -14,7 +14,7 @@ use pith_access::Identity;
 use pith_model::NodeId;
 use pith_plugin::{
     Admitted, Change, DynPublisher, NodeState, Publish, Purpose, RateLimiter, Reason, Receipt,
-    Refusal, SessionKey,
+    Refusal, SessionKey, off_thread_if,
 };
 
 use super::admit::{Admission, Pass};
@@ -23,12 +23,20 @@ use crate::{
     message::{Message, Notes},
     parts::Parts,
     retained::{node_states, record_of},
-    routes::Matched,
+    routes::{CachedRules, Effort, LARGE_BYTES, Matched},
 };
 
 /// The read that brought a batch stays in memory while the batch waits. A longer one than this has
 /// a reservation of its own.
 const READ_BYTES: usize = 64 << 10;
+/// What a publisher may do on a thread that serves connections before other tasks get a turn.
+const TURN_EFFORT: Effort = 10_000_000;
+/// What admitting a message takes without its filters, and more for each byte.
+const MESSAGE_EFFORT: Effort = 200;
+const BYTE_EFFORT: Effort = 2;
+/// The most deliveries that one publisher may have ahead of other publishers in the engine. The
+/// engine's own limit is in bytes, and a small message can have any number of subscribers.
+const MOST_DELIVERIES_AHEAD: usize = 1 << 20;
 
 pub(crate) struct Publisher {
     pub(super) parts: Arc<Parts>,
@@ -36,6 +44,19 @@ pub(crate) struct Publisher {
     pub(super) batch: Batch,
     /// Counts the batches that wait in the store, which a later one must not overtake.
     in_store: Arc<AtomicUsize>,
+    rules: CachedRules,
+    /// What earlier batches have taken since the publisher last let other tasks run.
+    effort: Effort,
+    /// The deliveries of earlier batches since the publisher last waited for the workers.
+    deliveries: usize,
+}
+
+/// Admits some bytes into a batch, off the thread if they are many or the batch has had its turn.
+#[inline]
+fn in_turn<T>(batch: &mut Batch, bytes: usize, admit: impl FnOnce(&mut Batch) -> T) -> T {
+    let is_long = bytes > LARGE_BYTES || batch.effort > TURN_EFFORT;
+    batch.effort += MESSAGE_EFFORT + BYTE_EFFORT * bytes as Effort;
+    off_thread_if(is_long, || admit(batch))
 }
 
 impl Publisher {
@@ -45,6 +66,9 @@ impl Publisher {
             log: log.clone(),
             batch: Batch::default(),
             in_store: Arc::default(),
+            rules: CachedRules::default(),
+            effort: 0,
+            deliveries: 0,
         }
     }
 
@@ -54,18 +78,20 @@ impl Publisher {
         rate_limiter: &mut RateLimiter,
         publish: &Publish<'_>,
     ) -> Result<Admitted, Refusal> {
-        let (table, now) = (self.parts.routes.read(), self.batch.now());
+        let (rules, now) = (self.rules.current(&self.parts.routes), self.batch.now());
         let admission = Admission {
             parts: &self.parts,
             log: &*self.log,
-            table: &table,
+            rules,
             who,
             publish,
             now,
         };
-        admission.run(|admission| {
-            admission.within_limits(rate_limiter)?;
-            admission.admit(&mut self.batch, Pass::Only)
+        in_turn(&mut self.batch, publish.payload.len(), |batch| {
+            admission.run(|admission| {
+                admission.within_limits(rate_limiter)?;
+                admission.admit(batch, Pass::Only)
+            })
         })
     }
 
@@ -76,18 +102,19 @@ impl Publisher {
         payload: &[u8],
         retain: Option<impl FnOnce(&Parts, &Message<'_>)>,
     ) {
-        let table = self.parts.routes.read();
+        let rules = self.rules.current(&self.parts.routes);
+        let table = &mut self.parts.routes.read();
         let mut message = Message {
             retain: retain.is_some(),
-            priority: table.rules.topics.priority(topic),
-            is_kept: table.rules.topics.keeps(topic, false),
+            priority: rules.topics.priority(topic),
+            is_kept: rules.topics.keeps(topic, false),
             ..Message::own(topic, payload, self.batch.now().wall_ms)
         };
         if let Some(retain) = retain {
             retain(&self.parts, &message);
         }
         self.log.address(
-            &table,
+            (table, rules),
             &mut self.batch,
             &mut message,
             None,
@@ -141,12 +168,12 @@ impl DynPublisher for Publisher {
                 .iter()
                 .try_for_each(|only| self.admit(who, rate_limiter, only).map(drop));
         }
-        // One lock covers both passes, so that no reload comes between the trial and the admission.
-        let (table, now) = (self.parts.routes.read(), self.batch.now());
+        // Both passes have the same rules, so that no reload comes between the trial and the admission.
+        let (rules, now) = (self.rules.current(&self.parts.routes), self.batch.now());
         let admission = |publish| Admission {
             parts: &self.parts,
             log: &*self.log,
-            table: &table,
+            rules,
             who,
             publish,
             now,
@@ -155,7 +182,9 @@ impl DynPublisher for Publisher {
             admission(reading).run(|admission| {
                 let unused = &mut RateLimiter::default();
                 admission.within_limits(if number == 1 { rate_limiter } else { unused })?;
-                let tried = admission.admit(&mut self.batch, Pass::Trial);
+                let tried = in_turn(&mut self.batch, reading.payload.len(), |batch| {
+                    admission.admit(batch, Pass::Trial)
+                });
                 tried.map_err(|Refusal { reason, detail }| {
                     let place = format!("in reading {number} of a batch of {count}");
                     match reason {
@@ -166,8 +195,9 @@ impl DynPublisher for Publisher {
             })?;
         }
         for reading in readings {
-            admission(reading)
-                .run(|admission| admission.admit(&mut self.batch, Pass::AfterTrial))?;
+            in_turn(&mut self.batch, reading.payload.len(), |batch| {
+                admission(reading).run(|admission| admission.admit(batch, Pass::AfterTrial))
+            })?;
         }
         Ok(())
     }
@@ -200,10 +230,33 @@ impl DynPublisher for Publisher {
     }
 
     fn bytes(&self) -> usize {
-        self.batch.bytes()
+        // Each delivery takes a place in a queue, and a worker offers a batch in one go.
+        self.batch.bytes() + self.batch.deliveries
     }
 
     fn flush(&mut self) -> BoxFuture<'_, Receipt> {
+        self.rules = CachedRules::default();
+        self.effort += mem::take(&mut self.batch.effort);
+        if self.effort <= TURN_EFFORT && self.deliveries <= MOST_DELIVERIES_AHEAD {
+            return self.send();
+        }
+        Box::pin(self.send_after_others())
+    }
+}
+
+impl Publisher {
+    async fn send_after_others(&mut self) -> Receipt {
+        self.effort = 0;
+        if self.deliveries > MOST_DELIVERIES_AHEAD {
+            self.deliveries = 0;
+            self.parts.dispatcher.engine.settle().await;
+        }
+        tokio::task::yield_now().await;
+        self.send().await
+    }
+
+    fn send(&mut self) -> BoxFuture<'_, Receipt> {
+        self.deliveries += self.batch.deliveries;
         if self.batch.count == 0 && !self.batch.waits_for_store() {
             self.parts
                 .meters

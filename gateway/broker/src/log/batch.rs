@@ -12,10 +12,13 @@ use crate::{
     outcomes::Tracker,
     parts::Parts,
     retained::StagedChanges,
-    routes::Matched,
+    routes::{ALLOWANCE, Effort, Matched, Table, TableGuard, allow, unlocked_if},
     rules::{Rules, render},
     wills::DueWill,
 };
+
+/// What it takes to add a route that matches.
+const ROUTE_EFFORT: Effort = 20;
 
 /// Which subscriptions a message is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +80,9 @@ pub(crate) struct Batch {
     pub first_generation: Option<u64>,
     generation: Option<u64>,
     has_subscribers: bool,
-    deliveries: usize,
+    pub deliveries: usize,
+    /// What admitting the messages has taken.
+    pub effort: Effort,
     /// A route for each match that the log is to index.
     pub durable_matches: Vec<RouteId>,
     pub retained: StagedChanges,
@@ -109,6 +114,25 @@ impl Batch {
             || !self.changes.is_empty()
             || !self.trackers.is_empty()
             || !self.retained.is_empty()
+    }
+
+    /// Has `find` match a message under the table's lock. Filters that cost more than the message's
+    /// allowance run afterwards, without the lock.
+    #[inline]
+    pub fn find_routes(
+        &mut self,
+        table: &mut TableGuard<'_>,
+        (subject, payload): (&mut Subject<'_>, &[u8]),
+        matched: &mut Matched,
+        find: impl FnOnce(&Table, &Subject<'_>, &mut Matched),
+    ) {
+        let allowance = allow(subject, payload, ALLOWANCE);
+        find(table, subject, matched);
+        self.effort +=
+            allowance - subject.allowance() + ROUTE_EFFORT * matched.slots.len() as Effort;
+        if !matched.undecided.is_empty() {
+            unlocked_if(true, table, || matched.decide(subject));
+        }
     }
 
     pub fn push(&mut self, message: &Message<'_>, matched: &Matched) {

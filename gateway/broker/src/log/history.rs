@@ -10,6 +10,7 @@ use pith_filter::{Filter, Format, Selector};
 use pith_model::{NodeId, Reading};
 use pith_plugin::{
     Content, DynWatch, Extras, LogPage, NodeState, Offset, Pending, Records, StoreError, Stored,
+    off_thread_if,
 };
 use pith_store::{Record, Write};
 use tokio::sync::Notify;
@@ -18,9 +19,13 @@ use super::{Log, Sought};
 use crate::{
     message::{Head, Message, RouteId},
     parts::Parts,
-    routes::{Binding, RouteKey, SubscriberKind, pace::Pace, watches::WATCH},
+    routes::{ALLOWANCE, Binding, Effort, RouteKey, SubscriberKind, pace::Pace, watches::WATCH},
     rules::{Rules, render},
 };
+
+/// Decoding, rendering or searching more than this takes too long for a thread that serves
+/// connections.
+const LONG_PAGE_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(crate) struct LogReader {
@@ -98,7 +103,7 @@ impl pith_plugin::Log for LogReader {
             self.log.catch_up().await?;
             let key = RouteKey {
                 topic_filter: selector.topic_filter.clone(),
-                expression: selector.expression.clone(),
+                expression: selector.expression.as_deref().map(Arc::from),
                 format: None,
                 share: None,
                 kind: SubscriberKind::Watch,
@@ -247,6 +252,14 @@ struct PageRecords {
 
 impl Records for PageRecords {
     fn for_each(&self, visit: &mut dyn FnMut(&mut Stored<'_>)) {
+        let bytes: usize = self.records.iter().map(|record| record.bytes.len()).sum();
+        off_thread_if(bytes > LONG_PAGE_BYTES, || self.visit_all(visit));
+    }
+}
+
+impl PageRecords {
+    fn visit_all(&self, visit: &mut dyn FnMut(&mut Stored<'_>)) {
+        let mut effort = 0;
         let (rules, now_ms) = (self.parts.routes.rules(), pith_clock::steady_ms());
         let (mut reading, mut rendered) = (Reading::default(), Vec::new());
         for record in &self.records {
@@ -267,6 +280,7 @@ impl Records for PageRecords {
                     now_ms,
                     reading: &mut reading,
                     rendered: &mut rendered,
+                    effort: &mut effort,
                 };
                 let mut stored = Stored {
                     offset,
@@ -300,6 +314,8 @@ struct StoredContent<'a> {
     now_ms: u64,
     reading: &'a mut Reading,
     rendered: &'a mut Vec<u8>,
+    /// What filters have taken on this page so far.
+    effort: &'a mut Effort,
 }
 
 impl Content for StoredContent<'_> {
@@ -322,11 +338,14 @@ impl Content for StoredContent<'_> {
     }
 
     fn matches(&mut self, filter: &Filter) -> bool {
-        pith_filter::topic::matches(filter.topic_filter(), self.message.topic)
-            && self
-                .rules
-                .schemas
-                .matches(filter, &self.message, self.reading)
+        let (message, schemas) = (&self.message, &self.rules.schemas);
+        if !pith_filter::topic::matches(filter.topic_filter(), message.topic) {
+            return false;
+        }
+        *self.effort += filter.cost(message.topic.len() + message.payload.len());
+        off_thread_if(*self.effort > ALLOWANCE, || {
+            schemas.matches(filter, message, self.reading)
+        })
     }
 
     fn is_for(&self, who: &Identity) -> bool {

@@ -15,8 +15,8 @@ use super::batch::{Batch, Reach};
 use crate::{
     message::{Entry, Fields, Message, RouteId},
     parts::Parts,
-    routes::{Binding, Matched, Member, RouteKey, ShareMember, Subscriber, Table},
-    rules::SchemaError,
+    routes::{Binding, Matched, Member, RouteKey, ShareMember, Subscriber, Table, TableGuard},
+    rules::{Rules, SchemaError},
     settings::{Setup, StartError},
 };
 
@@ -47,9 +47,10 @@ pub(crate) trait Log: Send + Sync {
 
     /// Adds an admitted message to a batch, with the routes that are to be stored with it, and
     /// leaves those in `matched`. False only if the message is known to match no subscription.
+    /// The table's lock is given up for the time of any long work.
     fn address(
         &self,
-        table: &Table,
+        against: (&mut TableGuard<'_>, &Rules),
         batch: &mut Batch,
         message: &mut Message<'_>,
         fields: Fields<'_>,

@@ -14,7 +14,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use pith_filter::Filter;
+use pith_filter::{Filter, Subject};
 use pith_plugin::{
     Change, Coordinator, Dropped, Offset, Pending, Receipt, SessionKey, Space, StoreError,
 };
@@ -28,7 +28,7 @@ use crate::{
     outcomes::Tracker,
     parts::Parts,
     routes::{
-        Binding, Matched, RouteKey, Table,
+        Binding, LARGE_BYTES, Matched, RouteKey, Table, TableGuard, unlocked_if,
         watches::{UNSURE, is_watch},
     },
     rules::{self, Rules, SchemaError},
@@ -61,12 +61,11 @@ impl Log for LocalLog {
                 retained,
                 ..
             } = &*self.parts;
-            let mut rules = Rules::clone(&routes.rules());
-            for (name, text) in store.scan(Space::Schemas).await? {
-                let known = rules.schemas.learn(&name, &text);
-                known.ok_or(StartError::Unreadable("a message definition"))?;
-            }
-            routes.write().rules = Arc::new(rules);
+            let stored = store.scan(Space::Schemas).await?;
+            let learn = |rules: &mut Rules| {
+                (stored.iter()).try_for_each(|(name, text)| rules.schemas.learn(name, text))
+            };
+            (routes.change_rules(learn)).ok_or(StartError::Unreadable("a message definition"))?;
             for (_, record) in store.scan(Space::Retained).await? {
                 let message =
                     Message::read(&record).ok_or(StartError::Unreadable("a retained message"))?;
@@ -105,21 +104,21 @@ impl Log for LocalLog {
 
     fn address(
         &self,
-        table: &Table,
+        (table, rules): (&mut TableGuard<'_>, &Rules),
         batch: &mut Batch,
         message: &mut Message<'_>,
         mut fields: Fields<'_>,
         reach: Reach,
         matched: &mut Matched,
     ) -> bool {
-        match &reach.subject(message, fields, Some(batch.now().arrival_ms(message))) {
-            Some(subject) => table.matches(
-                message,
-                subject,
-                reach == Reach::Announcement,
-                true,
-                matched,
-            ),
+        match &mut reach.subject(message, fields, Some(batch.now().arrival_ms(message))) {
+            Some(subject) => {
+                let (is_announcement, policy) = (reach == Reach::Announcement, &*rules.policy);
+                let find = |table: &Table, subject: &Subject<'_>, matched: &mut Matched| {
+                    table.matches(message, subject, is_announcement, Some(policy), matched)
+                };
+                batch.find_routes(table, (subject, message.payload), matched, find);
+            }
             None => {
                 table.start_matching(matched);
                 matched.needs_offset = true;
@@ -130,12 +129,14 @@ impl Log for LocalLog {
         }
         message.is_kept |= matched.needs_offset || !matched.watches.is_empty();
         if !matched.routes.is_empty() || message.qos > 0 || message.is_kept {
-            // Only a notice needs the time of arrival, for the message's age.
-            match matched.needs_offset {
-                true => batch.push_stamped(message, matched),
-                false => batch.push(message, matched),
-            }
-            batch.render(&table.rules, message, fields, matched);
+            unlocked_if(message.payload.len() > LARGE_BYTES, table, || {
+                // Only a notice needs the time of arrival, for the message's age.
+                match matched.needs_offset {
+                    true => batch.push_stamped(message, matched),
+                    false => batch.push(message, matched),
+                }
+                batch.render(rules, message, fields, matched);
+            });
         }
         !matched.routes.is_empty()
     }
@@ -148,7 +149,7 @@ impl Log for LocalLog {
             session.personal_routes(message.topic, matched);
         }
         batch.push(&message, matched);
-        batch.render(&table.rules, &message, None, matched);
+        batch.render(&self.parts.routes.rules(), &message, None, matched);
     }
 
     fn append<'a>(

@@ -4,6 +4,7 @@
 //! any topic. So a session fetches its retained messages one by one, and holds none.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     ops::Bound,
     sync::Arc,
@@ -36,6 +37,8 @@ pub(crate) struct Index {
     pub(super) staged: BTreeMap<(Arc<str>, u64), Option<usize>>,
     /// The sessions, by id, whose search waits for a staged change.
     pub(super) searchers: BTreeMap<u64, Waker>,
+    /// Counts the topics that searches have passed over, until a searcher takes the count.
+    pub looked_at: Cell<u64>,
     /// Topics on which the store is behind memory.
     pub(super) unsaved: BTreeSet<Arc<str>>,
 }
@@ -187,6 +190,7 @@ impl Index {
                 (_, None) => return Found::End,
             };
             seen += 1;
+            self.looked_at.update(|topics| topics + 1);
             if seen == SEARCH_STEP {
                 return Found::NothingUpTo(topic.clone());
             }

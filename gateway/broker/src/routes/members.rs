@@ -10,7 +10,7 @@ use std::sync::{
 
 use foldhash::HashMap;
 use pith_access::Identity;
-use pith_filter::{Filter, Index, Matcher, Subject};
+use pith_filter::{Filter, Index, Matcher, Subject, UNDECIDED};
 use pith_plugin::{GatewayId, Key, Space};
 use slab::Slab;
 use tokio::sync::watch;
@@ -53,7 +53,7 @@ impl From<&RouteKey> for GroupKey {
         Self {
             share: key.share.clone().unwrap_or_default(),
             topic_filter: key.topic_filter.clone(),
-            expression: key.expression.clone(),
+            expression: key.expression.as_deref().map(str::to_owned),
             format: key.format.map(|format| format.name().to_owned()),
             is_notified: key.kind == SubscriberKind::Notified,
         }
@@ -76,6 +76,7 @@ pub(crate) struct ShareMembers {
 
 struct Group {
     key: GroupKey,
+    filter: Arc<Filter>,
     members: Vec<(RouteId, ShareMember, Identity)>,
     next: AtomicUsize,
 }
@@ -85,13 +86,15 @@ impl ShareMembers {
         let (key, identity) = (&member.group, Identity::from_bytes(&member.identity)?);
         if !self.by_key.contains_key(key) {
             let filter = Filter::compile(&key.topic_filter, key.expression.as_deref()).ok()?;
+            let filter = Arc::new(filter);
             let slot = self.groups.insert(Group {
                 key: key.clone(),
+                filter: filter.clone(),
                 members: Vec::new(),
                 next: AtomicUsize::new(0),
             });
             self.by_key.insert(key.clone(), slot);
-            self.index.insert(slot as u32, Arc::new(filter));
+            self.index.insert(slot as u32, filter);
         }
         let slot = self.by_key[key];
         self.by_route.insert(route, slot);
@@ -124,13 +127,13 @@ impl ShareMembers {
         matched: &mut Matched,
     ) {
         self.index.matches(subject, &mut matched.slots);
-        let groups = matched
-            .slots
-            .iter()
-            .map(|&slot| &self.groups[slot as usize]);
-        for Group { members, next, .. } in
-            groups.filter(|it| it.key.is_notified || !is_announcement)
-        {
+        for place in 0..matched.slots.len() {
+            let slot = matched.slots[place];
+            let group = &self.groups[(slot & !UNDECIDED) as usize];
+            if is_announcement && !group.key.is_notified {
+                continue;
+            }
+            let Group { members, next, .. } = group;
             let (first, gateways) = (next.load(Ordering::Relaxed), gateways.borrow());
             let first_that = |is_fit: &dyn Fn(&ShareMember) -> bool| {
                 let mut places = (first..first + members.len()).map(|at| at % members.len());
@@ -142,6 +145,9 @@ impl ShareMembers {
             if let Some(place) = chosen {
                 next.store(place + 1, Ordering::Relaxed);
                 matched.routes.push(members[place].0);
+                if slot & UNDECIDED != 0 {
+                    matched.postpone(matched.routes.len() - 1, &group.filter);
+                }
             }
         }
     }

@@ -97,6 +97,11 @@ impl RoutePace {
         is_resumable
     }
 
+    /// The verdict on this message is not known yet, so a backlog that has it must be replayed.
+    pub fn note_undecided(&self, offset: Offset) {
+        self.0.lock().verdicts = Verdicts::new(offset + 1);
+    }
+
     pub fn note_passed(&self, offset: Offset) {
         self.0.lock().verdicts.note(offset, MOST_LIVE_VERDICTS);
     }

@@ -3,17 +3,21 @@
 
 use std::sync::Arc;
 
-use pith_filter::{Filter, Format};
+use pith_filter::{Filter, Format, Postponed, Subject};
 use pith_plugin::Interest;
 
-use super::pace::Pace;
+use super::{
+    pace::Pace,
+    undecided::{self, Undecided},
+};
 use crate::message::{Message, RouteId};
 
 /// Subscriptions with equal keys share one route.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct RouteKey {
     pub topic_filter: String,
-    pub expression: Option<String>,
+    /// Canonical text, which the table shares with the condition that is compiled from it.
+    pub expression: Option<Arc<str>>,
     /// `None` for subscribers that take the compact payload as it is.
     pub format: Option<Format>,
     pub share: Option<String>,
@@ -21,15 +25,18 @@ pub(crate) struct RouteKey {
 }
 
 impl RouteKey {
-    /// `None` for the routes of the gateway's own services and personal topics.
-    pub fn interest(&self) -> Option<Interest> {
-        let is_own = matches!(
+    /// False for the routes of the gateway's own services and personal topics.
+    pub fn is_interest(&self) -> bool {
+        !matches!(
             self.kind,
             SubscriberKind::Service(_) | SubscriberKind::Personal(_)
-        );
-        (!is_own).then(|| Interest {
+        )
+    }
+
+    pub fn interest(&self) -> Option<Interest> {
+        self.is_interest().then(|| Interest {
             topic_filter: self.topic_filter.clone(),
-            expression: self.expression.clone(),
+            expression: self.expression.as_deref().map(str::to_owned),
         })
     }
 }
@@ -92,9 +99,36 @@ pub(crate) struct Matched {
     /// How many subscriptions are bound to the routes.
     pub deliveries: usize,
     pub generation: u64,
+    /// The filters that have yet to run. Until they have, their routes count as matched.
+    pub undecided: Vec<Undecided>,
 }
 
 impl Matched {
+    /// Notes that the routes from `first` on hold only if this filter does.
+    #[cold]
+    pub fn postpone(&mut self, first: usize, filter: &Arc<Filter>) {
+        if first < self.routes.len() {
+            self.undecided.push(Undecided {
+                places: first..self.routes.len(),
+                verdict: Postponed::new(filter.clone()),
+            });
+        }
+    }
+
+    /// Runs the undecided filters. The caller must hold no lock, as this may take long.
+    #[cold]
+    pub fn decide(&mut self, subject: &Subject<'_>) {
+        let rejected = undecided::reject(&mut self.undecided, &self.routes, subject);
+        for routes in [
+            &mut self.routes,
+            &mut self.durable_routes,
+            &mut self.watches,
+        ] {
+            routes.retain(|route| rejected.binary_search(route).is_err());
+        }
+        self.needs_offset &= !self.routes.is_empty();
+    }
+
     pub fn add(&mut self, route: RouteId, durable: bool) {
         self.routes.push(route);
         self.deliveries += 1;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pith_access::Policy;
 use pith_plugin::SessionKey;
 
-use super::route::Matched;
+use super::{route::Matched, undecided::UndecidedRecord};
 use crate::{
     message::{Entry, Match, Message, RouteId},
     rules::Rules,
@@ -16,6 +16,10 @@ use crate::{
 pub(crate) trait Subscriber: Send + Sync {
     /// Takes a live entry. `matches` has a slice for each of the session's routes.
     fn offer(&self, entry: &Arc<Entry>, matches: &mut dyn Iterator<Item = &[Match]>);
+
+    /// Says that the entry of this record, which is yet to come, names routes of the session that it
+    /// may not be for.
+    fn expect_undecided(&self, record: &Arc<UndecidedRecord>);
 
     /// `None` if the session may not have the message.
     fn readiness(&self, policy: &Policy, message: &Message<'_>) -> Option<Readiness>;

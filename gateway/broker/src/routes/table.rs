@@ -11,27 +11,33 @@ use std::{
 
 use foldhash::HashMap;
 use metrics::Gauge;
-use pith_filter::{Filter, Index, Matcher, Subject};
-use pith_plugin::{Interest, Offset};
+use pith_access::Policy;
+use pith_filter::{Filter, Index, Matcher, Subject, UNDECIDED};
+use pith_plugin::{Budget, Offset, Purpose, Reservation};
 use slab::Slab;
 use tokio::sync::watch;
 
 use super::{
+    conditions::Conditions,
     members::ShareMembers,
     pace::{Pace, RoutePace},
     route::{Binding, Matched, RouteKey, SubscriberKind},
     subscriber::{Readiness, Subscriber},
 };
-use crate::{
-    message::{Message, RouteId, messages_of},
-    rules::Rules,
-};
+use crate::message::{Message, RouteId, messages_of};
+
+/// About what a route takes with its key and filter, without their texts, and what `changed` and
+/// `every` take before they remember anything.
+const ROUTE_BYTES: usize = 400;
+const PACED_BYTES: usize = 400;
 
 struct Route {
     key: Arc<RouteKey>,
     filter: Arc<Filter>,
     subscribers: Subscribers,
     pace: Option<Arc<RoutePace>>,
+    /// What the route is charged, without its condition.
+    bytes: usize,
 }
 
 enum Subscribers {
@@ -57,7 +63,6 @@ pub(crate) struct Member {
 }
 
 pub(crate) struct Table {
-    pub rules: Arc<Rules>,
     /// The share members of all gateways, which only a cluster's log fills in and asks.
     pub share_members: ShareMembers,
     /// Counts the routes that have gone.
@@ -68,6 +73,9 @@ pub(crate) struct Table {
     routes: Slab<Route>,
     by_key: HashMap<Arc<RouteKey>, usize>,
     index: Index,
+    conditions: Conditions,
+    /// For the routes, the index and the conditions.
+    memory: Reservation,
     next_id: RouteId,
     /// Counts the bindings ever made.
     generation: u64,
@@ -75,10 +83,9 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub fn new(rules: Rules, gauge: Gauge) -> Self {
+    pub fn new(budget: &Budget, gauge: Gauge) -> Self {
         let (share_members, routes, by_key, index, interests_changed) = Default::default();
         Self {
-            rules: rules.into(),
             share_members,
             removed: 0,
             watched_from: 0,
@@ -86,6 +93,8 @@ impl Table {
             routes,
             by_key,
             index,
+            conditions: Conditions::default(),
+            memory: budget.charge(Purpose::Subscriptions, 0),
             next_id: 1,
             generation: 0,
             gauge,
@@ -100,11 +109,22 @@ impl Table {
         self.by_key.keys().map(|key| &*key.topic_filter)
     }
 
-    pub fn interests(&self) -> Vec<Interest> {
-        self.by_key
-            .keys()
-            .filter_map(|key| key.interest())
-            .collect()
+    pub fn keys(&self) -> Vec<Arc<RouteKey>> {
+        self.by_key.keys().cloned().collect()
+    }
+
+    /// How much more memory the table would hold with a binding to this route.
+    pub fn bytes_for(&self, key: &RouteKey, filter: &Filter) -> usize {
+        match self.contains(key) {
+            true => 0,
+            false => self.route_bytes(key, filter) + self.conditions.bytes_for(filter),
+        }
+    }
+
+    fn route_bytes(&self, key: &RouteKey, filter: &Filter) -> usize {
+        let texts = 2 * key.topic_filter.len() + key.share.as_ref().map_or(0, String::len);
+        let paced = if filter.is_paced() { PACED_BYTES } else { 0 };
+        ROUTE_BYTES + texts + paced + self.index.bytes_for(filter)
     }
 
     /// Takes the id that a stored subscription brings, or else a new one.
@@ -181,8 +201,8 @@ impl Table {
     /// Begins the next generation, and finds or makes the route for one more binding.
     fn route(
         &mut self,
-        key: RouteKey,
-        filter: Filter,
+        mut key: RouteKey,
+        mut filter: Filter,
         subscribers: Subscribers,
         paced: Option<&(Offset, Vec<Offset>)>,
     ) -> &mut Route {
@@ -199,11 +219,19 @@ impl Table {
             }
             return route;
         }
+        let bytes = self.route_bytes(&key, &filter);
+        let added = bytes + self.conditions.bytes_for(&filter);
+        self.memory.resize(self.memory.bytes() + added);
+        self.conditions.add(&mut filter);
+        if let Some(condition) = filter.condition() {
+            key.expression = Some(condition.text().clone());
+        }
         let (key, filter) = (Arc::new(key), Arc::new(filter));
         let slot = self.routes.insert(Route {
             key: key.clone(),
             filter: filter.clone(),
             subscribers,
+            bytes,
             pace: paced.map(|(end, restarts)| Arc::new(RoutePace::new(*end, restarts))),
         });
         self.note_change(&key);
@@ -227,7 +255,9 @@ impl Table {
         };
         if left == 0 {
             self.removed += 1;
-            self.routes.remove(slot);
+            let route = self.routes.remove(slot);
+            let freed = route.bytes + self.conditions.remove(&route.filter);
+            self.memory.resize(self.memory.bytes() - freed);
             self.by_key.remove(&binding.key);
             self.index.remove(slot as u32);
             self.note_change(&binding.key);
@@ -236,7 +266,7 @@ impl Table {
 
     fn note_change(&self, key: &RouteKey) {
         self.gauge.set(self.routes.len() as f64);
-        if key.interest().is_some() {
+        if key.is_interest() {
             self.interests_changed.send_replace(());
         }
     }
@@ -252,11 +282,13 @@ impl Table {
 
     /// Notes a live message's offset at the routes whose `changed` or `every` let it through.
     pub fn note_passed(&self, matched: &Matched, offset: Offset) {
-        let routes = matched
-            .slots
-            .iter()
-            .map(|&slot| &self.routes[slot as usize]);
-        (routes.filter_map(|route| route.pace.as_ref())).for_each(|pace| pace.note_passed(offset));
+        for &slot in &matched.slots {
+            match &self.routes[(slot & !UNDECIDED) as usize].pace {
+                Some(pace) if slot & UNDECIDED != 0 => pace.note_undecided(offset),
+                Some(pace) => pace.note_passed(offset),
+                None => {}
+            }
+        }
     }
 
     #[inline]
@@ -265,26 +297,28 @@ impl Table {
         matched.routes.clear();
         matched.durable_routes.clear();
         matched.watches.clear();
+        matched.undecided.clear();
         matched.formats.fill(false);
         matched.needs_offset = false;
         matched.deliveries = 0;
         matched.generation = self.generation;
     }
 
-    /// Finds the routes of a message. Without `chooses_members`, share groups are left to the
-    /// caller, whose message names their members already.
+    /// Finds the routes of a message. Without a `policy` to choose their members by, share groups
+    /// are left to the caller, whose message names the members already.
     pub fn matches(
         &self,
         message: &Message<'_>,
         subject: &Subject<'_>,
         is_announcement: bool,
-        chooses_members: bool,
+        policy: Option<&Policy>,
         matched: &mut Matched,
     ) {
         self.start_matching(matched);
         self.index.matches(subject, &mut matched.slots);
         for place in 0..matched.slots.len() {
-            let route = &self.routes[matched.slots[place] as usize];
+            let (slot, first) = (matched.slots[place], matched.routes.len());
+            let route = &self.routes[(slot & !UNDECIDED) as usize];
             if !route.key.kind.takes(message, is_announcement) {
                 continue;
             }
@@ -294,15 +328,20 @@ impl Table {
                     matched.add(*id, *durable > 0);
                     matched.deliveries += count - 1;
                 }
-                Subscribers::OneOf { .. } if !chooses_members => {}
-                Subscribers::OneOf { members, next } => match self.choose(members, next, message) {
-                    Some(member) => matched.add(member.id, member.durable),
-                    None => continue,
-                },
+                Subscribers::OneOf { members, next } => {
+                    match policy.map(|policy| choose(policy, members, next, message)) {
+                        Some(Some(member)) => matched.add(member.id, member.durable),
+                        Some(None) => continue,
+                        None => {}
+                    }
+                }
                 Subscribers::Watches(ids) => {
                     matched.routes.extend(ids);
                     matched.watches.extend(ids);
                 }
+            }
+            if slot & UNDECIDED != 0 {
+                matched.postpone(first, &route.filter);
             }
             if let Some(format) = route.key.format {
                 matched.formats[format as usize] = true;
@@ -318,32 +357,29 @@ impl Table {
             route.filter.forget_topics(topics.iter().copied());
         }
     }
+}
 
-    /// The next member in turn that may see the message, and is keeping up if any is.
-    fn choose<'a>(
-        &self,
-
-        members: &'a [Member],
-        next: &AtomicUsize,
-        message: &Message<'_>,
-    ) -> Option<&'a Member> {
-        let first = next.load(Ordering::Relaxed);
-        let mut best = None;
-        for place in (first..first + members.len()).map(|place| place % members.len()) {
-            let readiness = members[place]
-                .session
-                .readiness(&self.rules.policy, message);
-            if readiness > best.map(|(readiness, _)| readiness) {
-                best = readiness.map(|readiness| (readiness, place));
-            }
-            if readiness == Some(Readiness::Ready) {
-                break;
-            }
+/// The next member in turn that may see the message, and is keeping up if any is.
+fn choose<'a>(
+    policy: &Policy,
+    members: &'a [Member],
+    next: &AtomicUsize,
+    message: &Message<'_>,
+) -> Option<&'a Member> {
+    let first = next.load(Ordering::Relaxed);
+    let mut best = None;
+    for place in (first..first + members.len()).map(|place| place % members.len()) {
+        let readiness = members[place].session.readiness(policy, message);
+        if readiness > best.map(|(readiness, _)| readiness) {
+            best = readiness.map(|readiness| (readiness, place));
         }
-        let (_, place) = best?;
-        next.store(place + 1, Ordering::Relaxed);
-        Some(&members[place])
+        if readiness == Some(Readiness::Ready) {
+            break;
+        }
     }
+    let (_, place) = best?;
+    next.store(place + 1, Ordering::Relaxed);
+    Some(&members[place])
 }
 
 /// Returns how many items are left.

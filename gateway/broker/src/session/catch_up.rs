@@ -10,6 +10,8 @@ use super::{shared::Shared, state::State};
 use crate::log::Sought;
 
 const PAGE_BYTES: usize = 256 << 10;
+/// A session with many subscriptions to one route takes fewer records of a page.
+const MOST_PAGE_DELIVERIES: usize = 1 << 16;
 const RETRY: Duration = Duration::from_secs(1);
 
 impl State {
@@ -74,9 +76,15 @@ impl Shared {
             backlog.to_skip = 0;
             backlog.gone = Some(Dropped::Retention);
         }
+        let (mut next, mut deliveries) = (page.next, 0);
         for record in page.records {
+            if deliveries > MOST_PAGE_DELIVERIES {
+                next = record.offset;
+                break;
+            }
             let was_counted = record.offset < backlog.until;
             let mut run = self.select_logged(state, record);
+            deliveries += run.hits.len();
             run.sift(|position| match position {
                 Some((offset, subscription)) if backlog.to_skip > 0 => {
                     backlog.to_skip -= 1;
@@ -92,7 +100,7 @@ impl Shared {
             }
             state.queue.push(run, &self.parts.budget);
         }
-        state.queue.queued = state.queue.queued.max(page.next);
+        state.queue.queued = state.queue.queued.max(next);
         if state.queue.queued < backlog.until {
             state.queue.backlog = Some(backlog);
         } else if let Some(reason) = backlog.gone {

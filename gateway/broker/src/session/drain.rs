@@ -17,6 +17,7 @@ use super::{
     notice::{self, Notice},
     reference::{Loaded, Place, Reference, Reloaded},
     shared::Shared,
+    sifting,
     state::{Presence, State},
     store::SessionStore,
     subscriptions::{Horizon, Presentation, Subscription},
@@ -26,11 +27,15 @@ use crate::{
     outcomes::Tracking,
     parts::Parts,
     retained::Found,
+    routes::Effort,
     rules::{Rules, render},
 };
 
-/// How many steps of a search for retained messages one `drain` takes before it yields.
-const SEARCH_STEPS: usize = 256;
+/// What one `drain` may spend on a search for retained messages before it yields, what each step of
+/// the search takes, and what each topic takes that a step passes over.
+const SEARCH_EFFORT: Effort = 4_000_000;
+const STEP_EFFORT: Effort = 10_000;
+const TOPIC_EFFORT: Effort = 500;
 
 /// What a session may have in flight however short memory is.
 const LEAST_IN_FLIGHT: usize = 4;
@@ -70,6 +75,14 @@ pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn
     }
     state.recount();
     shared.catch_up(state);
+}
+
+/// Whether a retained message is for a subscription, apart from its content filter.
+fn is_wanted(identity: &Identity, subscription: &Subscription, entry: &Entry) -> bool {
+    entry.message(0).is_some_and(|message| {
+        let is_own = message.origin == Origin::Client(&identity.client);
+        !(subscription.no_local && is_own) && subscription.binding.key.kind.takes(&message, false)
+    })
 }
 
 /// The outbox takes no more for now.
@@ -169,7 +182,8 @@ impl Drain<'_> {
     }
 
     fn retained(&mut self, state: &mut State) -> Result<(), Blocked> {
-        for _ in 0..SEARCH_STEPS {
+        let mut effort = 0;
+        while effort < SEARCH_EFFORT {
             let Some(search) = state.subscriptions.searches.front() else {
                 return Ok(());
             };
@@ -177,6 +191,7 @@ impl Drain<'_> {
                 return Err(Blocked);
             };
             let mut after = None;
+            effort += STEP_EFFORT;
             if let Some(subscription) = state.subscriptions.get(search.subscription) {
                 let filter = &subscription.binding.key.topic_filter;
                 let mut retained = self.parts.retained.lock();
@@ -188,10 +203,19 @@ impl Drain<'_> {
                     return Err(Blocked);
                 }
                 let found = retained.next(filter, search.after.as_deref(), generation);
+                effort += TOPIC_EFFORT * retained.looked_at.take();
                 drop(retained);
                 after = match found {
                     Found::Message(topic, entry) => {
-                        if self.is_wanted(&state.identity, subscription, &entry) {
+                        effort += sifting::effort(subscription, &entry);
+                        let (search, with) =
+                            ((subscription, generation), (self.rules, &mut self.reading));
+                        if is_wanted(&state.identity, subscription, &entry)
+                            && (self
+                                .shared
+                                .sift(search, &entry, with, &mut state.retained_verdict))
+                            .ok_or(Blocked)?
+                        {
                             let qos = entry.qos(0).min(subscription.qos);
                             let outgoing = Outgoing {
                                 entry: &entry,
@@ -218,29 +242,8 @@ impl Drain<'_> {
             // Stored sessions note how far the search has come.
             self.highest_qos = self.highest_qos.max(1);
         }
-        state.presence.wake();
+        self.shared.wake_after_others();
         Err(Blocked)
-    }
-
-    fn is_wanted(
-        &mut self,
-        identity: &Identity,
-        subscription: &Subscription,
-        entry: &Entry,
-    ) -> bool {
-        let Some(message) = entry.message(0) else {
-            return false;
-        };
-        if subscription.no_local && message.origin == Origin::Client(&identity.client) {
-            return false;
-        }
-        let binding = &subscription.binding;
-        binding.key.kind.takes(&message, false)
-            && (binding.key.expression.is_none()
-                || self
-                    .rules
-                    .schemas
-                    .matches(&binding.filter, &message, &mut self.reading))
     }
 
     fn pulled(&mut self, state: &mut State) -> Result<(), Blocked> {

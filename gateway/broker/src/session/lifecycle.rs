@@ -209,13 +209,16 @@ impl Lifecycle {
         let mut table = self.parts.routes.write();
         let mut state = shared.state.lock();
         self.store.erase(shared, &state);
-        shared.unsubscribe_all(&mut table, &mut state);
+        shared.leave_undecided_to_log(&mut state);
+        let still_bound = shared.unsubscribe_all(&mut table, &mut state);
         let undelivered = mem::take(&mut state.queue).len()
             + mem::take(&mut state.in_flight).unconfirmed()
             + mem::take(&mut state.pulled).len() as u64;
         Dropped::SessionEnded.count(undelivered);
         self.store.save_members(shared, &mut state);
         self.forget(shared, &mut sessions, &mut state);
+        drop((state, table, sessions));
+        self.parts.routes.unbind_all(still_bound);
     }
 
     /// Stores an offline session and forgets it, so that another gateway can load it. The session
@@ -223,17 +226,21 @@ impl Lifecycle {
     pub(super) fn unload(&self, shared: &Arc<Shared>, offered: Offset) {
         let mut sessions = self.registry.sessions.lock();
         let mut table = self.parts.routes.write();
-        let state = &mut *shared.state.lock();
+        let mut locked = shared.state.lock();
+        let state = &mut *locked;
         if !matches!(state.presence, Presence::Offline { .. }) {
             return;
         }
+        shared.leave_undecided_to_log(state);
         if state.queue.is_empty() {
             state.queue.sent = state.queue.sent.max((offered, 0));
         }
         state.unsaved.progress = true;
         drop(self.store.save(shared, state, true));
-        shared.unsubscribe_all(&mut table, state);
+        let still_bound = shared.unsubscribe_all(&mut table, state);
         self.forget(shared, &mut sessions, state);
+        drop((locked, table, sessions));
+        self.parts.routes.unbind_all(still_bound);
     }
 
     fn forget(&self, shared: &Shared, sessions: &mut ByKey, state: &mut State) {

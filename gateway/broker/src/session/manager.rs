@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use pith_plugin::{
     DisconnectReason, DynSession, Interest, Lease, Limit, Open, Purpose, Reason, Refusable,
-    Refusal, Session, SessionInfo, SessionKey, Sessions,
+    Refusal, Session, SessionInfo, SessionKey, Sessions, off_thread_if,
 };
 use tokio::sync::watch;
 
@@ -20,6 +20,8 @@ use crate::ingest::check_will;
 
 /// How long an adapter waits for the messages that it is to repeat before anything else.
 const REPEATS_WAIT: Duration = Duration::from_secs(1);
+/// Listing more routes than this takes too long for a thread that serves connections.
+const MANY_ROUTES: usize = 1000;
 
 pub(crate) struct SessionManager {
     lifecycle: Arc<Lifecycle>,
@@ -176,10 +178,13 @@ impl Sessions for SessionManager {
     }
 
     fn interests(&self) -> Vec<Interest> {
-        let mut interests = self.lifecycle.parts.routes.read().interests();
-        interests.sort_unstable();
-        interests.dedup();
-        interests
+        let keys = self.lifecycle.parts.routes.read().keys();
+        off_thread_if(keys.len() > MANY_ROUTES, || {
+            let mut interests = Vec::from_iter(keys.iter().filter_map(|key| key.interest()));
+            interests.sort_unstable();
+            interests.dedup();
+            interests
+        })
     }
 
     fn interests_changed(&self) -> watch::Receiver<()> {

@@ -62,11 +62,13 @@ impl State {
 impl Holder for Shared {
     fn held(&self) -> usize {
         let state = self.state.lock();
-        state.queue.bytes + state.reloaded.bytes
+        let undecided = state.undecided.as_ref().map_or(0, |it| it.bytes);
+        state.queue.bytes + state.reloaded.bytes + undecided
     }
 
     fn shed(&self) {
         let mut state = self.state.lock();
+        self.leave_undecided_to_log(&mut state);
         state.unload(Dropped::Memory);
         state.is_shed = true;
     }

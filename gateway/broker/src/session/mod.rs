@@ -8,11 +8,13 @@
 //! - `shared` puts that state behind a lock. The dispatcher offers it entries through `subscriber`,
 //!   `catch_up` reads from the log what did not fit, `reload` what is to be repeated, and
 //!   `subscribe`, `pull` and `drain` do what an adapter asks.
+//!   `undecided` and `sifting` keep its costly filters from holding up anyone else.
 //! - The `registry` has all sessions, `store` writes them, and `lifecycle` times and ends them.
 //! - `ownership` says which gateway has a session: `resident` for a single gateway, and `roaming`
-//!   for a cluster. Both `restore` sessions from the store.
+//!   for a cluster. Both `restore` sessions from the store, and `backlogs` counts what they are owed.
 //! - Adapters open a session through the `manager`, and then hold its `handle`.
 
+mod backlogs;
 mod catch_up;
 mod drain;
 mod handle;
@@ -34,11 +36,13 @@ mod restore;
 mod roaming;
 mod saved;
 mod shared;
+mod sifting;
 mod state;
 mod store;
 mod subscribe;
 mod subscriber;
 mod subscriptions;
+mod undecided;
 
 pub use self::migration::Subscribed;
 pub(crate) use self::{

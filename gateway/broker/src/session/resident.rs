@@ -1,23 +1,23 @@
 //! The ownership of a single gateway, which loads every stored session at its start and keeps it.
 
-use std::{collections::BTreeMap, future::ready, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use pith_access::Identity;
-use pith_plugin::{Change, Dropped, Offset, Pending, SessionKey, Space};
+use pith_plugin::{Change, Pending, SessionKey, Space};
 use prost::Message;
 
 use super::{
+    backlogs,
     lifecycle::Lifecycle,
     ownership::{Fetched, Ownership},
-    queue::Backlog,
     restore::Restore,
     saved::{SavedProgress, SavedSession, UNREADABLE},
     shared::Shared,
 };
-use crate::{message::RouteId, routes::SessionId, settings::StartError, storage::WriteState};
+use crate::{routes::SessionId, settings::StartError, storage::WriteState};
 
 pub(crate) struct Resident(pub Arc<Lifecycle>);
 
@@ -67,9 +67,10 @@ impl Resident {
             once_waiting.insert(shared.id, saved.waiting);
             restore.progress(&shared, saved);
         }
+        let once = |shared: &Shared| once_waiting.get(&shared.id).copied().unwrap_or(0);
+        let owed = Vec::from_iter(absences.iter().map(|(shared, _)| (shared, once(shared))));
+        backlogs::count(&self.0, owed).await?;
         for (shared, _) in &absences {
-            self.count_backlog(shared, once_waiting.get(&shared.id).copied().unwrap_or(0))
-                .await?;
             restore.newest(shared).await?;
         }
         // This comes last, so that a will that falls due finds every subscription in place.
@@ -101,75 +102,5 @@ impl Resident {
             drop(store.write_state(orphans, false, || {}));
         }
         Ok(records)
-    }
-
-    /// Counts a session's backlog from the log's index. `once_waiting` is its size when it was last
-    /// saved, so that what retention has removed since is counted as dropped.
-    async fn count_backlog(
-        &self,
-        shared: &Arc<Shared>,
-        once_waiting: u64,
-    ) -> Result<(), StartError> {
-        let store = &shared.parts.store;
-        let mut starts = BTreeMap::<RouteId, Offset>::new();
-        let mut ends = BTreeMap::<RouteId, Offset>::new();
-        let sent = {
-            let state = shared.state.lock();
-            for held in state.subscriptions.all().filter(|held| held.is_logged()) {
-                let start = starts.entry(held.binding.id).or_insert(held.since);
-                *start = held.since.min(*start);
-                let until = if held.qos > 0 {
-                    Offset::MAX
-                } else {
-                    held.owed_until
-                };
-                let end = ends.entry(held.binding.id).or_default();
-                *end = until.max(*end);
-            }
-            state.queue.sent.0
-        };
-        let Some(from) = starts.values().min().map(|&since| since.max(sent)) else {
-            return Ok(());
-        };
-        // The session may have had some or all of the first record.
-        let routes = starts.keys().copied().collect();
-        let first = store.read(from, Some(routes), 0).await?;
-        let mut waiting = 0;
-        for record in first.records {
-            let run = shared.select_logged(&shared.state.lock(), record);
-            waiting += run.hits.iter().filter(|hit| hit.qos > 0).count() as u64;
-        }
-        let mut routes_from = BTreeMap::<Offset, Vec<RouteId>>::new();
-        for (route, since) in starts {
-            routes_from
-                .entry(since.max(first.next))
-                .or_default()
-                .push(route);
-        }
-        for (start, routes) in routes_from
-            .into_iter()
-            .filter(|&(start, _)| start < store.end())
-        {
-            waiting += store.backlog(start, routes).await?;
-        }
-        // Other sessions may have kept a route in the log after this one fell to QoS 0.
-        for (route, end) in ends.into_iter().filter(|&(_, end)| end < store.end()) {
-            waiting =
-                waiting.saturating_sub(store.backlog(end.max(first.next), vec![route]).await?);
-        }
-        let mut backlog = Backlog {
-            until: store.end(),
-            ..Backlog::default()
-        };
-        backlog.add(waiting, shared.parts.limits.backlog_messages);
-        let state = &mut *shared.state.lock();
-        state.queue.queued = from;
-        state.queue.backlog = (waiting > 0).then_some(backlog);
-
-        if first.trimmed && once_waiting > waiting {
-            Dropped::Retention.count(once_waiting - waiting);
-            self.0.store.note_progress(shared, state, false);
-        }
-        Ok(())
     }
 }

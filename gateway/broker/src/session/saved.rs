@@ -180,7 +180,7 @@ impl SavedSubscription {
         let presentation = Presentation::from(self.presentation.clone());
         let key = RouteKey {
             topic_filter: self.topic_filter.clone(),
-            expression: self.expression.clone(),
+            expression: self.expression.as_deref().map(Into::into),
             format: presentation.format,
             share: self.share.clone(),
             kind: presentation.kind(
@@ -201,7 +201,7 @@ impl From<&Subscription> for SavedSubscription {
             presentation: (&*subscription.presentation).into(),
             route: subscription.binding.id,
             topic_filter: key.topic_filter.clone(),
-            expression: key.expression.clone(),
+            expression: key.expression.as_deref().map(str::to_owned),
             share: key.share.clone(),
             qos: subscription.qos.into(),
             no_local: subscription.no_local,

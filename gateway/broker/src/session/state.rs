@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     mem,
+    sync::{Arc, OnceLock},
     task::Waker,
 };
 
@@ -17,7 +18,10 @@ use super::{
     reference::{Reference, Reloaded},
     subscriptions::{SubscriptionId, Subscriptions},
 };
-use crate::message::RouteId;
+use crate::{
+    message::{Entry, Match, RouteId},
+    routes::UndecidedRecord,
+};
 
 pub(super) struct State {
     pub identity: Identity,
@@ -25,6 +29,9 @@ pub(super) struct State {
     pub will: Option<Box<Will>>,
     pub presence: Presence,
     pub subscriptions: Subscriptions,
+    /// Set while live entries wait for costly filters, before they join the queue.
+    pub undecided: Option<Box<Undecided>>,
+    pub retained_verdict: Option<Arc<RetainedVerdict>>,
     pub queue: Queue,
     pub newest: Newest,
     /// The messages that the subscriber has pulled, each with its QoS. They go before the queue.
@@ -55,6 +62,8 @@ impl State {
             will: None,
             presence: Presence::Leaving,
             subscriptions,
+            undecided: None,
+            retained_verdict: None,
             queue,
             newest,
             pulled,
@@ -138,6 +147,32 @@ impl Presence {
             waker.iter().for_each(Waker::wake_by_ref);
         }
     }
+}
+
+/// The live entries that a session holds back until their filters have run.
+#[derive(Default)]
+pub(super) struct Undecided {
+    /// The records whose entries are yet to be offered.
+    pub expected: VecDeque<Arc<UndecidedRecord>>,
+    pub waiting: VecDeque<Waiting>,
+    pub bytes: usize,
+    /// A task is working through `waiting`.
+    pub is_deciding: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Waiting {
+    pub entry: Arc<Entry>,
+    pub matches: Vec<Match>,
+    /// `None` for an entry that only waits for those before it.
+    pub record: Option<Arc<UndecidedRecord>>,
+}
+
+/// A costly filter's verdict on a retained message.
+pub(super) struct RetainedVerdict {
+    /// The subscription, the generation that its search goes up to, and the topic.
+    pub about: ((RouteId, SubscriptionId), u64, String),
+    pub holds: OnceLock<bool>,
 }
 
 /// Which parts of a session differ from what the store has.

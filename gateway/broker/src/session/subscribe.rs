@@ -4,18 +4,20 @@
 use std::{mem, sync::Arc};
 
 use pith_filter::{Filter, Selector};
-use pith_plugin::{Limit, Reason, Refusal, RetainHandling, Space, Subscribe};
+use pith_plugin::{Limit, Purpose, Reason, Refusal, RetainHandling, Space, Subscribe, Turn};
 
 use super::{
     shared::Shared,
     state::State,
     store::SessionStore,
-    subscriptions::{Horizon, Presentation, RetainedSearch, Subscription, SubscriptionId},
+    subscriptions::{
+        Horizon, Presentation, RetainedSearch, Subscription, SubscriptionId, subscription_bytes,
+    },
 };
 use crate::{
     log::Bind,
     message::RouteId,
-    routes::{RouteKey, Table},
+    routes::{Binding, RouteKey, Table},
 };
 
 /// The most filters of one session that the index cannot file, so that every message runs them.
@@ -39,10 +41,11 @@ impl Shared {
                 request.priority,
             ),
             topic_filter: selector.topic_filter,
-            expression: selector.expression,
+            expression: filter.condition().map(|it| it.text().clone()),
             format: presentation.format,
             share: selector.share,
         };
+        let is_indexable = filter.is_indexable();
         let mut table = parts.routes.write();
         let mut state = self.state.lock();
         let old = state.subscriptions.find(request.filter);
@@ -50,7 +53,7 @@ impl Shared {
         if is_new && state.subscriptions.len() >= parts.limits.subscriptions {
             return Err(Limit::Subscriptions.refuse(parts.limits.subscriptions));
         }
-        if is_new && state.subscriptions.unindexed >= MOST_UNINDEXED && !filter.is_indexable() {
+        if is_new && state.subscriptions.unindexed >= MOST_UNINDEXED && !is_indexable {
             let detail = format!(
                 "{MOST_UNINDEXED} of the session's filters have no `=` or range to be found by already"
             );
@@ -59,6 +62,12 @@ impl Shared {
         // Replacing a subscription by one with the same route must not interrupt the flow, or lose
         // a backlog.
         let kept = old.filter(|old| *old.binding.key == key);
+        if kept.is_none() {
+            let more = subscription_bytes(request.filter, &key) + table.bytes_for(&key, &filter);
+            if !(parts.budget).has_room(Purpose::Subscriptions, state.subscriptions.weight, more) {
+                return Err(parts.budget.refuse());
+            }
+        }
         let (end, is_behind) = (
             parts.store.end(),
             request.qos == 0 && !state.queue.is_empty(),
@@ -189,11 +198,20 @@ impl Shared {
         route.is_some()
     }
 
-    pub fn unsubscribe_all(&self, table: &mut Table, state: &mut State) {
+    /// Removes every subscription. Taking routes out of the index can take long, so this returns
+    /// the bindings that one turn had no time for, for [`crate::routes::Routes::unbind_all`].
+    #[must_use]
+    pub fn unsubscribe_all(&self, table: &mut Table, state: &mut State) -> Vec<Binding> {
+        let (turn, mut still_bound) = (Turn::begin(), Vec::new());
         for text in Vec::from_iter(state.subscriptions.all().map(|held| held.text.clone())) {
-            let route = self.remove(table, state, &text);
-            self.leave_audience(state, route);
+            let binding = self.take(state, &text);
+            self.leave_audience(state, binding.as_ref().map(|binding| binding.id));
+            match binding {
+                Some(binding) if !turn.is_over() => table.unbind(&binding),
+                _ => still_bound.extend(binding),
+            }
         }
+        still_bound
     }
 
     /// Adds a subscription that has been bound. The table's lock must still be held.
@@ -201,18 +219,24 @@ impl Shared {
         self.parts
             .dispatcher
             .join(new.binding.id, self.id, self.clone());
-        state.subscriptions.insert(new);
+        state.subscriptions.insert(new, &self.parts.budget);
         state.queue.restart_reading();
         self.parts.meters.subscriptions.increment(1);
     }
 
     /// Returns the route that the subscription was bound to.
     fn remove(&self, table: &mut Table, state: &mut State, text: &str) -> Option<RouteId> {
+        let binding = self.take(state, text)?;
+        table.unbind(&binding);
+        Some(binding.id)
+    }
+
+    /// Removes a subscription from the session, and leaves it to the caller to unbind.
+    fn take(&self, state: &mut State, text: &str) -> Option<Binding> {
         let old = state.subscriptions.remove(text)?;
-        table.unbind(&old.binding);
         self.note_unsaved(state, old.key());
         self.parts.meters.subscriptions.decrement(1);
-        Some(old.binding.id)
+        Some(old.binding)
     }
 
     /// This is apart from `remove`, so that a worker never misses a session that is replacing a

@@ -7,25 +7,39 @@ use pith_access::Policy;
 use pith_filter::topic;
 use pith_plugin::{Dropped, Limit, Origin, Verdict};
 
-use super::{shared::Shared, subscriptions::Subscription};
+use super::{
+    shared::Shared,
+    state::{Presence, State},
+    subscriptions::Subscription,
+};
 use crate::{
     message::{Entry, Match, Message, RouteId},
     outcomes::Tracking,
-    routes::{Matched, Readiness, Role, Subscriber, SubscriberKind},
+    routes::{Matched, Readiness, Role, Subscriber, SubscriberKind, UndecidedRecord},
     rules::Rules,
 };
 
-impl Subscriber for Shared {
-    fn offer(&self, entry: &Arc<Entry>, matches: &mut dyn Iterator<Item = &[Match]>) {
-        let mut locked = self.state.lock();
-        let state = &mut *locked;
+impl Shared {
+    /// Adds a live entry to the queue. Unless it `is_decided` that all the matches hold, the entry
+    /// is treated as if the queue were full.
+    pub(super) fn enqueue(
+        &self,
+        state: &mut State,
+        entry: &Arc<Entry>,
+        matches: &mut dyn Iterator<Item = &[Match]>,
+        is_decided: bool,
+    ) {
         let mut run = self.select(state, entry, matches);
-        let replaced = (state.newest).note(&run, &state.memory);
-        let is_online = state.presence.is_online();
-        let full = match state.queue.bytes >= self.parts.limits.queue_bytes {
-            true => Some((Limit::QueueBytes, Dropped::QueueFull)),
-            false => (!state.may_queue()).then_some((Limit::MemoryBytes, Dropped::Memory)),
+        let replaced = match is_decided {
+            true => (state.newest).note(&run, &state.memory),
+            false => Vec::new(),
         };
+        let is_online = state.presence.is_online();
+        let full =
+            match state.queue.bytes >= self.parts.limits.queue_bytes || is_online && !is_decided {
+                true => Some((Limit::QueueBytes, Dropped::QueueFull)),
+                false => (!state.may_queue()).then_some((Limit::MemoryBytes, Dropped::Memory)),
+            };
         let (has_room, queue) = (is_online && full.is_none(), &mut state.queue);
         if let Some(offsets) = entry.offsets() {
             if has_room && queue.backlog.is_none() {
@@ -52,18 +66,42 @@ impl Subscriber for Shared {
         }
         state.recount();
         self.catch_up(state);
-        drop(locked);
         // A message that `$latest` has replaced stays in the log until the subscriber is back,
         // which may be after its deadline. So its publisher is told at once.
         for notes in replaced {
             let rules = self.parts.routes.rules();
-            let tracking = self.tracking(&rules, &self.state.lock().identity, notes);
+            let tracking = self.tracking(&rules, &state.identity, notes);
             self.confirm(tracking, Verdict::Superseded);
+        }
+    }
+}
+
+impl Subscriber for Shared {
+    fn offer(&self, entry: &Arc<Entry>, matches: &mut dyn Iterator<Item = &[Match]>) {
+        let state = &mut *self.state.lock();
+        match state.undecided {
+            None => self.enqueue(state, entry, matches, true),
+            Some(_) => self.offer_in_order(state, entry, matches),
+        }
+    }
+
+    fn expect_undecided(&self, record: &Arc<UndecidedRecord>) {
+        let mut state = self.state.lock();
+        let expected = &mut state.undecided.get_or_insert_default().expected;
+        if expected
+            .back()
+            .is_none_or(|last| !Arc::ptr_eq(last, record))
+        {
+            expected.push_back(record.clone());
         }
     }
 
     fn readiness(&self, policy: &Policy, message: &Message<'_>) -> Option<Readiness> {
         let state = self.state.lock();
+        // The routes of a large session outlive it for a moment.
+        if matches!(state.presence, Presence::Ended) {
+            return None;
+        }
         self.parts
             .publications
             .may_see(policy, &state.identity, message)

@@ -7,16 +7,26 @@ use std::{
 };
 
 use pith_filter::{Format, Selector};
-use pith_plugin::{Offset, SessionKey};
+use pith_plugin::{Budget, Offset, Purpose, Reservation, SessionKey};
 
 use crate::{
     message::RouteId,
-    routes::{Binding, SessionId, SubscriberKind},
+    routes::{Binding, RouteKey, SessionId, SubscriberKind},
     rules::envelope,
 };
 
 /// Numbers a session's subscriptions in the order that they were made.
 pub(super) type SubscriptionId = u64;
+
+/// About how much memory a subscription holds without its route.
+pub(super) fn subscription_bytes(text: &str, key: &RouteKey) -> usize {
+    const FIXED_BYTES: usize = 512;
+    // A cluster's gateways mirror each share member, with its group's texts.
+    let member = key.share.as_ref().map_or(0, |_| {
+        FIXED_BYTES + 3 * (text.len() + key.expression.as_deref().map_or(0, str::len))
+    });
+    FIXED_BYTES + 2 * text.len() + member
+}
 
 /// How a delivery is presented. It outlives its subscription while a delivery needs it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -107,6 +117,10 @@ pub(super) struct Subscriptions {
     /// Counts the subscriptions whose expression the index cannot file.
     pub unindexed: usize,
     pub next_id: SubscriptionId,
+    memory: Option<Reservation>,
+    /// What the subscriptions would hold if they shared no condition with anyone. The budget refuses
+    /// the sessions that weigh most first.
+    pub weight: usize,
     pub searches: VecDeque<RetainedSearch>,
     /// The subscriptions to share groups whose change the log has not been told yet.
     pub unsaved_members: Vec<(RouteId, SubscriptionId)>,
@@ -148,7 +162,10 @@ impl Subscriptions {
         self.searches.push_back(search);
     }
 
-    pub fn insert(&mut self, new: Subscription) {
+    pub fn insert(&mut self, new: Subscription, budget: &Budget) {
+        let memory = (self.memory).get_or_insert_with(|| budget.charge(Purpose::Subscriptions, 0));
+        memory.resize(memory.bytes() + new.bytes());
+        self.weight += new.weight();
         self.next_id = self.next_id.max(new.presentation.id + 1);
         self.unindexed += usize::from(!new.binding.filter.is_indexable());
         self.unsaved_members
@@ -159,6 +176,10 @@ impl Subscriptions {
 
     pub fn remove(&mut self, text: &str) -> Option<Box<Subscription>> {
         let old = self.by_route.remove(&self.by_text.remove(text)?)?;
+        if let Some(memory) = &mut self.memory {
+            memory.resize(memory.bytes() - old.bytes());
+        }
+        self.weight -= old.weight();
         self.unindexed -= usize::from(!old.binding.filter.is_indexable());
         self.unsaved_members
             .extend(old.presentation.shared.then(|| old.key()));
@@ -182,6 +203,14 @@ impl Subscriptions {
 impl Subscription {
     pub fn key(&self) -> (RouteId, SubscriptionId) {
         (self.binding.id, self.presentation.id)
+    }
+
+    fn bytes(&self) -> usize {
+        subscription_bytes(&self.text, &self.binding.key)
+    }
+
+    fn weight(&self) -> usize {
+        self.bytes() + self.binding.filter.condition().map_or(0, |it| it.bytes())
     }
 
     /// Whether the log may hold deliveries for this subscription.

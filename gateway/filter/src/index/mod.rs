@@ -113,7 +113,11 @@ impl Matcher for Index {
     fn matches(&self, subject: &Subject, out: &mut Vec<u32>) {
         self.topics.visit(subject.topic(), &mut |leaf| {
             out.extend_from_slice(&leaf.plain);
-            out.extend(leaf.tried.iter().filter_map(|&id| self.confirm(id, subject)));
+            out.extend(
+                leaf.tried
+                    .iter()
+                    .filter_map(|&id| self.confirm(id, subject)),
+            );
             let Some(grid) = &leaf.grid else { return };
             let (start, shortfalls) = (out.len(), subject.shortfalls.get());
             let is_decisive = subject.affords(TEST_COST) && grid.candidates(subject, out);
@@ -161,7 +165,9 @@ impl Index {
         let mut previous = None;
         for at in start..out.len() {
             let id = out[at];
-            if previous.replace(id) != Some(id) && let Some(id) = self.confirm(id, subject) {
+            if previous.replace(id) != Some(id)
+                && let Some(id) = self.confirm(id, subject)
+            {
                 out[kept] = id;
                 kept += 1;
             }

@@ -96,7 +96,8 @@ impl Plan {
             _ => PROBE_BYTES,
         };
         // The first probe is mostly that of the grid's other filters too.
-        let own_probes = (probes.iter().map(probe_bytes).sum::<usize>()).saturating_sub(PROBE_BYTES);
+        let own_probes =
+            (probes.iter().map(probe_bytes).sum::<usize>()).saturating_sub(PROBE_BYTES);
         self.conjunctions.len() * CONJUNCTION_BYTES + ranges.count() * RANGE_BYTES + own_probes
     }
 

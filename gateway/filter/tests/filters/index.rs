@@ -44,7 +44,11 @@ impl Pair {
             found.retain(|id| id & UNDECIDED == 0 || expected.contains(&(id & !UNDECIDED)));
             found.iter_mut().for_each(|id| *id &= !UNDECIDED);
             found.sort_unstable();
-            assert_eq!(found, expected[1..], "{topic} {content:?} within {allowance}");
+            assert_eq!(
+                found,
+                expected[1..],
+                "{topic} {content:?} within {allowance}"
+            );
         }
     }
 
@@ -278,7 +282,11 @@ fn a_paced_filter_stays_undecided_until_its_earlier_verdicts_are_in() {
     let overtaken = Postponed::new(filter.clone());
     filter.forget();
     assert!(overtaken.decide(&large));
-    assert_eq!(live(one, 10_000, 20).1, [7], "a new subscriber's first value");
+    assert_eq!(
+        live(one, 10_000, 20).1,
+        [7],
+        "a new subscriber's first value"
+    );
 }
 
 #[test]

@@ -186,6 +186,10 @@ impl Store for Embedded {
         self.reading(move |shared, tables| Ok(View::new(shared, tables).backlog(from, routes)))
     }
 
+    fn backlogs(&self, sought: Vec<(RouteId, Offset)>) -> Pending<'_, Vec<u64>> {
+        self.reading(move |shared, tables| Ok(View::new(shared, tables).backlogs(&sought)))
+    }
+
     fn get(&self, key: Key) -> Pending<'_, Option<Bytes>> {
         self.reading(move |_, tables| reader::get(tables, &key))
     }

@@ -76,22 +76,53 @@ impl<'a> View<'a> {
     /// Adds one for each segment whose index is damaged. The backlog then never seems empty, and is
     /// not so overstated that a limit would drop messages.
     pub fn backlog(&self, from: Offset, routes: Vec<RouteId>) -> u64 {
-        let routes = distinct(routes);
-        let mut sum = 0;
+        let counts = distinct(routes)
+            .into_iter()
+            .map(|route| self.backlogs_of_route(&[(route, from)])[0]);
+        counts.sum()
+    }
+
+    /// Like [`Self::backlog`] for each route and offset, with one pass over each route's index.
+    pub fn backlogs(&self, sought: &[(RouteId, Offset)]) -> Vec<u64> {
+        let mut asked = sought.to_vec();
+        asked.sort_unstable();
+        asked.dedup();
+        let mut counts = Vec::with_capacity(asked.len());
+        for of_route in asked.chunk_by(|a, b| a.0 == b.0) {
+            counts.extend(self.backlogs_of_route(of_route));
+        }
+        let count = |question| counts[asked.partition_point(|it| it < question)];
+        sought.iter().map(count).collect()
+    }
+
+    /// `asked` has one route, with rising offsets.
+    fn backlogs_of_route(&self, asked: &[(RouteId, Offset)]) -> Vec<u64> {
+        let ((route, from), mut counts) = (asked[0], vec![0; asked.len()]);
+        // A record is noted at the last offset that it reaches, and counts for earlier ones too.
+        let mut note = |last: Offset, count: u32| {
+            counts[asked.partition_point(|it| it.1 <= last).saturating_sub(1)] += u64::from(count);
+        };
         for segment in self.reaching(from) {
-            let mut entries = routes
-                .iter()
-                .flat_map(|&route| self.noted(segment, route, from));
-            let counted = entries.try_for_each(|entry| {
-                sum += u64::from(u32::from_be_bytes(*entry.value().ok()?.first_chunk()?));
+            let counted = self.noted(segment, route, from).try_for_each(|entry| {
+                let (key, value) = entry.into_inner().ok()?;
+                note(
+                    Span::from_key(&key)?.last,
+                    u32::from_be_bytes(*value.first_chunk()?),
+                );
                 Some(())
             });
             if counted.is_none() {
                 self.note_damaged_index(segment);
             }
-            sum += u64::from(counted.is_none() || self.is_unindexed(segment));
+            note(
+                segment.end - 1,
+                (counted.is_none() || self.is_unindexed(segment)).into(),
+            );
         }
-        sum
+        for place in (1..counts.len()).rev() {
+            counts[place - 1] += counts[place];
+        }
+        counts
     }
 
     fn read_all(&self, walk: &Walk, end: Offset, page: &mut Filling) -> io::Result<()> {

@@ -192,6 +192,10 @@ async fn the_stores_agree_on_random_work() {
             assert_eq!((got.next, got.trimmed), (want.next, want.trimmed));
             let backlog = store.backlog(from, routes.clone()).await;
             assert_eq!(backlog, model.backlog(from, routes).await);
+            let question = |_| (random.u64(..3), random.u64(..store.end() + 2));
+            let sought = Vec::from_iter((0..8).map(question));
+            let backlogs = store.backlogs(sought.clone()).await;
+            assert_eq!(backlogs, model.backlogs(sought).await);
         }
     }
     assert!(head > 0, "nothing was trimmed");

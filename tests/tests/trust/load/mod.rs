@@ -4,6 +4,9 @@
 //! `make limits` sets `LIMITS_FULL=1`, which runs them at full size and checks times too.
 
 mod crowd;
+mod fair_turns;
+mod filter_memory;
+mod growth;
 mod memory;
 mod mix;
 mod stored;

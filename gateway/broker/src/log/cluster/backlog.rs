@@ -3,7 +3,7 @@
 
 use pith_filter::{Index, Matcher};
 use pith_model::Reading;
-use pith_plugin::{Offset, StoreError};
+use pith_plugin::{Offset, StoreError, off_thread_if};
 use pith_store::{Cluster, Page, Record};
 
 use super::{
@@ -14,8 +14,11 @@ use crate::{
     log::{Reach, Sought},
     message::messages_of,
     parts::Parts,
-    routes::{SubscriberKind, watches::is_watch},
+    routes::{ALLOWANCE, Effort, LARGE_BYTES, SubscriberKind, watches::is_watch},
 };
+
+/// What one more route can add to the work on each message, besides its condition.
+const BINDING_EFFORT: Effort = 100;
 
 pub(super) async fn read(
     parts: &Parts,
@@ -40,7 +43,18 @@ pub(super) async fn read(
         passed.extend(offsets.into_iter().map(|offset| (offset, slot)));
     }
     passed.sort_unstable();
-    match_again(parts, &mut page.records, sought, &passed);
+    let bytes = page.records.iter().map(|it| it.bytes.len()).sum();
+    let efforts = sought
+        .bindings
+        .iter()
+        .flatten()
+        .map(|it| it.filter.cost(bytes) + BINDING_EFFORT);
+    let messages: Effort = page.records.iter().map(|it| Effort::from(it.count)).sum();
+    let is_long =
+        bytes > LARGE_BYTES || efforts.sum::<Effort>().saturating_mul(messages) > ALLOWANCE;
+    off_thread_if(is_long, || {
+        match_again(parts, &mut page.records, sought, &passed)
+    });
     Ok(page)
 }
 

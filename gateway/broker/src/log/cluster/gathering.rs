@@ -17,7 +17,7 @@ use crate::{
     message::messages_of,
     outcomes::{Addressees, CONFIRM, Confirmation, Tracker, UNKNOWN},
     parts::Parts,
-    routes::Matched,
+    routes::{ALLOWANCE, Matched, unlocked_if},
     storage::WriteState,
 };
 
@@ -49,15 +49,19 @@ pub(super) fn answer(parts: &Arc<Parts>, cluster: &dyn Cluster) {
 
 fn addressees_here(parts: &Parts, stored: &[u8]) -> Option<Addressees> {
     let (head, message) = messages_of(stored).next()?;
-    let (table, mut reading, mut matched) =
-        (parts.routes.read(), Reading::default(), Matched::default());
-    Logged::new(message, &table.rules, &mut reading).matches(&table, false, &mut matched);
+    let (rules, mut reading, mut matched) =
+        (parts.routes.rules(), Reading::default(), Matched::default());
+    let (logged, mut table) = (
+        Logged::new(message, &rules, &mut reading),
+        parts.routes.read(),
+    );
+    if let Some((subject, _)) = logged.matches(&table, (false, ALLOWANCE), &mut matched)
+        && !matched.undecided.is_empty()
+    {
+        unlocked_if(true, &mut table, || matched.decide(&subject));
+    }
     matched.routes.extend(named_members(head));
-    Some(
-        parts
-            .outcomes
-            .addressees(&table.rules, &matched.routes, &message),
-    )
+    Some(parts.outcomes.addressees(&rules, &matched.routes, &message))
 }
 
 /// Starts tracking before the record is sent, so that no confirmation comes first. Returns each

@@ -1,11 +1,14 @@
 //! Follows the cluster's store, and matches each new record against this gateway's routes.
 //!
 //! The result is the batch that a single gateway would have made at admission, so everything from
-//! the dispatcher on is the same.
+//! the dispatcher on is the same. Every publisher's messages pass here, so content filters get only a
+//! share of the time, and what is left of them goes to the sessions that have them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
+use pith_filter::Postponed;
 use pith_model::Reading;
+use pith_plugin::Turn;
 use pith_store::{Record, Step};
 use tokio::sync::{Mutex, mpsc};
 
@@ -15,10 +18,19 @@ use super::{
 };
 use crate::{
     log::Batch,
-    message::{Message, messages_of},
+    message::{Match, Message, messages_of},
     parts::Parts,
-    routes::{Matched, Subscriber},
+    routes::{ALLOWANCE, Effort, Matched, Subscriber, Undecided, UndecidedRecord},
 };
+
+/// What filters may take of the follower's time at a stretch. They get half of it in the long run.
+const MOST_CREDIT: Effort = 10 * ALLOWANCE;
+/// What a message's filters get when there is no credit, so that cheap ones are never put off.
+const LEAST_ALLOWANCE: Effort = 20_000;
+
+fn nanos(from: Instant, to: Instant) -> Effort {
+    (to - from).as_nanos() as Effort
+}
 
 pub(super) async fn follow(
     parts: Arc<Parts>,
@@ -28,6 +40,7 @@ pub(super) async fn follow(
 ) {
     let (mut reading, mut matched) = (Reading::default(), Matched::default());
     let engine = &parts.dispatcher.engine;
+    let (mut credit, mut credited_at, mut turn) = (MOST_CREDIT, Instant::now(), Turn::begin());
     'steps: while let Some(step) = steps.recv().await {
         while learn_schemas(&parts, &*cluster, &step.records)
             .await
@@ -35,18 +48,27 @@ pub(super) async fn follow(
         {}
         let _following = following.lock().await;
         for record in &step.records {
+            turn.pass_if_over().await;
             let room = engine.reserve_segment().await;
             let mut recipients = recipients(&parts, record).into_iter();
-            let table = parts.routes.read();
+            let (rules, table) = (parts.routes.rules(), parts.routes.read());
             // The end moves under the table's lock, so that a new route begins exactly at the end.
             if !cluster.advance(step.epoch, record.offset + u64::from(record.count)) {
                 engine.cancel(room);
                 continue 'steps;
             }
-            let mut batch = Batch::default();
+            let started = Instant::now();
+            credit = MOST_CREDIT.min(credit + nanos(credited_at, started) / 2);
+            let (mut batch, mut verdicts) = (Batch::default(), Vec::new());
             for (offset, (head, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
-                let mut logged = Logged::new(message, &table.rules, &mut reading);
-                logged.matches(&table, true, &mut matched);
+                let mut logged = Logged::new(message, &rules, &mut reading);
+                let allowance =
+                    (credit.saturating_sub(batch.effort)).clamp(LEAST_ALLOWANCE, ALLOWANCE);
+                let found = logged.matches(&table, (true, allowance), &mut matched);
+                batch.effort += found.map_or(0, |(_, spent)| spent);
+                for Undecided { places, verdict } in matched.undecided.drain(..) {
+                    verdicts.push(((matched.routes[places.start], batch.count), verdict));
+                }
                 table.note_passed(&matched, offset);
                 for session in recipients.next().unwrap_or_default() {
                     session.personal_routes(message.topic, &mut matched);
@@ -56,15 +78,37 @@ pub(super) async fn follow(
                 matched.durable_routes.clear();
                 logged.finish(matched.needs_offset || !matched.watches.is_empty());
                 batch.push(&logged.message, &matched);
-                batch.render(&table.rules, &logged.message, logged.fields, &matched);
+                batch.render(&rules, &logged.message, logged.fields, &matched);
             }
+            // The estimate is of the worst case, so the clock may know better.
+            credit = credit.saturating_sub(batch.effort.min(nanos(started, Instant::now())));
+            credited_at = started;
             drop(table);
+            leave_to_sessions(&parts, record, verdicts);
             parts.watches.wake(&batch.durable_matches);
             parts.announcements.hand_out_bodies(record);
             batch.dispatch(&parts, &batch.record, Some(record.offset), room, false);
         }
         let _table = parts.routes.read();
         cluster.advance(step.epoch, step.next);
+    }
+}
+
+/// Tells the sessions of undecided routes to wait for the verdicts, before they are offered the entry.
+fn leave_to_sessions(parts: &Parts, record: &Record, mut verdicts: Vec<(Match, Postponed)>) {
+    if verdicts.is_empty() {
+        return;
+    }
+    verdicts.sort_unstable_by_key(|it| it.0);
+    let undecided = Arc::new(UndecidedRecord {
+        offset: record.offset,
+        bytes: record.bytes.clone(),
+        verdicts,
+    });
+    for of_route in undecided.verdicts.chunk_by(|a, b| a.0.0 == b.0.0) {
+        for (_, session) in parts.dispatcher.subscribers(of_route[0].0.0) {
+            session.expect_undecided(&undecided);
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     log::Reach,
     message::{Fields, Head, Message, Notes, RouteId, arrival, messages_of},
     parts::Parts,
-    routes::{Matched, Table, watches::is_watch},
+    routes::{Effort, Matched, Table, allow, watches::is_watch},
     rules::Rules,
 };
 
@@ -56,17 +56,21 @@ impl<'a> Logged<'a> {
     }
 
     /// Finds the routes at this gateway, without the share members that the message names.
-    pub fn matches(&self, table: &Table, is_live: bool, matched: &mut Matched) {
-        match &self.subject(is_live) {
-            Some(subject) => table.matches(
-                &self.message,
-                subject,
-                self.reach == Reach::Announcement,
-                false,
-                matched,
-            ),
-            None => table.start_matching(matched),
-        }
+    /// Returns the subject, with which to run the filters that `allowance` did not cover, and what
+    /// the others have taken.
+    pub fn matches(
+        &self,
+        table: &Table,
+        (is_live, allowance): (bool, Effort),
+        matched: &mut Matched,
+    ) -> Option<(Subject<'a>, Effort)> {
+        table.start_matching(matched);
+        let mut subject = self.subject(is_live)?;
+        let allowance = allow(&mut subject, self.message.payload, allowance);
+        let is_announcement = self.reach == Reach::Announcement;
+        table.matches(&self.message, &subject, is_announcement, None, matched);
+        let spent = allowance - subject.allowance();
+        Some((subject, spent))
     }
 
     /// Turns the matched message into the one that a single gateway would have logged.

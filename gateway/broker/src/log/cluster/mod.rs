@@ -4,9 +4,11 @@
 //! groups, and `outgoing` sends every message to the store. At each gateway, `incoming` follows the
 //! topics that its routes need and matches what comes. The store does not record which routes a
 //! message matched, so `backlog` matches stored messages again, with `replay` for `changed` and
-//! `every`. `gathering` finds a tracked message's addressees at all gateways.
+//! `every`. `deciding` runs the filters that are too costly for `incoming`.
+//! `gathering` finds a tracked message's addressees at all gateways.
 
 mod backlog;
+pub(crate) mod deciding;
 mod gathering;
 mod incoming;
 mod logged;
@@ -23,7 +25,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
-use pith_filter::Filter;
+use pith_filter::{Filter, Subject};
 use pith_plugin::{
     Change, Coordinator, GatewayId, Offset, Pending, Receipt, SessionKey, Space, StoreError,
 };
@@ -38,7 +40,9 @@ use super::{Batch, Bind, Log, Reach, Sought};
 use crate::{
     message::{Address, Fields, Message, Notes, RouteId},
     parts::Parts,
-    routes::{Binding, Matched, RouteKey, ShareMember, SubscriberKind, Table, pace::Pace},
+    routes::{
+        Binding, Matched, RouteKey, ShareMember, SubscriberKind, Table, TableGuard, pace::Pace,
+    },
     rules::{Rules, SchemaError},
     settings::{Setup, StartError},
     storage::WriteState,
@@ -154,7 +158,7 @@ impl Log for ClusterLog {
 
     fn address(
         &self,
-        table: &Table,
+        (table, rules): (&mut TableGuard<'_>, &Rules),
         batch: &mut Batch,
         message: &mut Message<'_>,
         fields: Fields<'_>,
@@ -164,20 +168,15 @@ impl Log for ClusterLog {
         table.start_matching(matched);
         message.is_kept |= reach == Reach::Nobody;
         if let Some(subject) =
-            &reach.subject(message, fields, Some(batch.now().arrival_ms(message)))
+            &mut reach.subject(message, fields, Some(batch.now().arrival_ms(message)))
         {
-            let may_see = |who: &_| {
-                self.parts
-                    .publications
-                    .may_see(&table.rules.policy, who, message)
+            let may_see = |who: &_| self.parts.publications.may_see(&rules.policy, who, message);
+            let is_announcement = reach == Reach::Announcement;
+            let find = |table: &Table, subject: &Subject<'_>, matched: &mut Matched| {
+                let members = &table.share_members;
+                members.choose(&self.gateways, may_see, subject, is_announcement, matched)
             };
-            table.share_members.choose(
-                &self.gateways,
-                may_see,
-                subject,
-                reach == Reach::Announcement,
-                matched,
-            );
+            batch.find_routes(table, (subject, message.payload), matched, find);
         }
         if reach == Reach::Retraction {
             // The payload stays, because each gateway has yet to match it.
@@ -286,13 +285,8 @@ impl Log for ClusterLog {
 }
 
 fn mirror_schema(parts: &Parts, name: Bytes, text: Option<Bytes>) {
-    let mut table = parts.routes.write();
-    let mut rules = Rules::clone(&table.rules);
-    if text
-        .and_then(|text| rules.schemas.learn(&name, &text))
-        .is_some()
-    {
-        table.rules = Arc::new(rules);
+    if let Some(text) = text {
+        (parts.routes).change_rules(|rules| rules.schemas.learn(&name, &text));
     }
 }
 

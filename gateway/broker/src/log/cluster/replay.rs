@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use pith_model::Reading;
-use pith_plugin::{Offset, StoreError};
+use pith_plugin::{Offset, StoreError, off_thread_if};
 use pith_store::{Cluster, Record};
 use tokio::sync::Mutex;
 
@@ -104,18 +104,20 @@ impl Replay {
     /// `records` has all that lies between `self.next` and `end` on the filter's topics.
     fn judge(&mut self, parts: &Parts, records: &[Record], end: Offset, restarts: &[Offset]) {
         let (rules, mut reading) = (parts.routes.rules(), Reading::default());
-        for record in records {
-            for (offset, (_, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
-                if offset < self.next {
-                    continue;
-                }
-                self.move_to(offset + 1, restarts);
-                let subject = Logged::new(message, &rules, &mut reading).subject(true);
-                if subject.is_some_and(|subject| self.filter.matches(&subject)) {
-                    self.verdicts.note(offset, MOST_REPLAYED_VERDICTS);
+        off_thread_if(!records.is_empty(), || {
+            for record in records {
+                for (offset, (_, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
+                    if offset < self.next {
+                        continue;
+                    }
+                    self.move_to(offset + 1, restarts);
+                    let subject = Logged::new(message, &rules, &mut reading).subject(true);
+                    if subject.is_some_and(|subject| self.filter.matches(&subject)) {
+                        self.verdicts.note(offset, MOST_REPLAYED_VERDICTS);
+                    }
                 }
             }
-        }
+        });
         self.move_to(end, restarts);
     }
 
