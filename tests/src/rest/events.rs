@@ -18,9 +18,14 @@ pub struct Events {
 impl Events {
     #[track_caller]
     pub fn open(caller: &Caller, subscription: &str) -> Self {
+        Self::at(caller, &format!("{subscription}/events"))
+    }
+
+    #[track_caller]
+    pub fn at(caller: &Caller, path: &str) -> Self {
         let mut socket = TcpStream::connect(caller.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let head = caller.head("GET", &format!("{subscription}/events"));
+        let head = caller.head("GET", path);
         socket.write_all(head.as_bytes()).unwrap();
         let mut events = Self {
             lines: BufReader::new(socket).lines(),

@@ -1,7 +1,7 @@
 //! Compact devices that turn up at one gateway and then another.
 
 use pith_tests::prelude::*;
-use pith_wire::{Body, Code, Connect, Envelope, Keys, Packet, QoS, Spelling};
+use pith_wire::Code;
 
 const TOPIC: &str = "t";
 const CONFIG: &str = r#"
@@ -113,7 +113,7 @@ fn posts_may_go_to_either_gateway() {
 }
 
 /// Node 7, with a key.
-struct Sealer(Keys);
+struct Sealer(String);
 
 impl Sealer {
     fn register(gateways: &[Gateway; 2]) -> Self {
@@ -126,25 +126,12 @@ impl Sealer {
             let listed = http::get(gateways[1].http(), "/v1/devices");
             listed.body.contains("keyed")
         });
-        let key = hex::decode(key.trim()).unwrap();
-        Self(Keys::derive(&key.try_into().unwrap(), 7))
+        Self(key.trim().into())
     }
 
-    fn seal(&self, counter: u16, body: Body) -> Vec<u8> {
-        let (mut frame, seq) = ([0; 64], counter);
-        let spelling = Spelling::Sealed(self.0.up, Envelope::Counted(counter.into()));
-        let len = Packet { seq, node: 7, body }.emit_as(&spelling, &mut frame);
-        frame[..len.unwrap()].to_vec()
-    }
-
-    fn reading(&self, counter: u16, qos: QoS, payload: &str) -> Vec<u8> {
-        let publish = pith_wire::Publish {
-            message: 0,
-            qos,
-            topic: TOPIC,
-            payload: payload.as_bytes(),
-        };
-        self.seal(counter, Body::Publish(publish))
+    fn reading(&self, counter: u16, qos: u8, payload: &str) -> Vec<u8> {
+        let frame = Frame::publish(7, counter, OPAQUE, qos, TOPIC, payload.as_bytes());
+        sealed(&frame, &self.0)
     }
 }
 
@@ -165,13 +152,13 @@ fn a_replay_or_a_damaged_frame_publishes_nothing_and_does_not_move_the_node() {
     let sealer = Sealer::register(&gateways);
     let [here, there] = &gateways;
     let mut reader = reader(there);
-    let connect = sealer.seal(0, Body::Connect(Connect::default()));
+    let connect = sealed(&Frame::connect(7, 0, false, 0), &sealer.0);
     let accepted = ask(here, &[&connect]);
-    let loose = sealer.reading(1, QoS::AtMostOnce, "loose");
-    let firm = sealer.reading(3, QoS::AtLeastOnce, "firm");
+    let loose = sealer.reading(1, 0, "loose");
+    let firm = sealer.reading(3, 1, "firm");
     let acknowledged = ask(here, &[&loose, &firm]);
 
-    let mut damaged = sealer.reading(4, QoS::AtLeastOnce, "damaged");
+    let mut damaged = sealer.reading(4, 1, "damaged");
     *damaged.last_mut().unwrap() ^= 1;
     assert_eq!(ask(there, &[&damaged, &loose, &firm]), acknowledged);
     // An acceptance would have a salt, and start a session with nonces of its own.
@@ -180,7 +167,7 @@ fn a_replay_or_a_damaged_frame_publishes_nothing_and_does_not_move_the_node() {
     assert_eq!(gateways.each_ref().map(claimed), [1, 0]);
 
     // A frame that was lost on its way is no replay, and then is one at the first gateway.
-    let late = sealer.reading(2, QoS::AtLeastOnce, "late");
+    let late = sealer.reading(2, 1, "late");
     assert_eq!(ask(there, &[&late]), ask(here, &[&late]));
     assert_eq!(published(&mut reader), ["late"]);
     assert_eq!(gateways.each_ref().map(claimed), [0, 1]);
@@ -189,7 +176,7 @@ fn a_replay_or_a_damaged_frame_publishes_nothing_and_does_not_move_the_node() {
 #[test]
 fn what_a_killed_gateway_acknowledged_is_not_published_again() {
     let (_nats, mut gateways) = start(CONFIG);
-    let sealed = Sealer::register(&gateways).reading(0, QoS::AtLeastOnce, "sealed");
+    let sealed = Sealer::register(&gateways).reading(0, 1, "sealed");
     let clear = Frame::publish(8, 1, 0, 2, TOPIC, b"clear");
     let [here, there] = &mut gateways;
     let mut reader = reader(there);

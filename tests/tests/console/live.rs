@@ -1,25 +1,4 @@
-use std::io::Lines;
-
 use pith_tests::prelude::*;
-
-struct Watch(Lines<BufReader<TcpStream>>);
-
-impl Watch {
-    fn open(gateway: &Gateway, caller: &Caller, query: &str) -> Self {
-        let mut socket = TcpStream::connect(gateway.http()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let head = caller.head("GET", &format!("/v1/live?{query}"));
-        socket.write_all(head.as_bytes()).unwrap();
-        let mut lines = BufReader::new(socket).lines();
-        assert_eq!(lines.next().unwrap().unwrap(), "HTTP/1.0 200 OK");
-        Self(lines)
-    }
-
-    fn event(&mut self) -> Value {
-        let data = |line: String| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap());
-        (self.0.by_ref().map(Result::unwrap).find_map(data)).expect("an event")
-    }
-}
 
 #[test]
 fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
@@ -40,7 +19,7 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
             "{refused}"
         );
     }
-    let mut watch = Watch::open(&gateway, &ann, "topic=%23&where=n%3E1");
+    let mut watch = Events::at(&ann, "/v1/live?topic=%23&where=n%3E1");
     for (topic, body) in [
         ("secret/a", r#"{"n":2}"#),
         ("news", r#"{"n":1}"#),
@@ -52,31 +31,31 @@ fn a_watcher_is_bound_by_the_rules_and_by_its_login() {
             200
         );
     }
-    assert_eq!(watch.event()["messages"][0]["payload"], r#"{"n":3}"#);
+    assert_eq!(watch.event().1["messages"][0]["payload"], r#"{"n":3}"#);
     gateway.assert_metric("pith_messages_delivered_total", &[], 0);
 
     assert_eq!(ann.status("DELETE", "/v1/tokens/current"), 204);
-    assert_eq!(watch.event()["status"], 401);
+    assert_eq!(watch.event().1["status"], 401);
     gateway.wait_for_metric("pith_sessions", &[], 0);
 }
 
 #[test]
 fn a_flood_is_thinned_and_the_stream_goes_on_after_it() {
     let gateway = Gateway::start("");
-    let mut watch = Watch::open(&gateway, &Caller::anonymous(&gateway), "topic=%23");
+    let mut watch = Events::at(&Caller::anonymous(&gateway), "/v1/live?topic=%23");
     let mut client = gateway.client("flood");
     let packet = Packet::from(Publish::new("flood", "x")).to_bytes(Version::V5);
     client.send_bytes(&packet.repeat(20_000));
     client.ping();
     eventually("a window overflows", || {
-        let event = watch.event();
+        let event = watch.event().1;
         assert!(event["messages"].as_array().unwrap().len() <= 100);
         event["thinned"] == true
     });
     eventually("a later message is shown", || {
         gateway.wait_for_metric("pith_subscriptions", &[], 1);
         client.publish(sure("after", [0xff; 1000]));
-        let event = watch.event();
+        let event = watch.event().1;
         let last = event["messages"].as_array().unwrap().last().unwrap();
         last["payload"] == "ff".repeat(256) && last["is_cut"] == true && last["bytes"] == 1000
     });
@@ -87,7 +66,7 @@ fn a_flood_is_thinned_and_the_stream_goes_on_after_it() {
 #[test]
 fn a_watcher_does_not_hold_up_a_stop() {
     let mut gateway = Gateway::start("");
-    let _watch = Watch::open(&gateway, &Caller::anonymous(&gateway), "topic=%23");
+    let _watch = Events::at(&Caller::anonymous(&gateway), "/v1/live?topic=%23");
     assert!(gateway.terminate().success());
     gateway.wait_for_log("stopped");
     assert!(
