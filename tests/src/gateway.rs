@@ -322,8 +322,9 @@ impl Gateway {
     /// Waits until a metric is exactly `expected`.
     #[track_caller]
     pub fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: u64) {
-        holds_within(PATIENCE, || self.metric(name, labels) == expected);
-        self.assert_metric(name, labels, expected);
+        if !holds_within(PATIENCE, || self.metric(name, labels) == expected) {
+            self.assert_metric(name, labels, expected);
+        }
     }
 
     /// How many messages have been dropped for `reason`.
