@@ -145,7 +145,7 @@ impl Admission {
         let reason = match fault {
             Fault::Wire(error) => reason_of(&error),
             Fault::Misdirected | Fault::NoNode | Fault::WrongDigest => Reason::Malformed,
-            Fault::NoSession | Fault::Replay => Reason::Auth,
+            Fault::NoSession | Fault::NoLogin | Fault::Replay => Reason::Auth,
             Fault::NoRecords => Reason::Store,
             Fault::BehindRefusal
             | Fault::TooManyRecords

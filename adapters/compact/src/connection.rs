@@ -230,6 +230,10 @@ impl Connection {
         state.is_awaited |= mem::take(&mut state.has_passed_over);
     }
 
+    pub(crate) fn rouse(&self) {
+        self.inbox.send(Input::Roused(self.id)).ok();
+    }
+
     pub(crate) fn has_passed_over(&self) -> bool {
         self.output.state.lock().has_passed_over
     }

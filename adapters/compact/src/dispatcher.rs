@@ -118,6 +118,8 @@ impl Dispatcher {
         let mut timer = pin!(sleep_until(self.clock.started));
         loop {
             let has_room = self.receipts.len() < MAX_UNSETTLED;
+            // Settling a batch can leave answers for the next one.
+            let has_work = !self.host.to_serve.is_empty() || has_room && self.gateway.has_answers();
             let mut first = None;
             tokio::select! {
                 _ = &mut stop => break,
@@ -125,7 +127,7 @@ impl Dispatcher {
                 input = self.inputs.recv(), if has_room => first = input,
                 () = self.host.sockets.readable(), if has_room => {}
                 () = &mut timer, if has_room => {}
-                () = tokio::task::yield_now(), if !self.host.to_serve.is_empty() => {}
+                () = tokio::task::yield_now(), if has_work => {}
             }
             let now = self.clock.now();
             if self.receipts.len() < MAX_UNSETTLED {
@@ -228,6 +230,8 @@ impl Dispatcher {
                 gateway.finish_request(now, node, codes, host);
                 host.to_serve.push(node);
             }
+            Input::Collected(node, found) => gateway.finish_collection(now, node, found, host),
+            Input::Roused(id) => gateway.rouse(now, Peer::Connection(id), host),
             Input::SessionReady(node) => host.to_serve.push(node),
             Input::Checkpointed(node, checkpoint) => host.finish_checkpoint(node, &checkpoint),
         }
@@ -252,6 +256,9 @@ impl Dispatcher {
     }
 
     fn release_awaiting(&mut self) {
+        if self.gateway.has_answers() {
+            return;
+        }
         let last = self.settled + self.receipts.len() as u64;
         let is_taken =
             |(id, _): &mut (ConnectionId, _)| !self.gateway.holds_frames_of(Peer::Connection(*id));

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use metrics::Counter;
 use pith_link::gateway::{
-    self, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey, SpentValue, Uplink,
+    self, Collected, Collection, Fault, IdempotencyKey, Progress, Request, Sealed, SpentKey,
+    SpentValue, Uplink,
 };
 use pith_model::NodeId;
 use pith_plugin::{Answer, Change, Context, Dropped, Receipt, Session, Subscribe};
@@ -20,6 +21,7 @@ use pith_wire::{Code, Connect, QoS};
 use crate::admit::Admission;
 use crate::attached::Attached;
 use crate::carried::Carried;
+use crate::collect::collect;
 use crate::connection::ConnectionHandle;
 use crate::input::{self, Inbox, Input};
 use crate::leases::Leases;
@@ -262,6 +264,23 @@ impl gateway::Host<Peer> for Host {
 
     fn fetch(&mut self, node: u16, for_frame: Option<Sealed>) {
         self.leases.fetch(node, for_frame, Duration::ZERO);
+    }
+
+    fn collect(&mut self, collection: Collection) {
+        let (id, policy) = (self.id(collection.node), &self.admission.policy);
+        let identity = match self.attached.get(&id.node) {
+            _ if collection.is_sealed() => policy.sealed(&id.to_string(), id),
+            Some(attached) if collection.in_session => Some(attached.identity.clone()),
+            _ => policy.anonymous(&id.to_string(), Some(id)),
+        };
+        let context = self.context.clone();
+        input::spawn(&self.inbox, async move {
+            let collected = match identity {
+                Some(identity) => collect(&context, id, identity, collection).await,
+                None => Collected::Failed,
+            };
+            Input::Collected(id.node, collected)
+        });
     }
 
     fn request(&mut self, node: u16, request: Request) {

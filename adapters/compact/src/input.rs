@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pith_link::gateway::Fetched;
+use pith_link::gateway::{Collected, Fetched};
 use pith_plugin::Lease;
 use pith_wire::{Code, QoS};
 use tokio::net::UdpSocket;
@@ -38,6 +38,9 @@ pub(crate) enum Input {
     Requested(u16, Vec<u8>),
     /// The node's session has deliveries, or a reason to disconnect.
     SessionReady(u16),
+    Collected(u16, Collected),
+    /// A post without frames asks for the deliveries of a device that sleeps.
+    Roused(ConnectionId),
     Checkpointed(u16, Checkpoint),
 }
 

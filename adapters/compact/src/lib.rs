@@ -6,12 +6,14 @@
 //!
 //! The protocol itself is in `pith_link`, and calls `host` for all that it needs. From there,
 //! `admit` publishes what devices send, and `delivery` sends them what their sessions receive.
+//! `collect` finds the command for a device that wakes without a session.
 //! Slow work, such as a login or a sync, runs in a task and returns to the dispatcher as an
 //! `input`. `leases` ensures that one gateway at a time uses a node's stored `records`.
 
 mod admit;
 mod attached;
 mod carried;
+mod collect;
 mod config;
 mod connection;
 mod delivery;

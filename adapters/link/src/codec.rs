@@ -76,6 +76,7 @@ impl Codec {
         let envelope = match sealer.key.class_of(packet.body.kind()) {
             Class::Counted => Envelope::Counted(counter),
             Class::Echo => Envelope::Echo(counter),
+            Class::Salted => return None,
             Class::Session => {
                 sealer.sent = sealer.sent.checked_add(1)?;
                 Envelope::Session(sealer.binding?, sealer.sent)

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. `handle_*` takes bytes and the time, `poll_*`
 //! gives what to send and when to wake. The [`device`] end needs no heap; the `gateway`
 //! end, for many nodes, needs the feature `alloc`. Both send through the same outbox.
+//! A device that keeps no session between its readings uses [`wake`] alone.
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -20,6 +21,7 @@ mod outbox;
 mod queue;
 mod record;
 mod retry;
+pub mod wake;
 
 pub use link::Link;
 pub use long::buffer_len;

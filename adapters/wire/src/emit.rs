@@ -44,8 +44,11 @@ impl Packet<'_> {
     /// Writes the plain frame at the start of `out`, and returns its length.
     /// On an error `out` is untouched.
     pub fn emit(&self, out: &mut [u8]) -> Result<usize, Error> {
-        if let Body::Batch(_) = self.body {
-            return Err(fault("batch", "needs the short or the sealed form"));
+        const NOT_PLAIN: &str = "needs the short or the sealed form";
+        match self.body {
+            Body::Batch(_) => return Err(fault("batch", NOT_PLAIN)),
+            Body::Wake(_) | Body::Command(_) => return Err(fault("wake", NOT_PLAIN)),
+            _ => {}
         }
         let kind = self.body.kind().to_word()?;
         let len = self.body.frame_len();
@@ -145,6 +148,8 @@ impl Body<'_> {
             Self::SubAck(bytes) | Self::UnsubAck(bytes) | Self::Extension { body: bytes, .. } => {
                 put(bytes)
             }
+            Self::Wake(wake) => wake.write(put),
+            Self::Command(command) => command.write(put),
             Self::Ping | Self::Pong => {}
         }
     }

@@ -1,9 +1,11 @@
 //! Finds where a frame ends, and checks its CRC. The body is only parsed on request, so that the
 //! gateway can look at a frame's node and type first.
 
+use crate::fields::fault;
 use crate::header::{BODY, CONTROL, CRC_LEN, KIND, NODE, SEQ, TOPIC};
 use crate::short::{self, PREFIX};
-use crate::{Error, Form, Kind, MAX_FRAME, MIN_FRAME, Packet, crc, parse, varint};
+use crate::wake::{Command, WAKE, Wake};
+use crate::{Body, Error, Form, Kind, MAX_FRAME, MIN_FRAME, Packet, crc, parse, varint};
 
 /// One whole frame, whose length and CRC are right. Its body is not yet checked. Nothing that
 /// a sealed frame says is to be trusted before [`open`](Self::open).
@@ -174,7 +176,25 @@ impl<'a> Frame<'a> {
         Ok(Packet {
             seq: self.seq,
             node: self.node,
-            body: parse::body(self.kind(), self.flags, self.body)?,
+            body: match self.is_wake() {
+                true => Body::Wake(Wake::parse(self.flags, self.body)?),
+                false => parse::body(self.kind(), self.flags, self.body)?,
+            },
         })
+    }
+
+    /// Whether this is a WAKE or, if it goes to a device, a COMMAND.
+    #[inline]
+    pub fn is_wake(&self) -> bool {
+        self.kind == WAKE << 2 | CONTROL && self.form != Form::Plain
+    }
+
+    /// Reads a frame that a device was sent as a COMMAND.
+    pub fn command(&self) -> Result<Command<'a>, Error> {
+        match self.is_wake() {
+            true if self.is_partial => Err(Error::Sealed),
+            true => Command::parse(self.flags, self.body),
+            false => Err(fault("type", "is not that of a COMMAND")),
+        }
     }
 }

@@ -35,6 +35,7 @@ mod seal;
 mod short;
 mod split;
 pub mod varint;
+pub mod wake;
 
 pub use code::Code;
 pub use emit::Spelling;

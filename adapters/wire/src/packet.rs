@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::wake::{Command, WAKE, Wake};
 use crate::{Code, Control, Filters, Kind, QoS, Subscriptions};
 
 /// The protocol version in a CONNECT.
@@ -46,7 +47,11 @@ pub enum Body<'a> {
     Ping,
     Pong,
     Disconnect(Code),
-    /// A [`Signal`](crate::long::Signal), or a control type that this version does not know.
+    /// It has no plain form.
+    Wake(Wake<'a>),
+    /// It has no plain form, and only [`Frame::command`](crate::Frame::command) reads one.
+    Command(Command<'a>),
+    /// A [`Signal`](crate::long::Signal), a RECEIPT, or a control type that this version does not know.
     Extension {
         id: u16,
         body: &'a [u8],
@@ -108,6 +113,7 @@ impl Body<'_> {
             Self::Publish(Publish { message, qos, .. })
             | Self::Batch(Publish { message, qos, .. }) => return Kind::Publish { message, qos },
             Self::Extension { id, .. } => return Kind::Extension(id),
+            Self::Wake(_) | Self::Command(_) => return Kind::Extension(WAKE),
             Self::Connect(_) => Control::Connect,
             Self::ConnAck { .. } => Control::ConnAck,
             Self::PubAck(_) => Control::PubAck,

@@ -1,4 +1,4 @@
-//! The sealed form: keys, the three envelopes, and their nonces.
+//! The sealed form: keys, the envelopes, and their nonces.
 
 use core::fmt;
 
@@ -11,6 +11,7 @@ use sha2::Sha256;
 use crate::fields::{Reader, Writer, fault};
 use crate::long::{CANCEL, FRAGMENT, LEFT, NAK};
 use crate::short::{Head, SEALED};
+use crate::wake::{RECEIPT, WAKE};
 use crate::{Body, Control, Error, Form, Frame, Kind, Packet, varint};
 
 const TAG_LEN: usize = 8;
@@ -69,11 +70,12 @@ impl Key {
     pub fn class_of(&self, kind: Kind) -> Class {
         use Control::{ConnAck, Disconnect, Pong, PubAck, PubComp, PubRec, PubRel};
         match (self.is_up, kind) {
-            (true, Kind::Control(PubRel) | Kind::Extension(LEFT)) => Class::Echo,
+            (true, Kind::Control(PubRel) | Kind::Extension(LEFT | RECEIPT)) => Class::Echo,
             (true, Kind::Extension(FRAGMENT | NAK | CANCEL)) => Class::Session,
             (true, Kind::Control(PubAck | PubRec | PubComp | Pong)) => Class::Session,
             (true, _) => Class::Counted,
             (false, Kind::Control(ConnAck | PubAck | PubRec | PubComp | Disconnect)) => Class::Echo,
+            (false, Kind::Extension(WAKE)) => Class::Salted,
             (false, _) => Class::Session,
         }
     }
@@ -89,6 +91,7 @@ pub enum Class {
     Counted,
     Echo,
     Session,
+    Salted,
 }
 
 /// What ties frames to one session, and to no other.
@@ -124,6 +127,8 @@ pub enum Envelope {
     Accept(Binding),
     /// The sender's number in the session, which must never be used twice.
     Session(Binding, u32),
+    /// For a COMMAND: the counter of its WAKE, which must draw no other, and random bytes.
+    Salted(u32, [u8; 4]),
 }
 
 impl Envelope {
@@ -131,6 +136,7 @@ impl Envelope {
     fn count(&self) -> u32 {
         match *self {
             Self::Counted(count) | Self::Echo(count) | Self::Session(_, count) => count,
+            Self::Salted(counter, _) => counter,
             Self::Accept(binding) => binding.counter,
         }
     }
@@ -140,6 +146,7 @@ impl Envelope {
             Self::Counted(_) => Class::Counted,
             Self::Echo(_) | Self::Accept(_) => Class::Echo,
             Self::Session(..) => Class::Session,
+            Self::Salted(..) => Class::Salted,
         }
     }
 
@@ -153,6 +160,11 @@ impl Envelope {
                 writer.put(&self.count().to_be_bytes());
                 writer.put(&(head.kind >> 2).to_be_bytes());
                 writer.put(clear_body);
+            }
+            Self::Salted(counter, salt) => {
+                writer.put(&counter.to_be_bytes());
+                writer.put(&WAKE.to_be_bytes());
+                writer.put(&salt);
             }
             Self::Session(binding, number) => {
                 writer.put(&binding.counter.to_be_bytes());
@@ -210,8 +222,10 @@ impl Packet<'_> {
     fn write_header(&self, head: &Head, envelope: &Envelope, put: &mut impl FnMut(&[u8])) {
         head.write(SEALED, put);
         put(varint::encode(envelope.count().into()).as_ref());
-        if envelope.class() == Class::Session {
-            put(&self.seq.to_be_bytes());
+        match envelope {
+            Envelope::Session(..) => put(&self.seq.to_be_bytes()),
+            Envelope::Salted(_, salt) => put(salt),
+            _ => {}
         }
     }
 
@@ -258,6 +272,11 @@ impl<'a> Frame<'a> {
             Class::Echo => {
                 clear_body = core::mem::take(&mut reader.0);
                 Envelope::Echo(count)
+            }
+            Class::Salted => {
+                let (salt, rest) = reader.0.split_first_chunk().ok_or(Error::Tag)?;
+                reader.0 = rest;
+                Envelope::Salted(count, *salt)
             }
             Class::Session => {
                 seq = reader.word("sequence number").map_err(|_| Error::Tag)?;

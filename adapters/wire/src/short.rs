@@ -2,6 +2,7 @@
 
 use crate::fields::{Reader, Writer, fault};
 use crate::header::{BATCH, CONTROL, CRC_LEN, TOPIC};
+use crate::wake::{Command, Wake};
 use crate::{Body, Error, Form, Frame, Kind, MAX_MESSAGE_ID, Packet, crc, varint};
 
 /// The first byte of a length prefix.
@@ -14,7 +15,7 @@ const QOS_SHIFT: u8 = 4;
 /// bits of a two-byte id.
 const TWO_BYTE_ID: u16 = 8;
 const MAX_TWO_BYTE_ID: u16 = 0x7FF;
-const MAX_INLINE_TYPE: u16 = 13;
+const MAX_INLINE_TYPE: u16 = 14;
 /// From this node on, the node takes a second byte. A QoS 0 frame makes up for that by sending only
 /// the low byte of its sequence number.
 const WIDE_NODE: u16 = 128;
@@ -27,7 +28,7 @@ pub fn prefix_len(len: usize) -> usize {
 
 /// Whether a short or a sealed frame starts with this byte.
 pub(crate) fn starts_head(first: u8) -> bool {
-    first >= SHORT && first & 0x3E != 0x3E
+    first >= SHORT && first & 0x3F != 0x3F
 }
 
 /// What comes before a short frame's sequence number, or a sealed frame's counter.
@@ -46,6 +47,13 @@ impl Head {
         let flags = match packet.body {
             Body::Publish(publish) => TOPIC * u8::from(!publish.topic.is_empty()),
             Body::Batch(publish) => BATCH | (TOPIC * u8::from(!publish.topic.is_empty())),
+            Body::Wake(Wake { message, .. }) | Body::Command(Command { message, .. })
+                if message > MAX_MESSAGE_ID =>
+            {
+                return Err(Error::MessageId(message));
+            }
+            Body::Wake(wake) => wake.flags(),
+            Body::Command(command) => command.flags(),
             _ => 0,
         };
         let highest = match kind & CONTROL {

@@ -72,6 +72,16 @@ pub trait DynSession: Send + Sync {
     /// Takes the subscriber's answer to a delivery, and says whether that was known.
     fn answer(&self, id: u16, answer: Answer) -> bool;
 
+    /// Notes a number of the adapter's on an unanswered delivery, in the place of any earlier mark.
+    /// It is stored with the session, and lasts as long as the delivery.
+    fn mark(&self, id: u16, mark: u64);
+
+    /// The delivery that has the mark, and the mark.
+    fn marked(&self) -> Option<(u16, u64)>;
+
+    /// Whether deliveries may wait that [`Self::drain`] cannot give until the store has been read.
+    fn is_reading(&self) -> bool;
+
     /// How many deliveries are not yet sent.
     fn waiting(&self) -> u64;
 

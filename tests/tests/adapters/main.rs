@@ -9,3 +9,4 @@ mod posts;
 mod serial;
 mod support;
 mod tls;
+mod wakes;

@@ -1,6 +1,7 @@
 //! `POST /v1/frames`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use pith_wire::long::{FRAGMENT, Head, NAK, Signal};
 
 use crate::support::*;
 
@@ -393,4 +394,89 @@ fn a_page_on_another_origin_cannot_post_even_to_an_open_gateway() {
         response.refused(403, "another origin");
     }
     gateway.assert_metric("pith_messages_published_total", &[], 0);
+}
+
+/// Connects node 7 with these flags, and subscribes it to `c`.
+fn subscribe_with_flags(back_end: &BackEnd, flags: u8) {
+    let connect = Frame::control(7, 1, Control::Connect, &[1, flags, 0, 0, 0, 0]);
+    let answers = back_end.post("", &[connect, Frame::subscribe(7, 2, "c", 1)]);
+    assert_eq!(answers.len(), 2);
+}
+
+#[test]
+fn an_empty_post_collects_for_a_device_that_sleeps() {
+    const SLEEPS: u8 = 4;
+    let gateway = Gateway::start("");
+    let back_end = BackEnd::anonymous(&gateway);
+    subscribe_with_flags(&back_end, SLEEPS);
+    let pong = back_end.post("", &[Frame::control(7, 3, Control::Ping, &[])]);
+    assert!(pong[0].is(Control::Pong));
+    command(&mut gateway.client(""), 20);
+    let collected = wait_for("the command is collected", || {
+        Some(back_end.post("node=7", &[])).filter(|frames| !frames.is_empty())
+    });
+    assert_eq!(sizes(&collected), [20]);
+}
+
+#[test]
+fn a_long_message_is_cut_to_fit_each_posts_max_bytes() {
+    const LONG_MESSAGES: u8 = 2;
+    let gateway = Gateway::start("");
+    let back_end = BackEnd::anonymous(&gateway);
+    subscribe_with_flags(&back_end, LONG_MESSAGES);
+    // The first would travel whole on a link without a limit.
+    let bodies = [noise(300), noise(900)];
+    for body in &bodies {
+        gateway.client("").publish(sure("c", body));
+    }
+    let (mut received, mut replies, mut max_bytes) = (Vec::new(), Vec::new(), 51);
+    let (mut shape, mut held) = (None, BTreeMap::<u32, Vec<u8>>::new());
+    eventually("both messages have come", || {
+        // The link slows down in the middle of the second message.
+        if received.len() == 1 && (3..10).contains(&held.len()) {
+            max_bytes = 40;
+        }
+        let query = format!("node=7&max_bytes={max_bytes}");
+        let frames = back_end.post(&query, &std::mem::take(&mut replies));
+        assert!(bytes(&frames).len() <= max_bytes);
+        for frame in frames {
+            let mut tag = 0;
+            if frame.is_publish() {
+                let head = Head::parse(frame.content().1).unwrap();
+                if shape.replace(head.shape) != Some(head.shape) {
+                    held.clear();
+                }
+                if held.len() as u32 == head.shape.fragments() {
+                    received.push(Vec::from_iter(held.values().flatten().copied()));
+                    received.dedup();
+                    replies.push(frame.answer(Control::PubAck, &[]));
+                    continue;
+                }
+            } else if let Ok(Some(Signal::Fragment {
+                tag: asked,
+                index,
+                data,
+            })) = Signal::parse(FRAGMENT, &frame.body)
+                && shape
+                    .and_then(|it| it.range(index))
+                    .is_some_and(|it| it.len() == data.len())
+            {
+                held.insert(index, data.to_vec());
+                tag = asked;
+                if tag == 0 {
+                    continue;
+                }
+            }
+            let first_missing = (0..).find(|index| !held.contains_key(index)).unwrap();
+            let body = [tag, held.len() as u32, first_missing].map(|it| varint(it.into()));
+            replies.push(Frame {
+                id: NAK,
+                qos: 3,
+                body: body.concat(),
+                ..frame
+            });
+        }
+        received.len() == 2
+    });
+    assert_eq!((received, max_bytes), (bodies.into(), 40));
 }

@@ -18,3 +18,4 @@ mod retention;
 mod servers;
 mod sessions;
 mod stores;
+mod wakes;

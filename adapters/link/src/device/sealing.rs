@@ -7,7 +7,8 @@ use super::{Device, Phase, Platform};
 use crate::codec::{Codec, Sealer};
 use crate::{Millis, Record, SendError};
 
-/// Counters set aside by one write to the platform's storage.
+/// A write to the platform's storage sets counters aside up to a multiple of this, which the gateway
+/// takes for a boot and not for a gap.
 const RESERVED: u32 = 256;
 /// An echo further back could be taken for that of a later frame with the same low half.
 const ECHO_RANGE: u32 = 0x8000;
@@ -18,6 +19,12 @@ where
     R: AsMut<[Record]>,
     P: Platform,
 {
+    /// The first counter that no frame has used. A sealed device that stops for good may store this
+    /// in the place of the higher one that it was last given.
+    pub fn next_counter(&self) -> u32 {
+        self.outbox.numbers.counter()
+    }
+
     /// Makes sure that no boot will use the next `count` counters again.
     pub(super) fn reserve(&mut self, count: u32) -> Result<(), SendError> {
         let Some(stored) = &mut self.stored_counter else {
@@ -29,7 +36,8 @@ where
             // repeated boots without a link would move the counter so far that theirs became too
             // old.
             let may_resume = !self.has_connected && (self.resumed.is_some() || self.must_subscribe);
-            let ahead = end.saturating_add(if may_resume { 0 } else { RESERVED - 1 });
+            let step = if may_resume { 1 } else { RESERVED };
+            let ahead = end.checked_next_multiple_of(step).unwrap_or(u32::MAX);
             if !self.platform.store_counter(ahead) {
                 return Err(SendError::Counter);
             }
@@ -87,7 +95,7 @@ where
                 }
                 is_fresh
             }
-            (Envelope::Accept(_) | Envelope::Counted(_), _) => false,
+            (Envelope::Accept(_) | Envelope::Counted(_) | Envelope::Salted(..), _) => false,
         };
         Ok(is_current.then_some(frame))
     }

@@ -1,12 +1,15 @@
 //! The answers to devices, in batches. A batch's answers leave in order, and only once the store
 //! has taken its messages, so that an acknowledged message is never lost.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;
 
+use pith_wire::wake::Command;
 use pith_wire::{Body, Code, Form, Frame, Packet, Spelling, prefix_len};
 
+use super::collection::Picked;
 use super::duplicates::Id;
 use super::{Host, Peer};
 use crate::link::Transmission;
@@ -69,6 +72,11 @@ pub(super) enum Reply {
     },
     SubAck(Vec<u8>),
     UnsubAck(Vec<u8>),
+    Command {
+        command: Box<Picked>,
+        age: u32,
+        salt: [u8; 4],
+    },
     CloseConnection,
 }
 
@@ -86,6 +94,13 @@ impl Reply {
             Self::Plain(body) | Self::IfStored { body, .. } => Some(*body),
             Self::SubAck(codes) => Some(Body::SubAck(codes)),
             Self::UnsubAck(codes) => Some(Body::UnsubAck(codes)),
+            Self::Command { command, age, .. } => Some(Body::Command(Command {
+                age: *age,
+                has_more: command.has_more,
+                message: command.message,
+                topic: &command.topic,
+                payload: &command.payload,
+            })),
             Self::CloseConnection => None,
         }
     }
@@ -172,7 +187,7 @@ pub(super) fn send<P: Peer>(
     answers: &[Answer<P>],
     scratch: &mut [u8],
     host: &mut impl Host<P>,
-    mut spell: impl FnMut(Framing, &Packet) -> Option<Spelling>,
+    mut spell: impl FnMut(&Answer<P>, &Packet) -> Option<Spelling>,
 ) {
     for run in answers.chunk_by(|a, b| a.peer == b.peer) {
         let peer = run[0].peer;
@@ -182,7 +197,7 @@ pub(super) fn send<P: Peer>(
                 node: answer.node,
                 body: answer.reply.body()?,
             };
-            Some((packet, spell(answer.framing, &packet)?))
+            Some((packet, spell(answer, &packet)?))
         });
         let mut spelled = spelled.peekable();
         while spelled.peek().is_some() {

@@ -6,7 +6,7 @@ use core::fmt;
 use pith_wire::batch::Readings;
 use pith_wire::{Code, Connect, Filters, Frame, Publish, QoS, Subscriptions};
 
-use super::{Sealed, SpentKey, SpentValue};
+use super::{Collection, Sealed, SpentKey, SpentValue};
 use crate::record::hash;
 use crate::{Link, Millis};
 
@@ -81,6 +81,11 @@ pub trait Host<P> {
     /// still ending, the fetch must wait for that. Only a gateway that is [leasing
     /// nodes](super::Gateway::leasing_nodes) calls this.
     fn fetch(&mut self, _node: u16, _for_frame: Option<Sealed>) {}
+
+    /// Starts to look in a node's mailbox, which ends in
+    /// [`finish_collection`](super::Gateway::finish_collection). A node has one collection under way
+    /// at a time. A host with no mailboxes leaves every WAKE unanswered.
+    fn collect(&mut self, _collection: Collection) {}
 
     /// Starts a request, which ends in [`finish_request`](super::Gateway::finish_request).
     fn request(&mut self, node: u16, request: Request);
@@ -167,6 +172,8 @@ pub enum Fault {
     Misdirected,
     NoNode,
     NoSession,
+    /// An unsealed WAKE or RECEIPT from a node that may not publish without logging in.
+    NoLogin,
     Replay,
     BehindRefusal,
     TooManyRecords,
@@ -184,8 +191,9 @@ impl fmt::Display for Fault {
         f.write_str(match self {
             Self::Wire(error) => return error.fmt(f),
             Self::Misdirected => "only a gateway sends CONNACK, SUBACK and UNSUBACK",
-            Self::NoNode => "a session needs a node from 1 to 65535",
+            Self::NoNode => "a session or a wake needs a node from 1 to 65535",
             Self::NoSession => "the node has no session at this address, and must send CONNECT",
+            Self::NoLogin => "the node may not wake without a login; give it a key with `pith device add`",
             Self::Replay => "the sealed frame is a copy or too late; a device that has lost its counter needs a new key",
             Self::BehindRefusal => "an earlier publish met a quota, and this one must be repeated after it",
             Self::TooManyRecords => "too many publishes lie within the duplicate or idempotency window; send fewer, shorten the window, or use TCP",

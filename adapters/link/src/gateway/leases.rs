@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use pith_wire::{Control, Frame, Kind, QoS};
 
 use super::handler::Handler;
-use super::node::{EndingLease, Lease, Node};
+use super::node::{Connection, EndingLease, Lease, Node};
 use super::spent::{Sealed, as_spent};
 use super::status::{GapCounter, Status};
 use super::{Gateway, Host, Peer, duplicates, slot};
@@ -103,6 +103,9 @@ impl<P: Peer> Gateway<P> {
                 let node = slot(&mut self.nodes, *id);
                 // A login spends its counter when it ends.
                 let may_change = node.waiting.as_ref().is_some_and(|it| it.is_login())
+                    // Another gateway could give a command a higher number, before this one gives
+                    // the next command a lower one.
+                    || node.is_waking()
                     || shared.ledger.changed.iter().any(|it| it.node == *id)
                     || shared.spent.iter().any(|(node, _)| node == id);
                 *after = (!may_change).then(|| after.unwrap_or(shared.batches.current()));
@@ -128,15 +131,15 @@ impl<P: Peer> Gateway<P> {
         has_gone
     }
 
-    /// Whether frames from a stream wait for a fetch, a login or a request.
+    /// Whether frames from a stream wait for a fetch, a login, a request or a collection.
     pub fn holds_frames_of(&self, peer: P) -> bool {
-        (self.shared.connections.get(&peer)).is_some_and(|connection| connection.held_bytes > 0)
+        (self.shared.connections.get(&peer)).is_some_and(Connection::holds_frames)
     }
 }
 
-impl<P> Node<P> {
+impl<P: Peer> Node<P> {
     fn is_in_use(&self) -> bool {
-        self.session.is_some() || self.waiting.is_some()
+        self.session.is_some() || self.waiting.is_some() || self.is_waking()
     }
 }
 
@@ -151,7 +154,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     pub fn clear_needs_records(&mut self, peer: P, frame: Frame) -> bool {
         let is_recorded = match frame.kind() {
             Kind::Publish { qos, .. } => qos != QoS::AtMostOnce,
-            kind => kind == Kind::Control(Control::PubRel),
+            kind => kind == Kind::Control(Control::PubRel) || frame.is_wake(),
         };
         let session = self.node.session.as_ref();
         is_recorded
@@ -159,10 +162,10 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                 || self.host.allows_anonymous(self.id))
     }
 
-    /// Whether a sealed frame could spend its counter. Without a session, only a publish or a
-    /// CONNECT can.
+    /// Whether a sealed frame could spend its counter. Without a session, only a publish, a
+    /// WAKE or a CONNECT can.
     pub fn sealed_needs_records(&mut self, frame: Frame, sealed: Sealed) -> bool {
-        let is_publish = matches!(frame.kind(), Kind::Publish { .. });
+        let is_publish = matches!(frame.kind(), Kind::Publish { .. }) || frame.is_wake();
         (is_publish || sealed.is_connect || self.node.session.is_some())
             && !sealed.is_spent(self.node.guard().counters(sealed.key))
     }

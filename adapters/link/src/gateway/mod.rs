@@ -11,10 +11,12 @@
 //! Stored records hold times, so the clock must go on across restarts, and never step.
 //!
 //! `node` has the state, and a `handler` acts on one node's. A frame goes through `sealed` if its
-//! node has a key, and then through `receive`, which passes it to `requests` or `long` if need be.
+//! node has a key, and then through `receive`, which passes it to `requests`, `long` or `wake` if
+//! need be.
 
 mod batch;
 mod bodies;
+mod collection;
 mod duplicates;
 mod handler;
 mod host;
@@ -29,12 +31,14 @@ mod session;
 mod spent;
 mod status;
 mod waiting;
+mod wake;
 
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::mem;
 
+pub use collection::{Choice, Collected, Collection, Decision, Picked, Picker};
 pub use duplicates::{StoredKey, StoredValue};
 pub use host::{Fault, Host, IdempotencyKey, Login, Peer, Progress, Request, Uplink};
 pub use leases::{Fetched, is_record};
@@ -216,6 +220,30 @@ impl<P: Peer> Gateway<P> {
         self.handler(now, node, host).finish_request(codes);
     }
 
+    /// Ends a [`Host::collect`].
+    pub fn finish_collection(
+        &mut self,
+        now: Millis,
+        node: u16,
+        collected: Collected,
+        host: &mut impl Host<P>,
+    ) {
+        self.handler(now, node, host).finish_collection(collected);
+    }
+
+    /// Lets deliveries go to a session that sleeps, as a frame from its device would. This is for a
+    /// stream whose far end asks for them in the device's place.
+    pub fn rouse(&mut self, now: Millis, peer: P, host: &mut impl Host<P>) {
+        let sessions = (self.shared.connections.get(&peer)).map(|it| it.sessions.clone());
+        for id in sessions.into_iter().flatten() {
+            let mut handler = self.handler(now, id, host);
+            if let Some(session) = handler.node.session.as_mut().filter(|it| it.sleeps) {
+                session.last_heard = now;
+                handler.wake();
+            }
+        }
+    }
+
     /// Ends a session because the host wants that, and tells the device why.
     pub fn disconnect(&mut self, now: Millis, node: u16, code: Code, host: &mut impl Host<P>) {
         let mut handler = self.handler(now, node, host);
@@ -307,11 +335,18 @@ impl<P: Peer> Gateway<P> {
         batches.end();
     }
 
+    /// Whether answers wait for an [`end_batch`](Self::end_batch). Settling a batch can add some.
+    pub fn has_answers(&self) -> bool {
+        self.shared.batches.has_answers()
+    }
+
     /// Whether answers, records or closing connections wait for a [`end_batch`](Self::end_batch).
     pub fn has_open_batch(&self) -> bool {
         self.shared.batches.has_answers()
             || !self.shared.ledger.changed.is_empty()
             || !self.shared.spent.is_empty()
+            || (self.shared.wakes.last())
+                .is_some_and(|it| it.batch == self.shared.batches.current())
             || (self.shared.closing.iter()).any(|&peer| self.is_drained(peer))
     }
 
@@ -328,13 +363,7 @@ impl<P: Peer> Gateway<P> {
         if !stored {
             batches.fail_oldest(|peer, id| {
                 let node = slot(&mut self.nodes, id.node);
-                if let Some(duplicates) = &mut node.duplicates
-                    && duplicates.get(id).is_some_and(|kept| kept.batch == failed)
-                {
-                    duplicates.forget(id, ledger);
-                    node.status.rejects += 1;
-                }
-                node.status.rejects += (node.guard.as_mut()).map_or(0, |it| it.roll_back(failed));
+                node.take_back(id, failed, ledger);
                 if let Some(waiting) = &mut node.waiting {
                     waiting.refusing = true;
                 }
@@ -344,8 +373,8 @@ impl<P: Peer> Gateway<P> {
             });
         }
         let answers = batches.take_oldest();
-        batch::send(&answers, &mut self.scratch, host, |framing, packet| {
-            slot(&mut self.nodes, packet.node).spell(framing, packet)
+        batch::send(&answers, &mut self.scratch, host, |answer, packet| {
+            slot(&mut self.nodes, packet.node).spell(answer, packet)
         });
         for answer in answers {
             if matches!(answer.reply, Reply::CloseConnection) {
@@ -353,6 +382,10 @@ impl<P: Peer> Gateway<P> {
             } else {
                 slot(&mut self.nodes, answer.node).mark_ready(answer.node, &mut self.shared);
             }
+        }
+        let settled = self.shared.wakes.partition_point(|it| it.batch == failed);
+        for wake in self.shared.wakes.drain(..settled).collect::<Vec<_>>() {
+            (self.handler(now, wake.record.node, host)).settle_wake(wake, stored);
         }
     }
 
@@ -371,6 +404,12 @@ impl<P: Peer> Gateway<P> {
                     || is_subscribing
                     || session.after_batch >= self.shared.batches.unsettled)
                 {
+                    if session.takes_long
+                        && let Some(largest) = host.largest_frame(session.peer)
+                        && host.is_writable(session.peer)
+                    {
+                        session.refit(largest);
+                    }
                     if session.transmit(now, timing, scratch, host)
                         && mem::take(&mut session.starved)
                     {
@@ -412,7 +451,7 @@ impl<P: Peer> Gateway<P> {
     }
 
     fn is_drained(&self, peer: P) -> bool {
-        (self.shared.connections.get(&peer)).is_none_or(|it| it.tasks == 0 && it.held_bytes == 0)
+        (self.shared.connections.get(&peer)).is_none_or(|it| it.tasks == 0 && !it.holds_frames())
     }
 
     fn close_connections(&mut self, now: Millis, host: &mut impl Host<P>) {

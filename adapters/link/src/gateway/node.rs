@@ -8,13 +8,14 @@ use alloc::vec::Vec;
 use pith_wire::{Body, Class, Envelope, Packet, Spelling};
 
 use super::Peer;
-use super::batch::{Batches, Framing};
+use super::batch::{Answer, Batches, Framing, Reply};
 use super::bodies::{Bodies, Incoming};
 use super::duplicates::{Duplicates, Id, Ledger};
 use super::session::Session;
 use super::spent::ReplayGuard;
 use super::status::{GapCounter, Status};
 use super::waiting::Waiting;
+use super::wake::{Unsettled, Waking};
 use crate::retry::Deadline;
 use crate::{Millis, Timing, earliest};
 
@@ -28,6 +29,7 @@ pub(super) struct Node<P> {
     pub waiting: Option<Box<Waiting<P>>>,
     pub guard: Option<Box<ReplayGuard>>,
     pub incoming: Option<Box<Incoming>>,
+    pub waking: Option<Box<Waking<P>>>,
     /// The number last refused with 0x97 on a stream. Until this time, later publishes are refused
     /// too, so that they do not overtake it.
     pub refused: (u16, Millis),
@@ -50,6 +52,7 @@ impl<P> Default for Node<P> {
             waiting: None,
             guard: None,
             incoming: None,
+            waking: None,
             refused: (0, 0),
             wake_at: Deadline::default(),
             lease: Lease::NotHeld,
@@ -81,12 +84,20 @@ pub(super) struct Connection {
     pub sessions: BTreeSet<u16>,
     /// Logins and requests under way.
     pub tasks: usize,
+    /// WAKEs and RECEIPTs that the gateway has not finished with.
+    pub wakes: u32,
     /// The size of the frames that wait behind a login or request.
     pub held_bytes: usize,
     /// Nothing more is read from the stream, and it closes once no frame waits.
     pub closing: bool,
     /// The stream's CONNECT was refused, so the frames behind it are dropped.
     pub refused: bool,
+}
+
+impl Connection {
+    pub fn holds_frames(&self) -> bool {
+        self.held_bytes > 0 || self.wakes > 0
+    }
 }
 
 #[derive(Debug)]
@@ -105,6 +116,8 @@ pub(super) struct Shared<P> {
     pub spent: Vec<(u16, u64)>,
     /// The records of posts under a key, each with its batch, until that has settled.
     pub unsettled_posts: Vec<(u64, Id)>,
+    /// In the order of their batches.
+    pub wakes: Vec<Unsettled<P>>,
     /// Where sealed frames are decrypted.
     pub plaintext: Vec<u8>,
     pub held_datagram_bytes: usize,
@@ -138,6 +151,7 @@ impl<P: Peer> Shared<P> {
             changed: Vec::new(),
             spent: Vec::new(),
             unsettled_posts: Vec::new(),
+            wakes: Vec::new(),
             plaintext: Vec::new(),
             held_datagram_bytes: 0,
             incoming_bytes: 0,
@@ -203,15 +217,33 @@ impl<P: Peer> Node<P> {
         self.guard.get_or_insert_default()
     }
 
+    /// Forgets that a publish was accepted, since its batch could not be stored.
+    pub fn take_back(&mut self, record: Id, failed: u64, ledger: &mut Ledger) {
+        if let Some(duplicates) = &mut self.duplicates
+            && (duplicates.get(record)).is_some_and(|kept| kept.batch == failed)
+        {
+            duplicates.forget(record, ledger);
+            self.status.rejects += 1;
+        }
+        self.status.rejects += (self.guard.as_mut()).map_or(0, |it| it.roll_back(failed));
+    }
+
+    pub fn is_waking(&self) -> bool {
+        self.waking.as_ref().is_some_and(|it| it.is_busy())
+    }
+
     /// How to encode an answer. This is called only as the answer leaves, so that the numbers of a
     /// sealed session leave in order.
-    pub fn spell(&mut self, framing: Framing, packet: &Packet) -> Option<Spelling> {
-        let (key, counter) = match framing {
+    pub fn spell(&mut self, answer: &Answer<P>, packet: &Packet) -> Option<Spelling> {
+        let (key, counter) = match answer.framing {
             Framing::Plain => return Some(Spelling::Plain),
             Framing::Short => return Some(Spelling::Short),
             Framing::Sealed { key, counter } => (key, counter),
         };
         let down = self.guard().counters(key).keys()?.down;
+        if let Reply::Command { salt, .. } = answer.reply {
+            return Some(Spelling::Sealed(down, Envelope::Salted(counter, salt)));
+        }
         let session = (self.session.as_mut()).filter(|session| session.framing.key() == Some(key));
         let envelope = match packet.body {
             Body::ConnAck { code, .. } if !code.is_failure() => {

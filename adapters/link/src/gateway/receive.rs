@@ -3,6 +3,7 @@
 
 use pith_wire::batch::Readings;
 use pith_wire::long::{self, CANCEL, FRAGMENT, NAK};
+use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Code, Control, Error, Form, Frame, Kind, QoS};
 
 use super::batch::Framing;
@@ -27,6 +28,22 @@ pub(super) enum Access {
     /// The sender may only publish: it is anonymous, or has sealed the frame.
     Sessionless,
     Denied,
+}
+
+/// What became of a publish or a WAKE that is to be accepted only once.
+pub(super) enum Acceptance {
+    /// It holds if `batch` is stored.
+    New {
+        record: Id,
+        batch: u64,
+    },
+    Copy {
+        record: Id,
+        batch: u64,
+    },
+    Refused(Code),
+    /// It is the head of a long message whose body has not all come.
+    Undecided,
 }
 
 impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
@@ -77,12 +94,18 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                 id: FRAGMENT | NAK | CANCEL,
                 ..
             } => self.access(peer, frame, false),
+            Body::Extension { id: RECEIPT, .. } if frame.form() == Form::Short => {
+                let access = self.access(peer, frame, true);
+                return self.handle_receipt(peer, frame, frame.seq().into(), access);
+            }
             Body::Connect(_)
             | Body::ConnAck { .. }
             | Body::SubAck(_)
             | Body::UnsubAck(_)
             | Body::Extension { .. } => Access::Denied,
-            Body::Publish(_) | Body::Batch(_) | Body::PubRel(_) => self.access(peer, frame, true),
+            Body::Publish(_) | Body::Batch(_) | Body::PubRel(_) | Body::Wake(_) => {
+                self.access(peer, frame, true)
+            }
             _ => self.access(peer, frame, false),
         };
         self.dispatch(peer, frame, body, access);
@@ -98,7 +121,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
             in_session: access == Access::Session,
             left_s,
         };
-        if access == Access::Session {
+        if access == Access::Session && !frame.is_wake() {
             self.wake();
         }
         match (body, access) {
@@ -117,6 +140,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                     }
                 }
             }
+            (Body::Wake(wake), _) => self.handle_wake(peer, frame, wake, access),
             (Body::Connect(connect), _) => self.handle_connect(peer, frame, connect),
             (Body::ConnAck { .. } | Body::SubAck(_) | Body::UnsubAck(_), _) => {
                 self.reject_frame(Fault::Misdirected, frame);
@@ -199,20 +223,26 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
 
     #[inline]
     pub fn count_number(&mut self, seq: u16) {
+        let is_sealed = self.framing.key().is_some();
         self.node.gaps.align(seq);
-        self.node.gaps.note(seq, &mut self.node.status.gaps);
+        (self.node.gaps).note(seq, is_sealed, &mut self.node.status.gaps);
     }
 
     #[inline]
-    fn handle_publish(&mut self, peer: P, uplink: Uplink) {
+    pub fn count_uplink(&mut self, uplink: Uplink) {
         let seq = uplink.frame.seq();
         if uplink.frame.has_brief_seq() {
-            self.node.gaps.note(seq, &mut self.node.status.gaps);
+            self.node.gaps.note(seq, false, &mut self.node.status.gaps);
         } else {
             let count = uplink.readings.map_or(1, |readings| readings.iter().len());
             (0..count).for_each(|at| self.count_number(seq.wrapping_add(at as u16)));
         }
         self.node.status.online = true;
+    }
+
+    #[inline]
+    fn handle_publish(&mut self, peer: P, uplink: Uplink) {
+        self.count_uplink(uplink);
         match acknowledgement(uplink.publish.qos, Code::SUCCESS) {
             Some(answer) => self.handle_reliable(peer, uplink, answer),
             None if uplink.publish.topic.starts_with(long::TOPIC) => {
@@ -252,6 +282,33 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     }
 
     fn handle_reliable(&mut self, peer: P, uplink: Uplink, body: Body<'static>) {
+        let acceptance = self.accept(peer, uplink, |handler| {
+            match uplink.publish.topic.strip_prefix(long::TOPIC) {
+                Some(topic) => handler.handle_head(peer, uplink, topic),
+                None => Some(handler.admit(peer, uplink)),
+            }
+        });
+        match acceptance {
+            Acceptance::New { record, batch } | Acceptance::Copy { record, batch } => {
+                self.answer_if_stored(peer, body, record, batch);
+            }
+            Acceptance::Refused(code) => {
+                if let Some(refusal) = acknowledgement(uplink.publish.qos, code) {
+                    self.answer(peer, uplink.frame.seq(), refusal);
+                }
+            }
+            Acceptance::Undecided => {}
+        }
+    }
+
+    /// Lets `admit` decide on a frame that is no copy, and remembers one that it accepts.
+    #[inline]
+    pub fn accept(
+        &mut self,
+        peer: P,
+        uplink: Uplink,
+        admit: impl FnOnce(&mut Self) -> Option<Code>,
+    ) -> Acceptance {
         let (now, seq, qos) = (self.now, uplink.frame.seq(), uplink.publish.qos);
         let is_sealed = uplink.frame.form() == Form::Sealed;
         let record = match is_sealed {
@@ -272,24 +329,19 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                 self.remember_post(keyed, batch);
             }
             self.node.status.duplicates += 1;
-            return self.answer_if_stored(peer, body, record, batch);
+            return Acceptance::Copy { record, batch };
         }
-        let code = match uplink.publish.topic.strip_prefix(long::TOPIC) {
-            Some(topic) => self.handle_head(peer, uplink, topic),
-            None => Some(self.admit(peer, uplink)),
-        };
-        let Some(code) = code else {
-            return;
-        };
-        if let Some(refusal) = acknowledgement(qos, code).filter(|_| code.is_failure()) {
-            return self.answer(peer, seq, refusal);
+        match admit(self) {
+            None => return Acceptance::Undecided,
+            Some(code) if code.is_failure() => return Acceptance::Refused(code),
+            Some(_) => {}
         }
         let batch = self.shared.batches.current();
         self.remember_post(keyed, batch);
         if is_sealed {
             self.spend(Some(batch));
         } else {
-            let cost = self.framing.cost(self.id, body);
+            let cost = self.framing.cost(self.id, Body::PubRec(Code::SUCCESS));
             let affordable = AMPLIFICATION * uplink.frame.as_bytes().len() / cost;
             let reminders = affordable.saturating_sub(1).min(PUBREC_REPEATS.into());
             let sender = Sender {
@@ -304,7 +356,16 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                 self.charge(peer, reminders * cost);
             }
         }
-        self.answer_if_stored(peer, body, record, batch);
+        Acceptance::New { record, batch }
+    }
+
+    /// Admits an empty WAKE, which takes only a record.
+    pub fn admit_nothing(&mut self, peer: P, frame: Frame) -> Code {
+        if self.has_room_for_record(peer) {
+            return Code::SUCCESS;
+        }
+        self.reject_frame(Fault::TooManyRecords, frame);
+        Code::QUOTA
     }
 
     /// Offers a new QoS 1 or 2 publish to the host, unless it would get ahead of a refused one.

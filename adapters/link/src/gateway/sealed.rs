@@ -4,6 +4,7 @@
 use alloc::vec;
 
 use pith_wire::long::{FRAGMENT, LEFT, Signal};
+use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Code, Control, Envelope, Error, Form, Frame, Keys, Kind, MAX_FRAME};
 
 use super::batch::{Framing, Reply};
@@ -13,6 +14,9 @@ use super::receive::Access;
 use super::spent::Age;
 use super::{Fault, Host, Peer, Sealed};
 use crate::record::acknowledgement;
+
+/// A device that keeps counters in reserve goes on from a multiple of this after a boot.
+const RESERVED: u32 = 256;
 
 impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     /// Takes a frame that is sealed, or should be. Returns false if it cannot be trusted to
@@ -64,6 +68,8 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
         self.reject(Fault::Wire(Error::Unsealed), shown);
         if is_connect {
             self.refuse_connect(peer, frame.seq(), Some(Code::NOT_AUTHORIZED));
+        } else if frame.is_wake() {
+            self.confirm(peer, frame.seq(), true, Code::NOT_AUTHORIZED);
         } else if frame.kind() != Kind::Control(Control::Disconnect) {
             self.ask_to_connect(peer, frame.seq());
         }
@@ -80,10 +86,18 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
         let age = match envelope {
             Envelope::Counted(counter) => {
                 self.framing = Framing::Sealed { key, counter };
-                self.age_of(frame, key, counter)
+                let age = self.age_of(frame, key, counter);
+                if age == Age::Fresh && counter.is_multiple_of(RESERVED) && !frame.is_wake() {
+                    self.node.gaps.skip_to(frame.seq());
+                }
+                age
             }
             Envelope::Echo(_) if frame.kind() == Kind::Extension(LEFT) => {
                 return self.handle_extension(peer, frame, LEFT, Access::Sessionless);
+            }
+            Envelope::Echo(counter) if frame.kind() == Kind::Extension(RECEIPT) => {
+                self.framing = Framing::Sealed { key, counter };
+                return self.handle_receipt(peer, frame, counter, Access::Sessionless);
             }
             // This is a PUBREL. A sealed publish has a spent counter instead of a record, so there
             // is nothing to release.
@@ -111,7 +125,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                     Age::Spent
                 }
             }
-            Envelope::Accept(_) => return,
+            Envelope::Accept(_) | Envelope::Salted(..) => return,
         };
         let body = match frame.packet() {
             Ok(packet) => packet.body,
@@ -124,6 +138,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
         let is_publish = matches!(body, Body::Publish(_) | Body::Batch(_));
         let access = match &mut self.node.session {
             _ if matches!(body, Body::Connect(_)) => Access::Denied,
+            _ if frame.is_wake() => Access::Sessionless,
             Some(session) => {
                 session.last_heard = self.now;
                 if age == Age::Fresh && session.peer != peer && session.peer.link() == peer.link() {
@@ -180,6 +195,14 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
                     }
                     _ => acknowledgement(publish.qos, Code::COUNTER_SPENT).map(Reply::Plain),
                 }
+            }
+            (Body::Wake(wake), Framing::Sealed { key, counter }) if age == Age::Spent => {
+                self.node.status.duplicates += 1;
+                let batch = self.node.guard().counters(key).batch_of(counter);
+                return self.repeat_answer(peer, wake, Id::sealed(self.id, seq), batch);
+            }
+            (Body::Wake(wake), _) => {
+                acknowledgement(wake.qos(), Code::COUNTER_SPENT).map(Reply::Plain)
             }
             (Body::Connect(_), _) if self.repeat_connack(peer, frame) => return,
             (Body::Connect(_), _) => Some(Reply::refusing_connect(Code::COUNTER_SPENT)),

@@ -6,6 +6,8 @@ use crate::Millis;
 
 /// How far back a late frame still closes its gap.
 const LATE: u16 = 256;
+/// The same for a sealed frame, which the gateway accepts from that far back.
+const SEALED_LATE: u16 = 1024;
 /// How far back a frame may be that has only the low byte of its number.
 const BRIEF_LATE: u16 = 32;
 /// A longer jump is taken for a reboot, not for loss.
@@ -30,8 +32,8 @@ pub(super) struct GapCounter {
     highest: Option<u16>,
     /// Only low bytes have come, so the high one is made up.
     is_guess: bool,
-    /// A bit for each of the last [`LATE`] numbers, from the first gap on.
-    missing: Option<Box<[u64; LATE as usize / 64]>>,
+    /// A bit for each of the last [`SEALED_LATE`] numbers, from the first gap on.
+    missing: Option<Box<[u64; SEALED_LATE as usize / 64]>>,
 }
 
 impl GapCounter {
@@ -53,15 +55,24 @@ impl GapCounter {
         }
     }
 
+    /// Goes on from a number that the sender has jumped to on purpose.
+    pub fn skip_to(&mut self, seq: u16) {
+        let ahead = seq.wrapping_sub(self.highest.unwrap_or(seq));
+        for back in 0..ahead.min(SEALED_LATE) {
+            self.mark(seq.wrapping_sub(back), false);
+        }
+        self.highest = Some(seq);
+    }
+
     #[inline]
-    pub fn note(&mut self, seq: u16, gaps: &mut u64) {
+    pub fn note(&mut self, seq: u16, is_sealed: bool, gaps: &mut u64) {
         let highest = *self.highest.get_or_insert(seq);
         let ahead = seq.wrapping_sub(highest);
-        if highest.wrapping_sub(seq) < LATE {
+        if highest.wrapping_sub(seq) < if is_sealed { SEALED_LATE } else { LATE } {
             *gaps -= u64::from(self.mark(seq, false));
         } else if ahead <= MAX_GAP {
             *gaps += u64::from(ahead - 1);
-            for back in 0..ahead.min(LATE) {
+            for back in 0..ahead.min(SEALED_LATE) {
                 self.mark(seq.wrapping_sub(back), back > 0);
             }
             self.highest = Some(seq);
@@ -79,7 +90,7 @@ impl GapCounter {
             return false;
         }
         let (word, bit) = (
-            &mut self.missing.get_or_insert_default()[usize::from(seq % LATE / 64)],
+            &mut self.missing.get_or_insert_default()[usize::from(seq % SEALED_LATE / 64)],
             1 << (seq % 64),
         );
         let was = *word & bit != 0;

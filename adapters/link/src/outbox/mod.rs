@@ -236,13 +236,19 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
 
     /// Cuts a body into the largest fragments that the link takes.
     pub fn shape_of(&self, body: &[u8]) -> Result<Shape, Error> {
+        self.shape_within(body.len(), usize::MAX)
+    }
+
+    /// The same, where a frame without its length prefix may have at most `largest` bytes.
+    pub fn shape_within(&self, len: usize, largest: usize) -> Result<Shape, Error> {
         let (id, empty) = (FRAGMENT, &[]);
         let empty = self.packet(0, Body::Extension { id, body: empty });
         let has_prefix = self.link.ordered && !self.codec.is_plain();
         let prefix = usize::from(has_prefix) * prefix_len(MAX_FRAGMENT);
-        let around = self.codec.bound(&empty, 0)? + FRAGMENT_FIELDS + prefix;
-        let fragment_size = (self.link.max_frame().saturating_sub(around)).min(MAX_FRAGMENT);
-        Shape::new(body.len() as u64, fragment_size as u64)
+        let around = self.codec.bound(&empty, 0)? + FRAGMENT_FIELDS;
+        let largest = largest.min(self.link.max_frame().saturating_sub(prefix));
+        let fragment_size = largest.saturating_sub(around).min(MAX_FRAGMENT);
+        Shape::new(len as u64, fragment_size as u64)
     }
 
     pub fn push_numbered(
@@ -262,13 +268,14 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
     }
 
     /// Queues a frame that may have been sent before. There must be room.
-    pub fn push_encoded(&mut self, seq: u16, role: Role, extras: Extras, frame: &[u8]) {
+    pub fn push_encoded(&mut self, seq: u16, role: Role, extras: Extras, frame: &[u8]) -> Entry {
         let Ok(entry) = self.queue.push(seq, role, extras, frame.len(), |out| {
             out.copy_from_slice(frame);
             Ok::<_, Infallible>(frame.len())
         });
         self.queue.set(entry, role, State::Requeued);
         self.note_pushed(entry, extras);
+        entry
     }
 
     fn note_pushed(&mut self, entry: Entry, extras: Extras) {

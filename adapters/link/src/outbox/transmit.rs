@@ -40,7 +40,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Outbox<B> {
     }
 
     /// The size that a queued publish would have on the link, without a length prefix.
-    fn sent_len(&self, entry: Entry) -> usize {
+    pub fn sent_len(&self, entry: Entry) -> usize {
         if entry.role == Role::PubComp {
             return 0;
         }

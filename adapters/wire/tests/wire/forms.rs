@@ -155,6 +155,7 @@ fn sealed_frames_read_and_write_as_the_vectors_do() {
             Envelope::Echo(counter) => ("echo", counter, "counter"),
             Envelope::Accept(binding) => ("echo", binding.counter(), "counter"),
             Envelope::Session(_, number) => ("session", number, "number"),
+            Envelope::Salted(counter, _) => ("salted", counter, "counter"),
         };
         assert!(vector["envelope"] == class && vector[expected] == count);
         assert_eq!(spelled(frame, Spelling::Sealed(key, envelope)), sealed);

@@ -4,3 +4,4 @@ mod long;
 mod splitting;
 mod varints;
 mod vectors;
+mod wakes;

@@ -221,6 +221,24 @@ impl DynSession for Handle {
             .collect()
     }
 
+    fn mark(&self, id: u16, mark: u64) {
+        let mut state = self.shared.state.lock();
+        state.in_flight.set_mark(id, mark);
+        (self.lifecycle.store).note_progress(&self.shared, &mut state, false);
+    }
+
+    fn marked(&self) -> Option<(u16, u64)> {
+        self.shared.state.lock().in_flight.marked()
+    }
+
+    fn is_reading(&self) -> bool {
+        let state = self.shared.state.lock();
+        state.queue.backlog.is_some()
+            || state.is_reloading
+            || state.in_flight.carried < state.in_flight.all().count()
+            || !state.subscriptions.searches.is_empty()
+    }
+
     fn waiting(&self) -> u64 {
         self.shared.state.lock().queue.len()
     }

@@ -30,6 +30,8 @@ pub(super) struct InFlight {
     /// What the references to them take in memory.
     references_bytes: usize,
     pub last_id: u16,
+    /// The id of one delivery in the list, with a number that its adapter has noted on it.
+    marked: Option<(u16, u64)>,
 }
 
 impl InFlight {
@@ -43,6 +45,15 @@ impl InFlight {
 
     pub fn memory(&self) -> usize {
         self.list.capacity() * size_of::<Unanswered>() + self.references_bytes
+    }
+
+    pub fn marked(&self) -> Option<(u16, u64)> {
+        self.marked
+    }
+
+    pub fn set_mark(&mut self, id: u16, mark: u64) {
+        let is_unanswered = self.all().any(|delivery| delivery.id == id);
+        self.marked = is_unanswered.then_some((id, mark));
     }
 
     pub fn start_connection(&mut self) {
@@ -81,6 +92,7 @@ impl InFlight {
     pub fn remove(&mut self, place: usize) {
         if let Some(delivery) = self.list.remove(place) {
             self.forget(delivery.message);
+            self.marked.take_if(|marked| marked.0 == delivery.id);
             self.carried -= usize::from(place < self.carried);
         }
         if self.list.is_empty() {

@@ -89,6 +89,9 @@ impl<'a> Restore<'a> {
             state.in_flight.push(delivery.into());
         }
         state.in_flight.last_id = saved.last_id as u16;
+        if let Some(id) = saved.marked_id {
+            state.in_flight.set_mark(id as u16, saved.mark);
+        }
         state.queue.sent = (saved.sent_offset, saved.sent_subscription);
         if saved.searches.is_empty() {
             return;

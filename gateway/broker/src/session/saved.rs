@@ -102,6 +102,11 @@ pub(super) struct SavedProgress {
     pub waiting: u64,
     #[prost(message, repeated, tag = "7")]
     pub restarts: Vec<SavedRestarts>,
+    /// The delivery in flight that has its adapter's `mark`.
+    #[prost(uint32, optional, tag = "8")]
+    pub marked_id: Option<u32>,
+    #[prost(uint64, tag = "9")]
+    pub mark: u64,
 }
 
 /// In a cluster: the offsets at which a subscription's `changed` and `every` started again.
@@ -289,6 +294,8 @@ pub(super) fn progress(state: &State) -> SavedProgress {
     });
     SavedProgress {
         restarts: restarts.collect(),
+        marked_id: state.in_flight.marked().map(|(id, _)| id.into()),
+        mark: state.in_flight.marked().map_or(0, |(_, mark)| mark),
         sent_offset: state.queue.sent.0,
         sent_subscription: state.queue.sent.1,
         last_id: state.in_flight.last_id.into(),

@@ -461,5 +461,10 @@ impl<'a> Client<'a> {
 impl Drop for Client<'_> {
     fn drop(&mut self) {
         self.close();
+        // The next run goes on without a jump, which would leave late frames too old. If this write
+        // fails, the higher counter stands.
+        if let Some(sealing) = self.settings.sealing {
+            sealing.store(self.device.next_counter()).ok();
+        }
     }
 }

@@ -7,9 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, WrapErr, bail, miette};
+use pith_link::wake::State;
 use pith_wire::Keys;
 
 use crate::table;
+
+/// How much of a wake's state is the counter.
+const COUNTER_BYTES: usize = size_of::<u32>();
 
 #[derive(Clone, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -30,6 +34,8 @@ pub struct Sealing {
     pub keys: Keys,
     /// Where this run starts.
     pub counter: u32,
+    /// What the last wake stored.
+    state: State,
     /// Locked for as long as it is open.
     file: File,
 }
@@ -55,11 +61,12 @@ impl KeyOptions {
             Some(path) => path.clone(),
             None => state_folder()?.join(format!("{node}-{:016x}.counter", keys.id)),
         };
-        let (file, counter) = open_counter(&path)
+        let (file, state) = open_counter(&path)
             .wrap_err_with(|| format!("cannot keep the counter in {}", path.display()))?;
         Ok(Some(Sealing {
             keys,
-            counter,
+            counter: state.counter,
+            state,
             file,
         }))
     }
@@ -70,6 +77,23 @@ impl Sealing {
     pub fn store(&self, counter: u32) -> io::Result<()> {
         self.file
             .write_all_at(format!("{counter:010}\n").as_bytes(), 0)?;
+        self.file.sync_data()
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Like [`Self::store`]. Once the device has taken a command, a second line holds the rest of
+    /// the state in hex.
+    pub fn store_state(&self, state: State) -> io::Result<()> {
+        let bytes = state.to_bytes();
+        let rest = &bytes[COUNTER_BYTES..];
+        if rest.iter().all(|&byte| byte == 0) {
+            return self.store(state.counter);
+        }
+        let text = format!("{:010}\n{}\n", state.counter, hex::encode(rest));
+        self.file.write_all_at(text.as_bytes(), 0)?;
         self.file.sync_data()
     }
 }
@@ -83,7 +107,7 @@ fn state_folder() -> miette::Result<PathBuf> {
     Ok(folder.join("pith"))
 }
 
-fn open_counter(path: &Path) -> miette::Result<(File, u32)> {
+fn open_counter(path: &Path) -> miette::Result<(File, State)> {
     let path = std::path::absolute(path).into_diagnostic()?;
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder).into_diagnostic()?;
@@ -101,14 +125,24 @@ fn open_counter(path: &Path) -> miette::Result<(File, u32)> {
         .into_diagnostic()?;
     let mut text = String::new();
     file.read_to_string(&mut text).into_diagnostic()?;
-    let counter = match text.as_str() {
-        "" => 0,
-        text => text.trim().parse().map_err(|_| {
+    let state = match text.as_str() {
+        "" => State::default(),
+        text => parse_state(text).ok_or_else(|| {
             miette!(
                 help = "starting over would reuse nonces; get a new key with `pith device rotate`",
                 "it does not hold a number"
             )
         })?,
     };
-    Ok((file, counter))
+    Ok((file, state))
+}
+
+fn parse_state(text: &str) -> Option<State> {
+    let (counter, rest) = text.trim().split_once('\n').unwrap_or((text, ""));
+    let mut bytes = [0; State::LEN];
+    bytes[..COUNTER_BYTES].copy_from_slice(&counter.trim().parse::<u32>().ok()?.to_be_bytes());
+    if !rest.is_empty() {
+        hex::decode_to_slice(rest, &mut bytes[COUNTER_BYTES..]).ok()?;
+    }
+    Some(State::from_bytes(bytes))
 }

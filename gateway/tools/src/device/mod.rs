@@ -1,7 +1,8 @@
 //! Acting as a device: `pith pub`, `pith sub`, and the client that they are built on.
 //!
 //! `input` turns a file into payloads, `publish` sends them through a [`Client`], and the client
-//! runs `pith-link` over a `transport`. With a `store` or a deadline, `tracked` sends them instead.
+//! runs `pith-link` over a `transport`. With a `store` or a deadline, `tracked` sends them instead,
+//! and `wake` does for a device that keeps no session.
 
 mod batches;
 mod client;
@@ -19,6 +20,7 @@ mod store;
 mod subscribe;
 mod tracked;
 mod transport;
+mod wake;
 
 pub(crate) use client::{Client, Error, Settings};
 pub(crate) use inbox::Notice;

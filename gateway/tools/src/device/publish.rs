@@ -18,6 +18,7 @@ use super::options::{self, DeviceOptions};
 use super::rate::Rate;
 use super::report::{GIVEN_UP, INCOMPLETE};
 use super::tracked::{Origin, Source, Tracking};
+use super::wake::Wakes;
 use super::{Client, Error, Notice, Settings};
 use crate::table::Spelling;
 
@@ -31,7 +32,7 @@ const BATCH_BYTES: usize = Link::UDP.pack_bytes - 32;
 /// Publish as a device
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input"))]
-#[command(group = clap::ArgGroup::new("work").required(true).multiple(true).args(["json", "csv", "file", "tlog", "store"]))]
+#[command(group = clap::ArgGroup::new("work").required(true).multiple(true).args(["json", "csv", "file", "tlog", "store", "wake"]))]
 #[command(mut_arg("node", |node| node.required(false).required_unless_present_any(["tlog", "store"])))]
 pub struct PubArgs {
     #[command(flatten)]
@@ -43,7 +44,7 @@ pub struct PubArgs {
     #[arg(long)]
     topic: Option<String>,
     /// 0 (at most once), 1 (at least once) or 2 (exactly once)
-    /// [default: 0; 1 with --deadline or --announce; 2 with --store]
+    /// [default: 0; 1 with --wake, --deadline or --announce; 2 with --store]
     #[arg(long, value_name = "Q", value_parser = options::qos)]
     qos: Option<QoS>,
     /// Send at most this many messages a second
@@ -71,6 +72,10 @@ pub struct PubArgs {
     /// Take a field from a column of another name; may be repeated
     #[arg(long, value_name = "FIELD=COLUMN", conflicts_with_all = ["json", "file"])]
     map: Vec<Mapping>,
+    /// Act as a device that wakes: send each reading with no session, and print the commands that
+    /// waited for it
+    #[arg(long, conflicts_with_all = ["batch", "tlog", "tracked"])]
+    wake: bool,
     #[command(flatten)]
     tracking: Tracking,
     #[command(flatten)]
@@ -94,6 +99,15 @@ impl PubArgs {
             return self.tracking.run(device, source, self.qos, self.interval);
         }
         self.device.prepare()?;
+        if self.wake {
+            let wakes = Wakes {
+                input: self.origin().map(|_| self.input()).transpose()?,
+                topic: self.topic.as_deref().unwrap_or_default(),
+                qos: self.qos.unwrap_or(QoS::AtLeastOnce),
+                interval: self.interval,
+            };
+            return wakes.run(&self.device);
+        }
         let Some(path) = &self.tlog else {
             return self.send(self.input()?);
         };

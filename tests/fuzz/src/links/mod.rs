@@ -176,6 +176,7 @@ impl World {
             }
             (Class::Echo, _) => Envelope::Echo(count),
             (Class::Session, Some(binding)) => Envelope::Session(binding, count),
+            (Class::Salted, _) => Envelope::Salted(count, [0; 4]),
             (Class::Session, None) => return clear,
         };
         let mut out = [0; 300];

@@ -7,6 +7,8 @@ use metrics::Counter;
 use pith_access::{Denied, Identity};
 use pith_link::gateway::IdempotencyKey;
 use pith_plugin::{ConnectionSlot, Dropped};
+use pith_wire::long::FRAGMENT;
+use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Connect, Control, Datagram, Form, Frame, Kind, Packet, QoS};
 use tokio::time::timeout;
 
@@ -48,6 +50,8 @@ pub(super) struct Mailbox {
     connection: Connection,
     queue: VecDeque<Queued>,
     is_connected: bool,
+    /// The mailbox has connected only as a login for a device that wakes.
+    is_for_wakes: bool,
     /// Deliveries may be on their way through the store.
     expects_more: bool,
     _slot: ConnectionSlot,
@@ -81,6 +85,7 @@ impl Mailbox {
             connection: ingress.open(options),
             queue: VecDeque::new(),
             is_connected: false,
+            is_for_wakes: false,
             expects_more: false,
         })
     }
@@ -109,11 +114,19 @@ impl Mailbox {
         let largest_frame = Some(post.max_bytes);
         (self.connection).begin_post(PostOptions { largest_frame, key }, post.carried.clone());
         let first = frames.first().copied();
+        let is_for_wakes = match frames {
+            [] => self.is_for_wakes,
+            _ => frames.iter().any(is_of_a_wake),
+        };
+        let was_for_wakes = std::mem::replace(&mut self.is_for_wakes, is_for_wakes);
         if self.identity.is_some()
-            && !self.is_connected
+            && (!self.is_connected || is_for_wakes != was_for_wakes)
             && first.and_then(reframe::as_connect).is_none()
         {
             self.connect(post, first).await?;
+        }
+        if frames.is_empty() {
+            self.connection.rouse();
         }
         // Each request ends a packet, so that all is answered once the last packet has settled.
         for run in frames.split_inclusive(|frame| answer_to(frame).is_some()) {
@@ -144,6 +157,8 @@ impl Mailbox {
         let connect = Connect {
             user: post.user,
             password: post.password,
+            // The node's own session stays free for each wake to look in.
+            publishes_only: self.is_for_wakes,
             ..Connect::default()
         };
         // The CONNECT borrows the number of the device's first frame, so that no gap is counted.
@@ -243,7 +258,8 @@ impl Mailbox {
                 continue;
             }
             if queued.bytes.len() > max_bytes {
-                too_large.push_back(queued);
+                // The protocol cuts a long message anew for a smaller post.
+                too_large.extend(Some(queued).filter(|it| it.kind != Kind::Extension(FRAGMENT)));
             } else if queued.bytes.len() > room {
                 self.queue.push_front(queued);
                 break;
@@ -293,6 +309,10 @@ impl Drop for Mailbox {
         let is_lost = |queued: &&Queued| queued.qos() == Some(QoS::AtMostOnce);
         Dropped::Offline.count(self.queue.iter().filter(is_lost).count() as u64);
     }
+}
+
+fn is_of_a_wake(frame: &Frame) -> bool {
+    frame.is_wake() || frame.kind() == Kind::Extension(RECEIPT)
 }
 
 /// The answer to a frame that the gateway finishes later.

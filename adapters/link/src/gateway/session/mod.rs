@@ -4,6 +4,7 @@
 //! is sent only a few times what it sent, and the gateway cannot be used to amplify an attack.
 
 mod queue;
+mod refit;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;

@@ -4,6 +4,7 @@ mod broker;
 mod network;
 mod tap;
 mod unit;
+mod wakes;
 mod world;
 
 use network::Transport;

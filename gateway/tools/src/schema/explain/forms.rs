@@ -4,6 +4,7 @@ use pith_model::{Catalog, Reading};
 use pith_wire::batch::Readings;
 use pith_wire::{Body, Form, Frame, Kind, Publish};
 
+use super::wake::as_command;
 use super::{Walk, counted, describe};
 
 const CRC_LEN: usize = size_of::<u16>();
@@ -14,7 +15,13 @@ impl Walk<'_> {
         if self.rest.len() > len {
             self.take(self.rest.len() - len, "length", counted(len, "byte"))?;
         }
-        let kind = describe(frame.kind(), catalog);
+        let command = as_command(frame, catalog);
+        let kind = match frame.form() {
+            _ if !frame.is_wake() => describe(frame.kind(), catalog),
+            Form::Sealed => "WAKE, or COMMAND if it went to the device".into(),
+            _ if command.is_some() => "COMMAND".into(),
+            _ => "WAKE".into(),
+        };
         let node = frame.node();
         if frame.form() == Form::Sealed {
             let meaning = format!("{kind}, node {node}; only the key can open or check it");
@@ -31,6 +38,9 @@ impl Walk<'_> {
         let (body, crc) = self.rest.split_at(frame.body().len());
         self.rest = body;
         match (frame.packet().map(|packet| packet.body), frame.kind()) {
+            _ if command.is_some() => self.command(command?, frame, catalog),
+            (Ok(Body::Wake(wake)), _) => self.wake(wake, frame, catalog),
+            _ if frame.is_wake() => None,
             (Ok(Body::Publish(publish)), _) => {
                 self.named_topic(publish);
                 self.after_topic(publish.message, node, publish.topic, catalog)
@@ -55,7 +65,7 @@ impl Walk<'_> {
     }
 
     /// A line for each reading, since its bits lie all over the batch.
-    fn batch(&mut self, batch: Publish, catalog: &Catalog) -> Option<()> {
+    pub(super) fn batch(&mut self, batch: Publish, catalog: &Catalog) -> Option<()> {
         let readings = Readings::decode(&batch)
             .map_err(|error| self.refuse(error.reason(), error.to_string()))
             .ok()?;

@@ -1,6 +1,7 @@
 //! The head of a long message, and the control frames that go with a publish.
 
 use pith_wire::long::{CANCEL, FRAGMENT, Head, LEFT, NAK};
+use pith_wire::wake::RECEIPT;
 
 use super::{Walk, counted};
 
@@ -10,6 +11,7 @@ pub(super) fn signal_name(id: u16) -> Option<&'static str> {
         NAK => Some("NAK"),
         CANCEL => Some("CANCEL"),
         LEFT => Some("LEFT"),
+        RECEIPT => Some("RECEIPT"),
         _ => None,
     }
 }
@@ -46,6 +48,7 @@ impl Walk<'_> {
                 self.remainder("bitmap", &format!("with {held} held after that one"))
             }
             CANCEL => Some(()),
+            RECEIPT => (self.byte("code", |code| pith_wire::Code(code).to_string())).map(drop),
             LEFT => self.varint("left", |seconds| format!("{seconds} s until the deadline")),
             _ => self.remainder("body", "of a type that this version does not know"),
         }

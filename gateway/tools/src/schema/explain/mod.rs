@@ -10,11 +10,13 @@ mod payload;
 mod publish;
 #[cfg(test)]
 mod tests;
+mod wake;
 
 use std::fmt;
 
 use pith_model::{Catalog, MessageType};
 use pith_wire::long::Signal;
+use pith_wire::wake::{RECEIPT, is_refusal};
 use pith_wire::{Body, Error, Form, Frame, Kind, MAX_FRAME, MIN_FRAME, crc, varint};
 use serde::Serialize;
 
@@ -67,6 +69,7 @@ pub fn explain(mut bytes: &[u8], catalog: &Catalog) -> Vec<Explanation> {
         let (verdict, rest) = match split {
             // Only its key could tell.
             Ok((frame, rest)) if frame.form() == Form::Sealed => (Ok(()), rest),
+            Ok((frame, rest)) if wake::as_command(frame, catalog).is_some() => (Ok(()), rest),
             Ok((frame, rest)) => (check_body(frame), rest),
             Err(error) => (Err(error), &[][..]),
         };
@@ -110,6 +113,7 @@ pub fn explain_bare(payload: &[u8], message: &MessageType) -> Explanation {
 
 fn check_body(frame: Frame) -> Result<(), Error> {
     match frame.packet()?.body {
+        Body::Extension { id: RECEIPT, body } => is_refusal(body).map(drop),
         Body::Extension { id, body } => Signal::parse(id, body).map(drop),
         _ => Ok(()),
     }

@@ -124,3 +124,58 @@ fn hex_may_be_spelled_as_tools_print_it() {
         assert!(parse_hex(text).is_err());
     }
 }
+
+#[test]
+fn the_frames_of_a_wake_are_told_apart_and_explained() {
+    let text = std::fs::read(repository().join("adapters/vectors.json")).unwrap();
+    let all: Value = serde_json::from_slice(&text).unwrap();
+    let set = r#"
+        name = "trackers"
+        [[message]]
+        id = 31
+        name = "interval"
+        topic = "trackers/{node}/interval"
+        direction = "down"
+        fields = [{ name = "hours", type = "u8" }, { name = "minutes", type = "u8" }]
+    "#;
+    let (trackers, none) = (
+        pith_compiler::load_str("set", set).unwrap(),
+        Catalog::default(),
+    );
+    for (section, place, catalog, parts) in [
+        (
+            "wakes",
+            2,
+            &none,
+            &["short, WAKE", "message 30, QoS 1", "took command 300"][..],
+        ),
+        ("wakes", 5, &trackers, &["short, WAKE", "12 bytes, ignored"]),
+        ("wakes", 6, &trackers, &["short, WAKE", "yard/gate"]),
+        ("wakes", 7, &catalog(), &["room_climate", "4 readings"]),
+        (
+            "commands",
+            0,
+            &trackers,
+            &["short, COMMAND", r#""minutes":15"#],
+        ),
+        (
+            "commands",
+            1,
+            &trackers,
+            &["command 300, and another waits"],
+        ),
+        ("receipts", 1, &none, &["RECEIPT", "(0x99)"]),
+    ] {
+        for form in ["short", "sealed"] {
+            let hex = all["wakes"][section][place][form].as_str().unwrap();
+            let frames = explain(&parse_hex(hex).unwrap(), catalog);
+            assert_eq!((covered(&frames), &frames[0].fault), (hex.into(), &None));
+            let shown = frames[0].to_string();
+            let is_explained = match form {
+                "short" => parts.iter().all(|part| shown.contains(part)),
+                _ => shown.contains("WAKE") || shown.contains("RECEIPT"),
+            };
+            assert!(is_explained, "{shown}");
+        }
+    }
+}
