@@ -1,4 +1,4 @@
-//! `pith demo`: a gateway, some rooms that report to it, and a subscriber with a filter.
+//! `pith demo`: a gateway, some rooms and a tracker that report to it, and a subscriber with a filter.
 
 use std::{
     env, fs,
@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub const BUILDING: &str = include_str!("../../../schemas/sets/building.toml");
+const TRACKER: &str = include_str!("../../../schemas/examples/tracker.toml");
 const FILTER: &str = "$where/co2 > 1000 and occupied/rooms/+/climate";
 /// How soon the subscriber notices that it should stop.
 const ATTENTION: Duration = Duration::from_millis(100);
@@ -46,14 +47,17 @@ impl DemoArgs {
             .into_diagnostic()?;
         let schema = folder.path().join("building.toml");
         fs::write(&schema, BUILDING).into_diagnostic()?;
-        let catalog = pith_compiler::load_str("building.toml", BUILDING)?;
+        let tracker = folder.path().join("tracker.toml");
+        fs::write(&tracker, TRACKER).into_diagnostic()?;
+        let schemas = vec![schema.clone(), tracker];
+        let catalog = pith_compiler::load(&schemas)?;
         let flags = Flags {
             cluster: None,
             location: Location {
                 config: None,
                 data: Some(folder.path().join("data")),
             },
-            schemas: vec![schema.clone()],
+            schemas,
             mqtt: self.mqtt.or_else(|| Some(usual_or_free(1883))),
             compact: self.compact.or_else(|| Some(usual_or_free(7883))),
             http: self.http.or_else(|| Some(usual_or_free(9883))),
@@ -77,6 +81,7 @@ impl DemoArgs {
                 introduce([mqtt, compact, http], &schema);
                 scope.spawn(move || report(subscribe(mqtt, stop)));
                 scope.spawn(move || report(pith_tools::demo::run_devices(compact, catalog, stop)));
+                scope.spawn(move || report(pith_tools::demo::run_tracker(compact, catalog, stop)));
             });
             stop.store(true, Ordering::Relaxed);
             outcome.map(drop)
@@ -95,12 +100,16 @@ fn introduce([mqtt, compact, http]: [SocketAddr; 3], schema: &Path) {
     let (port, schema) = (mqtt.port(), schema.display());
     println!(
         r#"Pith is running: MQTT on {mqtt}, compact frames on {compact}, metrics on {http}.
-Three simulated rooms send it a 25-byte frame each second. In another terminal, try:
+Three simulated rooms send it a 25-byte frame each second, and a tracker wakes every few seconds.
+In another terminal, try:
 
   # every reading, as JSON
   mosquitto_sub -p {port} -v -t 'rooms/+/climate'
   # a command to room 1, which reaches it as a compact frame
   mosquitto_pub -p {port} -t rooms/1/thermostat -m '{{"mode":"heat","target":23.5}}'
+  # the tracker's fixes, and a command that waits for its next wake (its minutes pass as seconds)
+  mosquitto_sub -p {port} -v -t 'trackers/+/fix'
+  mosquitto_pub -p {port} -q 1 -t trackers/4/interval -m '{{"minutes":1}}'
   # a reading from a device of your own
   {pith} pub --to udp://{compact} --schemas {schema} --node 9 --message room_climate \
     --json '{{"time":"2026-01-01T12:00:00Z","temperature":21.5,"humidity":40,"light":300,"co2":1500,"occupied":true}}'

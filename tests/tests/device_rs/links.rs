@@ -142,3 +142,31 @@ fn a_deadline_is_kept_while_the_link_is_lost() {
         assert!(device.is_idle());
     }
 }
+
+#[test]
+fn a_device_on_a_battery_may_have_frames_of_11_bytes_and_a_keep_alive_of_a_day() {
+    const DAY_S: u32 = 86_400;
+    let mut settings = Settings::new(7, Transport::Datagram);
+    settings.protocol.link = settings.protocol.link.limited_to(11);
+    settings.protocol.short = true;
+    let (mut device, sent) = unit(settings, 0);
+    let reading = |payload| Publish {
+        message: 1,
+        qos: QoS::AtMostOnce,
+        topic: "",
+        payload,
+    };
+    assert!((device.publish_encoded(0, reading(&[0; 6]), Terms::None)).is_err());
+    (device.publish_encoded(0, reading(&[0; 5]), Terms::None)).unwrap();
+    assert_eq!(sent.take().concat().len(), 11);
+
+    let mut settings = Settings::new(7, Transport::Datagram);
+    settings.protocol.session = Some(Connect {
+        keep_alive_s: DAY_S,
+        ..Connect::default()
+    });
+    let (mut device, _) = unit(settings, 0);
+    device.poll(0, |_| {});
+    device.receive(0, &connack(0), |_| {}).unwrap();
+    assert_eq!(device.wake_at(), Some(1000 * u64::from(DAY_S)));
+}

@@ -182,6 +182,14 @@ fn the_demo_needs_nothing_and_soon_shows_a_stuffy_room() {
     eventually("a room obeys", || {
         demo.lines().iter().any(|line| line.contains("was told"))
     });
+    let suggested = |part| lines.iter().find(|line| line.contains(part)).unwrap();
+    let one_fix = format!("{} -C 1 -W 20", suggested("trackers/+/fix"));
+    let fix = succeed(Command::new("sh").args(["-c", &one_fix]));
+    assert_mentions(&fix, &["trackers/4/fix", r#""moving":true"#]);
+    succeed(Command::new("sh").args(["-c", suggested("trackers/4/interval")]));
+    eventually("the tracker obeys", || {
+        (demo.lines().iter()).any(|line| line.contains(r#"was told {"minutes":1}"#))
+    });
     assert!(demo.process.terminate().success());
     assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }

@@ -28,3 +28,4 @@ use key::Sealing;
 pub use publish::PubArgs;
 pub use subscribe::SubArgs;
 pub(crate) use transport::Address;
+pub(crate) use wake::Waker;

@@ -1,4 +1,7 @@
-//! The simulated rooms of `pith demo`. Each is a real device on the gateway's UDP port.
+//! The simulated rooms of `pith demo`. Each is a real device on the gateway's UDP port, and so is
+//! the `tracker`.
+
+mod tracker;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,9 +16,10 @@ use pith_wire::{Publish, QoS};
 use serde_json::{Value, json};
 
 use crate::device::{Address, Client, Notice, Settings};
+pub use tracker::run_tracker;
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// How soon a room notices that it should stop.
+/// How soon a device notices that it should stop.
 const ATTENTION: Duration = Duration::from_millis(100);
 const UNHEATED_CELSIUS: f64 = 20.0;
 
