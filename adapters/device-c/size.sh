@@ -1,10 +1,11 @@
 #!/bin/sh
-# Reports the C library's flash and RAM on Cortex-M0+ at -Os, and fails if the publisher
-# is above its target. The other rows show what each optional part adds to it.
+# Reports the C library's flash and RAM on Cortex-M0+ at -Os, and fails if the publisher or
+# the sealed tracker is above its target. The other rows show what each optional part adds.
 # Needs the pith binary: the debug build, or the one that PITH_BIN names.
 set -eu
 
 max_flash=4096
+max_waking_flash=8192
 max_ram=256
 
 cd "$(dirname "$0")/../.."
@@ -13,7 +14,10 @@ unset PITH_BIN
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$pith" schema generate --schemas schemas/sets/building.toml --lang c --out "$work" >/dev/null
+"$pith" schema generate --schemas schemas/sets/building.toml --schemas schemas/examples/tracker.toml \
+    --lang c --out "$work" >/dev/null
+# The runtime that is measured is this tree's, also if the binary is older.
+cp adapters/device-c/src/* "$work/src"
 flags="-mcpu=cortex-m0plus -mthumb -Os -std=c99 -Wall -Wextra -Werror -pedantic
     -ffunction-sections -fdata-sections"
 # shellcheck disable=SC2086
@@ -24,7 +28,7 @@ measure() {
     name=$1
     shift
     # shellcheck disable=SC2086
-    arm-none-eabi-gcc $flags "$@" -I"$work/src" adapters/device-c/size/publisher.c "$work"/*.o \
+    arm-none-eabi-gcc $flags "$@" -I"$work/src" "adapters/device-c/size/$program" "$work"/*.o \
         --specs=nano.specs -nostartfiles -Wl,--gc-sections,--entry=run -o "$work/elf"
     buffers=$(arm-none-eabi-nm -S -t d "$work/elf" | awk '$4 ~ /^buffer_/ { n += $2 } END { print n }')
     flash=$(arm-none-eabi-size "$work/elf" | awk 'NR == 2 { print $1 + $2 }')
@@ -33,15 +37,16 @@ measure() {
 }
 
 within_target() {
-    if [ "$flash" -gt $max_flash ] || [ "$ram" -gt $max_ram ]; then
-        echo "above the target of $max_flash B of flash and $max_ram B of RAM" >&2
+    if [ "$flash" -gt "$1" ] || [ "$ram" -gt $max_ram ]; then
+        echo "above the target of $1 B of flash and $max_ram B of RAM" >&2
         exit 1
     fi
 }
 
 printf '%-48s %6s %6s\n' "Bytes on Cortex-M0+, without buffers and stack" flash RAM
+program=publisher.c
 measure "Publisher of room_climate, over datagrams"
-within_target
+within_target $max_flash
 measure "  over a serial line" -DWITH_SERIAL
 measure "  with a session" -DWITH_SESSION
 measure "  with a session, and taking commands" -DWITH_SESSION -DWITH_INBOX
@@ -62,3 +67,7 @@ listening "storing them first" -DWITH_ARCHIVE
 listening "sleeping" -DWITH_SLEEP
 listening "pulling by notices" -DWITH_NOTICES
 listening "announcing" -DWITH_DEADLINES -DWITH_ANNOUNCE
+
+program=tracker.c
+measure "Sealed tracker that wakes, without the cipher"
+within_target $max_waking_flash

@@ -31,6 +31,9 @@ static struct {
     pith_long_receiver_t receiver;
     pith_inbox_t inbox;
     pith_record_t records[4];
+    uint8_t wake_state[PITH_WAKE_STATE_LEN];
+    /* What a wake has yet to hear: datagrams, each behind its length. */
+    pith_bytes_t air;
     bool batches, sleeps, sends_long;
     uint8_t *body;
     uint32_t now;
@@ -175,11 +178,62 @@ static void mend(uint8_t *frame, size_t len)
     put_u16(frame + len - 2, pith_crc(frame, len - 2) ^ (frame[0] < 0x80 ? 0u : 0xFFFFu));
 }
 
+static bool load_state(void *user, uint8_t *state)
+{
+    return memcpy(state, it.wake_state, sizeof it.wake_state);
+}
+
+static bool save_state(void *user, const uint8_t *state)
+{
+    if (pith_wake_counter(state) < pith_wake_counter(it.wake_state)) abort();
+    return memcpy(it.wake_state, state, sizeof it.wake_state);
+}
+
+static size_t hear(void *user, uint8_t *bytes, size_t room, uint32_t timeout_ms)
+{
+    pith_bytes_t len, datagram;
+    if (!pith_take(&it.air, 1, &len) || !pith_take(&it.air, len.data[0], &datagram)) return 0;
+    if (datagram.len > room) datagram.len = room;
+    memcpy(bytes, datagram.data, datagram.len);
+    mend(bytes, datagram.len);
+    return datagram.len;
+}
+
+static uint32_t now_ms(void *user) { return it.now += 100; }
+
+static void on_command(void *user, const pith_event_t *command)
+{
+    on_event(user, command);
+    for (size_t i = 0; i < COUNT(types); i++) {
+        if (types[i]->id == command->message) read_payload(types[i], command->payload);
+    }
+    if (command->seq & 1) pith_refuse(command);
+}
+
+/* The receive buffer is as large as the first datagram, so that a step past that is seen. */
+static void wake(uint8_t flags, const uint8_t *bytes, size_t len)
+{
+    static const pith_cipher_t cipher = {any_tag, any_tag};
+    static const pith_keys_t keys;
+    size_t room = len ? bytes[0] : 0;
+    pith_wake_config_t config = {
+        7, flags & 1 ? &keys : NULL, flags & 1 ? &cipher : NULL, load_state, save_state, on_send,
+        hear, now_ms, flags & 2 ? NULL : on_command, NULL, it.config.transmit,
+        it.config.transmit_size, malloc(room), room, 0, 0, flags & 4};
+    pith_message_t reading = {NULL, bytes, flags >> 5, "a", flags & 32 ? PITH_QOS_0 : PITH_QOS_1};
+    pith_wake_report_t report;
+    it.air = (pith_bytes_t){bytes, len};
+    if (flags & 8) TRY(pith_wake_again(&config, it.air, &report));
+    else TRY(pith_wake_once(&config, flags & 16 && reading.size <= len ? &reading : NULL, &report));
+    if (report.frame.len) TRY(pith_wake_again(&config, report.frame, &report));
+    free(config.receive);
+}
+
 static void step(uint8_t action, uint8_t number, uint8_t *bytes, size_t len)
 {
     pith_message_t message = {NULL, bytes, (uint32_t)len, "a", (pith_qos_t)(number % 3)};
     pith_deadline_t deadline = {it.now, 1u + number, number & 4};
-    switch (action % 10) {
+    switch (action % 11) {
     case 1:
         mend(bytes, len);
         /* fall through */
@@ -198,6 +252,7 @@ static void step(uint8_t action, uint8_t number, uint8_t *bytes, size_t len)
         else TRY(pith_publish_long(&it.sender, &message, NULL));
         break;
     case 8: TRY(pith_restore(&it.device, bytes, len, it.now, number)); break;
+    case 10: wake(number, bytes, len); break;
     default:
         if (number & 1 && it.sleeps) pith_wake(&it.sleep);
         if (number & 2 && it.sends_long) pith_cancel_long(&it.sender);

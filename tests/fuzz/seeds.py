@@ -225,6 +225,16 @@ def c():
                 part = b"".join(step(1, 0, frame) for frame in spelled)
             script += part
         yield script
+    # A wake hears datagrams, each behind its length. These answer its counters 0 and 1.
+    answers = [b"\x01\x02\x01\x01\xae\x03", b"\x03\x02\x00\x00"]
+    short = [b"\xbe\x07\0\0" + answers[0], b"\xbe\x07\0\1" + answers[1]]
+    short += [b"\xb3\x07\0\0\x01", b"\xb0\x01\x0e\x07\0\1\x01a\0\0x"]
+    closed = [b"\xfe\x07\0salt" + answers[0], b"\xfe\x07\1salt" + answers[1]]
+    closed += [b"\xf3\x07\0\x01", b"\xf0\x01\x0e\x07\1salt\x01a\0\0x"]
+    for flags, forms, trailer in [(0, short, 2), (1, closed, 8)]:
+        for pair in itertools.permutations(forms, 2):
+            air = [bytes([len(it) + trailer]) + it + bytes(trailer) for it in pair]
+            yield b"\x20\x20" + step(10, flags, b"".join(air)) * 2
 
 
 TARGETS = {

@@ -9,5 +9,6 @@
 #include "pith_session.h"
 #include "pith_stored.h"
 #include "pith_timely.h"
+#include "pith_wake.h"
 
 #endif

@@ -1,7 +1,8 @@
 /* The device's calls, its timers, and the way of a received frame to the outbox and the parts. */
 #include "pith_internal.h"
 
-#define MIN_BUFFER 16u
+/* The largest plain acknowledgement, and the payload of LoRaWAN's slowest rates. */
+#define MIN_BUFFER 11u
 
 static const pith_timing_t default_timing = {500, 8000, 60000};
 

@@ -110,10 +110,10 @@ typedef struct {
     /* Frames wait here until they are sent and answered. */
     uint8_t *outbox;
     size_t outbox_size;
-    /* One transmission is put together here, so none is larger. At least 16 bytes. */
+    /* One transmission is put together here, so none is larger. At least 11 bytes. */
     uint8_t *transmit;
     size_t transmit_size;
-    /* For TCP, serial and sealing: holds the largest frame that may arrive. At least 16 bytes. */
+    /* For TCP, serial and sealing: holds the largest frame that may arrive. At least 11 bytes. */
     uint8_t *receive;
     size_t receive_size;
     /* NULL for the defaults. */

@@ -7,8 +7,6 @@
 #include "pith_timely.h"
 
 enum { FREE, RELEASED, UNRELEASED };
-/* What the application made of the message that it was handed. The first two acknowledge it. */
-enum { UNTRIED, ACCEPTED, UNREADABLE, DECLINED };
 
 /* This many later publishes release a QoS 2 publish whose PUBREL never came. */
 #define RELEASE_AFTER 1024u
@@ -81,7 +79,7 @@ static void hand_over(pith_device_t *device, const pith_event_t *event)
 {
     const pith_config_t *config = device->config;
     count_publish(device, device->inbox);
-    device->inbox->verdict = UNTRIED;
+    device->inbox->verdict = PITH_UNTRIED;
     if (config->on_event) config->on_event(config->user, event);
 }
 
@@ -119,7 +117,7 @@ static uint8_t accept(pith_device_t *device, pith_inbox_t *inbox, pith_event_t *
     spare->reminders = 0;
     event->verdict = &inbox->verdict;
     hand_over(device, event);
-    spare->code = inbox->verdict >= UNREADABLE ? PITH_CODE_MALFORMED : 0;
+    spare->code = inbox->verdict >= PITH_UNREADABLE ? PITH_CODE_MALFORMED : 0;
     /* No PUBREL follows a refusal. */
     if (spare->code) spare->state = RELEASED;
     return spare->code;
@@ -288,19 +286,19 @@ pith_status_t pith_read(const pith_event_t *event, const pith_type_t *type, void
     if (event->kind != PITH_EVENT_MESSAGE) return status;
     if (event->message == type->id) status = pith_decode(type, event->payload, value);
     /* The application may try several types in turn, and one that fits is enough. */
-    if (event->verdict && event->message && *event->verdict != ACCEPTED &&
-        *event->verdict != DECLINED) {
-        *event->verdict = status == PITH_OK ? ACCEPTED : UNREADABLE;
+    if (event->verdict && event->message && *event->verdict != PITH_ACCEPTED &&
+        *event->verdict != PITH_DECLINED) {
+        *event->verdict = status == PITH_OK ? PITH_ACCEPTED : PITH_UNREADABLE;
     }
     return status;
 }
 
 void pith_accept(const pith_event_t *event)
 {
-    if (event->verdict) *event->verdict = ACCEPTED;
+    if (event->verdict) *event->verdict = PITH_ACCEPTED;
 }
 
 void pith_refuse(const pith_event_t *event)
 {
-    if (event->verdict) *event->verdict = DECLINED;
+    if (event->verdict) *event->verdict = PITH_DECLINED;
 }

@@ -74,14 +74,20 @@ enum {
     PITH_PING = 11 * 4 + 3,
     PITH_PONG = 12 * 4 + 3,
     PITH_DISCONNECT = 13 * 4 + 3,
+    /* Their direction tells these two apart. */
+    PITH_WAKE = 14 * 4 + 3,
+    PITH_COMMAND = PITH_WAKE,
     PITH_FRAGMENT = 17 * 4 + 3,
     PITH_NAK = 18 * 4 + 3,
     PITH_CANCEL = 19 * 4 + 3,
-    PITH_LEFT = 20 * 4 + 3
+    PITH_LEFT = 20 * 4 + 3,
+    PITH_RECEIPT = 21 * 4 + 3
 };
 
 enum {
+    PITH_CODE_MAY_WAIT = 0x01,
     PITH_CODE_FAILURE = 0x80,
+    PITH_CODE_NO_SESSION = 0x87,
     PITH_CODE_SPENT = 0x91,
     PITH_CODE_TOO_LARGE = 0x95,
     PITH_CODE_QUOTA = 0x97,
@@ -92,6 +98,9 @@ enum {
 enum { PITH_TAKES_LONG = 2, PITH_SLEEPS = 4, PITH_ALL_OUTCOMES = 8, PITH_PUBLISHES_ONLY = 16 };
 
 enum { PITH_FLAG_TOPIC = 1, PITH_FLAG_BATCH = 2 };
+
+/* What the application made of the message that it was handed. The first two acknowledge it. */
+enum { PITH_UNTRIED, PITH_ACCEPTED, PITH_UNREADABLE, PITH_DECLINED };
 
 /* A frame of this device, whatever its form. */
 struct pith_frame {

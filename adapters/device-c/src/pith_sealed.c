@@ -2,7 +2,7 @@
 #include "pith_forms.h"
 #include "pith_outbox.h"
 
-/* Counters set aside by one call of store_counter. */
+/* The stored counter is a multiple of this, so the gateway knows a jump to it for a boot. */
 #define RESERVED 256u
 /* How far below the next counter an echo's may lie. */
 #define ECHO_WINDOW UINT32_C(32768)
@@ -83,7 +83,7 @@ static size_t sealed_size(pith_device_t *device, const pith_frame_t *frame)
 static bool secure_counters(const pith_device_t *device, pith_seal_t *seal)
 {
     uint32_t next = device->next_seq;
-    uint32_t ahead = next > UINT32_MAX - RESERVED ? UINT32_MAX : next + RESERVED;
+    uint32_t ahead = next > UINT32_MAX - RESERVED ? UINT32_MAX : ((next - 1) | (RESERVED - 1)) + 1;
     if (next < seal->highest_next) seal->exhausted = true;
     if (seal->exhausted) return false;
     seal->highest_next = next;
@@ -195,7 +195,8 @@ static bool read_one(pith_device_t *device, pith_bytes_t sealed)
     if (in.data[0] < PITH_SEALED || in.len <= PITH_TAG_LEN) return false;
     in.len -= PITH_TAG_LEN;
     if (!pith_take_head(&in, &frame, &node)) return false;
-    if (node != config->node) return true;
+    /* A COMMAND answers an earlier wake, and the gateway sends it again in the session. */
+    if (node != config->node || frame.kind == PITH_COMMAND) return true;
     if (!pith_take_varint(&in, &count) || count > UINT32_MAX) return false;
     envelope = envelope_down(frame.kind);
     if (envelope == IN_SESSION ? !seal->in_session || !pith_take(&in, 2, &seq)

@@ -5,13 +5,19 @@
 
 #define PROTOCOL_VERSION 1
 
+/* The flags of a CONNECT, but for clean start. */
+static uint8_t wanted_flags(const pith_device_t *device)
+{
+    /* The commands that wait for the node are not for a device that would not take them. */
+    bool listens = device->inbox || device->announced & PITH_SLEEPS;
+    return (uint8_t)(device->announced | (listens ? 0 : PITH_PUBLISHES_ONLY));
+}
+
 static void put_connect(const pith_device_t *device, const pith_login_t *login, pith_writer_t *out)
 {
     bool clean = login->clean_start && !device->has_connected && !device->keeps_session;
-    /* The commands that wait for the node are not for a device that would not take them. */
-    bool listens = device->inbox || device->announced & PITH_SLEEPS;
     pith_put(out, PROTOCOL_VERSION);
-    pith_put(out, (uint8_t)(device->announced | clean | (listens ? 0 : PITH_PUBLISHES_ONLY)));
+    pith_put(out, (uint8_t)(wanted_flags(device) | clean));
     pith_put_varint(out, login->keep_alive_s);
     pith_put_text(out, login->client_id);
     pith_put_text(out, login->user);
@@ -53,6 +59,18 @@ static void reconnect(pith_device_t *device, pith_session_t *session)
     device->redial.armed = false;
 }
 
+/* A part that was started late changes the CONNECT, and another CONNECT needs another number. */
+static void follow_flags(pith_device_t *device, pith_session_t *session)
+{
+    uint8_t changed = session->flags ^ wanted_flags(device);
+    if (!changed) return;
+    /* The node's own session is not the one that has been opened so far. */
+    if (changed & PITH_PUBLISHES_ONLY) device->has_connected = false;
+    session->flags ^= changed;
+    session->numbered = false;
+    reconnect(device, session);
+}
+
 static bool may_probe(pith_device_t *device, pith_retry_t *timer)
 {
     return !timer->armed || pith_fire(device, timer);
@@ -79,6 +97,8 @@ static void keep_alive(pith_device_t *device, pith_session_t *session)
 static void poll_session(pith_device_t *device, pith_session_t *session)
 {
     if (device->phase == PITH_PHASE_OPEN) keep_alive(device, session);
+    /* A callback may have started a part since this poll began. */
+    follow_flags(device, session);
     if (device->phase == PITH_PHASE_CLOSING) {
         pith_send_control(device, pith_take_seq(device, false), PITH_DISCONNECT, 0);
         device->phase = PITH_PHASE_CLOSED;
@@ -122,9 +142,13 @@ static void take_frame(pith_device_t *device, pith_session_t *session, const pit
     pith_reset(&session->probe);
     if (frame->kind == PITH_PONG) pith_reset(&device->redial);
     if (frame->kind == PITH_DISCONNECT) {
+        /* A sleeper often finds its session gone, and would pause with its radio on. */
+        bool is_routine = frame->code == PITH_CODE_NO_SESSION &&
+                          device->announced & PITH_SLEEPS && !device->redial.wait;
         reconnect(device, session);
         /* Without a pause, two devices with one client id would oust each other at full speed. */
         pith_arm(device, &device->redial);
+        if (is_routine) device->redial.armed = false;
     }
 }
 
@@ -132,6 +156,7 @@ static void handle(pith_device_t *device, pith_part_t *part, unsigned signal,
                    const pith_frame_t *frame)
 {
     pith_session_t *session = (pith_session_t *)part;
+    if (signal == PITH_SIGNAL_POLL) follow_flags(device, session);
     if (signal == PITH_SIGNAL_POLLED) poll_session(device, session);
     if (signal == PITH_SIGNAL_FRAME) take_frame(device, session, frame);
     if (signal == PITH_SIGNAL_LINK_LOST) reconnect(device, session);
@@ -141,7 +166,7 @@ pith_status_t pith_connect(pith_device_t *device, pith_session_t *session,
                            const pith_login_t *login)
 {
     pith_frame_t frame;
-    if (device->has_session) return PITH_MISUSE;
+    if (device->has_session || login->keep_alive_s > PITH_MAX_KEEP_ALIVE_S) return PITH_MISUSE;
     if (!measure_connect(device, login, UINT32_MAX, &frame)) return PITH_TOO_LONG;
     pith_copy(session, NULL, sizeof *session);
     session->part.handle = handle;

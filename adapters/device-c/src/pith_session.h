@@ -1,6 +1,6 @@
 /* Two optional parts: a session, and an inbox for the messages that it subscribes to.
- * Start each once, after pith_init and before the first poll. All that they are given must
- * outlive the device, and stay as it is. */
+ * Start each once, after pith_init and before the first poll; a later pith_listen costs a second
+ * CONNECT. All that they are given must outlive the device, and stay as it is. */
 #ifndef PITH_SESSION_H
 #define PITH_SESSION_H
 
@@ -10,9 +10,12 @@
 extern "C" {
 #endif
 
+/* Eleven and a half days. Twice as long must fit half the range of the clock. */
+#define PITH_MAX_KEEP_ALIVE_S UINT32_C(1000000)
+
 typedef struct {
     /* 0 for none. Subscribing over datagrams needs one. */
-    uint16_t keep_alive_s;
+    uint32_t keep_alive_s;
     /* Erases the subscriptions and waiting messages of an earlier boot. A device that stores
      * first ignores it, and one that neither listens nor sleeps erases nothing. */
     bool clean_start;
@@ -26,6 +29,7 @@ typedef struct {
 typedef struct {
     pith_part_t part;
     bool numbered;
+    uint8_t flags;
     uint32_t connect_seq;
     const pith_login_t *login;
     uint32_t last_heard;
@@ -34,7 +38,8 @@ typedef struct {
 } pith_session_t;
 
 /* From now on the device connects, and connects again whenever it must. Publishes wait for
- * that. PITH_TOO_LONG if the login does not fit the transmit buffer. */
+ * that. PITH_TOO_LONG if the login does not fit the transmit buffer, and PITH_MISUSE if its
+ * keep-alive is above PITH_MAX_KEEP_ALIVE_S. */
 PITH_MUST_USE pith_status_t pith_connect(pith_device_t *device, pith_session_t *session,
                                          const pith_login_t *login);
 

@@ -3,7 +3,7 @@
 #include "pith_internal.h"
 
 #define MAX_ID 16383u
-#define LAST_SHORT_TYPE 13u
+#define LAST_SHORT_TYPE 14u
 #define LAST_SHORT_ID 2047u
 
 void pith_put_head(pith_writer_t *out, unsigned form, const pith_frame_t *frame, uint16_t node)
@@ -38,7 +38,9 @@ bool pith_take_head(pith_bytes_t *in, pith_frame_t *frame, uint16_t *node)
         return false;
     }
     /* The gateway sends no batches, so the topic's is the one flag that a device knows. */
-    if (frame->flags > (qos == PITH_CONTROL ? 0 : PITH_FLAG_TOPIC)) return false;
+    if (frame->flags > (qos != PITH_CONTROL || id == PITH_COMMAND >> 2 ? PITH_FLAG_TOPIC : 0)) {
+        return false;
+    }
     if (!pith_take_varint(in, &number) || number > UINT16_MAX) return false;
     frame->kind = (uint16_t)(id << 2 | qos);
     *node = (uint16_t)number;
@@ -152,7 +154,7 @@ static bool read_one(pith_device_t *device, pith_bytes_t in)
     uint16_t node;
     if (first < PITH_SHORT) return pith_plain.read(device, in.data, in.len);
     /* Sealed frames are for other nodes. */
-    if (first >= PITH_SEALED) return first < 0xFE;
+    if (first >= PITH_SEALED) return first != PITH_PREFIX;
     if (in.len < 3) return false;
     in.len -= 2;
     if ((pith_crc(in.data, in.len) ^ pith_u16_at(in.data + in.len)) != 0xFFFFu ||

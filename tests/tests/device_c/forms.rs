@@ -294,7 +294,7 @@ fn no_counter_is_used_before_a_higher_one_is_stored_or_after_the_last() {
     assert_eq!((device.kinds(), device.sent.len()), (vec![SealFailed], 0));
     device.must("storage 1");
     device.poll(700);
-    assert_eq!((device.stored.clone(), device.sent.len()), (vec![257], 1));
+    assert_eq!((device.stored.clone(), device.sent.len()), (vec![256], 1));
 
     let mut device = sealed(NODE, u32::MAX - 1);
     for n in 0..3 {

@@ -156,7 +156,7 @@ fn a_full_outbox_is_busy_and_what_can_never_fit_is_too_long() {
     );
     assert_eq!(device.call("publish 0 0 - 01"), MISUSE);
     assert_eq!(device.try_publish(3, 1), MISUSE);
-    assert_eq!(device.call("init 0 7 64 15 0 500 8000 60000 1"), MISUSE);
+    assert_eq!(device.call("init 0 7 64 10 0 500 8000 60000 1"), MISUSE);
     assert_eq!(device.call("init 1 7 64 64 0 500 8000 60000 1"), MISUSE);
     assert_eq!(device.call("init 0 7 64 64 0 0 8000 60000 1"), MISUSE);
 }

@@ -54,6 +54,70 @@ fn a_lost_session_is_resumed_with_its_subscriptions_and_unanswered_frames() {
 }
 
 #[test]
+fn a_keep_alive_of_a_day_is_announced_and_kept() {
+    let mut device = Agent::new(UDP);
+    assert_eq!(device.call("connect 1000001 0"), MISUSE);
+    device.all(&["connect 86400 0", "listen 1"]);
+    let connect = device.step(0).remove(0);
+    assert_eq!(connect.body[2..5], [0x80, 0xA3, 0x05]);
+    device.hear(&[connect.answer(ConnAck, &[0, 0])]);
+    assert_eq!(device.step(86_399_999), []);
+    assert_eq!(device.step(1), [control(2, Ping, &[])]);
+}
+
+/// The commands wait in the node's own session, and a device that only published is in another.
+#[test]
+fn listening_late_connects_again_under_a_new_number() {
+    const PUBLISHES_ONLY: u8 = 16;
+    for is_answered in [false, true] {
+        let mut device = Agent::new(UDP);
+        device.must("connect 30 0");
+        let first = device.step(0).remove(0);
+        assert_eq!(first.body[1], PUBLISHES_ONLY);
+        if is_answered {
+            device.hear(&[first.answer(ConnAck, &[0, 0])]);
+        }
+        device.must("listen 4 74 1");
+        assert_eq!(device.step(0), [Frame::connect(NODE, 3, false, 30)]);
+        device.hear(&[control(3, ConnAck, &[0, 1])]);
+        assert_eq!(device.step(0), [subscribe(2)]);
+    }
+}
+
+#[test]
+fn a_sleeper_that_finds_its_session_gone_connects_at_once_but_not_twice_in_a_row() {
+    let mut device = Agent::new(UDP);
+    device.all(&["connect 0 0", "sleep", "listen 4"]);
+    device.accept(0);
+    for pauses in [false, true] {
+        let ping = device.step(0).remove(0);
+        device.hear(&[ping.answer(Disconnect, &[0x87])]);
+        assert_eq!(device.kinds(), [Disconnected]);
+        if pauses {
+            assert_eq!(device.step(0), []);
+            device.now += 2000;
+        }
+        device.accept(1);
+    }
+}
+
+#[test]
+fn a_device_publishes_within_frames_of_11_bytes() {
+    let mut device = Agent::new(Setup {
+        transmit: 11,
+        ..UDP
+    });
+    device.must("short");
+    assert_eq!(device.try_publish(1, 0), TOO_LONG);
+    for _ in 0..2 {
+        device.must("publish 2 0 - 0101ae03");
+    }
+    device.poll(0);
+    let sizes: Vec<_> = device.take_sent().iter().map(Vec::len).collect();
+    assert_eq!(sizes, [10, 10]);
+}
+
+#[test]
 fn a_busy_publisher_cannot_keep_the_subscribe_out() {
     let mut device = Agent::new(Setup { outbox: 36, ..TCP });
     device.must("connect 0 1");

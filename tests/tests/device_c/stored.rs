@@ -93,7 +93,7 @@ fn a_damaged_record_or_one_of_another_key_is_not_restored() {
     let mut before = sealed(NODE, 5);
     before.must("journal");
     before.publish(1, 0);
-    assert_eq!(before.stored, [262]);
+    assert_eq!(before.stored, [256]);
     let record = &before.journal[0].1;
     let mut device = sealed(NODE, 262);
     device.must("journal");

@@ -144,7 +144,7 @@ static long do_connect(void)
 {
     static pith_login_t login;
     static pith_session_t session;
-    login.keep_alive_s = (uint16_t)number();
+    login.keep_alive_s = number();
     login.clean_start = number();
     login.client_id = string();
     login.user = string();
