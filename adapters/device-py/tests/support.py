@@ -17,6 +17,7 @@ import pith_device as pith
 PACKAGE = Path(__file__).resolve().parents[1]
 REPOSITORY = PACKAGE.parents[1]
 SETS = REPOSITORY / "schemas/sets"
+TRACKER = REPOSITORY / "schemas/examples/tracker.toml"
 PATIENCE_S = 20
 QUICK = pith.Timing(first_retry_s=0.05, max_retry_s=0.2)
 

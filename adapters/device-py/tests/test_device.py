@@ -281,3 +281,37 @@ def test_a_sampler_keeps_its_rate_and_counts_what_it_missed():
 def test_a_mistake_says_what_to_change(mistake, text):
     with pytest.raises(ValueError, match=text):
         mistake()
+
+
+def test_a_keep_alive_of_a_day_is_kept():
+    bench = connected(keep_alive_s=86_400)
+    assert bench.poll(86_399) == []
+    assert [frame.type for frame in bench.poll(86_400)] == [Type.PING]
+
+
+def test_a_device_publishes_within_frames_of_11_bytes():
+    bench = Bench(pith.UDP.limited_to(11), short=True)
+    bench.publish(0)
+    bench.publish(0)
+    assert len(bench.poll()) == 2
+    assert [len(datagram) for datagram in bench.sent] == [9, 9]
+
+
+def test_a_sleeper_that_finds_its_session_gone_connects_at_once_but_not_twice_in_a_row():
+    bench = connected(sleeps=True, keep_alive_s=0)
+    bench.device.prepare_to_sleep()
+    bench.answer(Type.DISCONNECT, bench.poll()[0].seq, b"\x87")
+    bench.connect()
+    bench.answer(Type.DISCONNECT, bench.poll()[0].seq, b"\x87")
+    assert bench.poll() == []
+    assert [frame.type for frame in bench.wake()] == [Type.CONNECT]
+
+
+def test_a_sealed_counter_is_stored_as_the_next_multiple_of_256():
+    bench = Bench(key=bytes(16), store=(store := MemoryStore(100)))
+    stored = set()
+    for _ in range(200):
+        bench.publish(0)
+        bench.device.poll(0)
+        stored.add(store.counter)
+    assert (stored, store.writes) == ({256, 512}, 2)

@@ -13,7 +13,7 @@ import pytest
 
 import pith_device as pith
 from pith_device.forms import read_plain
-from support import PACKAGE, PITH, SETS, generate, run
+from support import PACKAGE, PITH, SETS, TRACKER, generate, run
 
 TEXT = 'a """ b \\N \'\'\' \\" {x} \n import os # \r \0 \u2028 \u202e °C "'
 NAMES = [
@@ -118,6 +118,11 @@ def test_generated_code_and_the_example_pass_mypy_and_ruff(folder):
     modules = ("awkward.py", "drone.py", "pith_messages.py")
     run(sys.executable, "-m", "ruff", "check", "--isolated", *modules, cwd=folder)
     run(sys.executable, "-m", "ruff", "format", "--isolated", "--check", *modules, cwd=folder)
+
+
+def test_the_tracker_example_passes_mypy(tmp_path):
+    shutil.copy(PACKAGE / "examples/tracker.py", generate(TRACKER, tmp_path))
+    run(sys.executable, "-m", "mypy", "--strict", ".", cwd=tmp_path)
 
 
 def test_the_wheel(tmp_path):

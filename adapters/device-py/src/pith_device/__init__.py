@@ -1,4 +1,7 @@
-"""A device for the Pith gateway: `Client` runs one on a link, and `Device` is its core."""
+"""A device for the Pith gateway: `Client` runs one on a link, and `Device` is its core.
+
+`wake` is all that a device needs which sends one reading, takes its commands, and sleeps.
+"""
 
 from .batch import Batching
 from .client import Client
@@ -33,8 +36,9 @@ from .link import SERIAL, TCP, UDP, Link, Timing
 from .records import Capacity, Stored
 from .sampler import Sampler
 from .schema import Message, Schema, decode, encode
-from .store import FileStore, Store
+from .store import FileStore, Store, WakeStore
 from .transports import SerialTransport, TcpTransport, Transport, UdpTransport
+from .waking import WakeReport, Waking, wake, wake_again
 
 __all__ = [
     "SERIAL",
@@ -97,6 +101,11 @@ __all__ = [
     "UdpTransport",
     "Unreadable",
     "Unsubscribed",
+    "WakeReport",
+    "WakeStore",
+    "Waking",
     "decode",
     "encode",
+    "wake",
+    "wake_again",
 ]

@@ -32,7 +32,7 @@ class Connection:
         self.has_connected = False
         self.wants_clean_start = bool(config.session and config.session.clean_start)
         # Until it may be sent commands, its CONNECT says that it only publishes.
-        self._listens = bool(config.messages or (config.session and config.session.sleeps))
+        self._listens = bool(config.messages) or self.sleeps
         self._gets_outcomes = config.journal is not None
         # The session that the CONNECT asks for has not been opened in this run.
         self._is_first_connect = True
@@ -47,6 +47,10 @@ class Connection:
     @property
     def is_connected(self) -> bool:
         return self.phase is Phase.OPEN and self._session is not None
+
+    @property
+    def sleeps(self) -> bool:
+        return self._session is not None and self._session.sleeps
 
     @property
     def wake_at(self) -> float | None:

@@ -2,6 +2,7 @@
 
 from random import Random
 
+from .errors import StoreError
 from .store import Store
 
 _RESERVED = 256
@@ -18,7 +19,7 @@ class Counter:
         self.next = saved if saved is not None else 0 if sealed else random.getrandbits(16)
         self._store = store
         self._sealed = sealed
-        self._saved = self.next
+        self._saved = self._highest_saved = self.next
         self.is_frugal = False
         """Sets nothing aside, so that restarts do not leave a stored frame's number far behind."""
         self._rests_until: dict[int, float] = {}
@@ -27,11 +28,24 @@ class Counter:
         """The first of `count` numbers. One that the gateway may remember never comes again."""
         end = self.next + count
         if self._store is not None and (remembered or self._sealed) and end > self._saved:
-            reserved = end if self.is_frugal else self.next + _RESERVED
-            self._store.save_counter(reserved)
-            self._saved = reserved
+            self._reserve(self._store, end)
         first, self.next = self.next, end
         return first
+
+    def _reserve(self, store: Store, end: int) -> None:
+        if self._sealed and (store.load_counter() or 0) > self._highest_saved:
+            raise StoreError("a wake or another device has used this store; make a new device")
+        if self.is_frugal:
+            reserved = end
+        elif self._sealed:
+            # The gateway takes a jump to a multiple for a boot, and counts no gaps.
+            reserved = end + -end % _RESERVED
+        else:
+            reserved = self.next + _RESERVED
+        # Raised first, since a save that raises an error may still have reached the disk.
+        self._highest_saved = max(self._highest_saved, reserved)
+        store.save_counter(reserved)
+        self._saved = reserved
 
     def forget_reserve(self) -> None:
         """The last save may have been rolled back."""

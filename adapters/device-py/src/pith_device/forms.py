@@ -98,7 +98,7 @@ class Head:
     @staticmethod
     def of(frame: Frame) -> "Head":
         flags = (_HAS_TOPIC if frame.topic else 0) | (_IS_BATCH if frame.is_batch else 0)
-        highest = Type.DISCONNECT if frame.qos == CONTROL else 2047
+        highest = Type.WAKE if frame.qos == CONTROL else 2047
         is_long = flags != 0 or not 0 < frame.id <= highest
         return Head(frame.node, frame.id, frame.qos, flags, is_long)
 
@@ -118,14 +118,15 @@ class Head:
         qos, nibble, flags = first >> 4 & 3, first & 15, 0
         if nibble == 0:
             flags, ident = reader.byte(), reader.varint()
-        elif qos == CONTROL and nibble > Type.DISCONNECT:
+        elif qos == CONTROL and nibble > Type.WAKE:
             raise FrameError("starts with a reserved byte")
         elif qos == CONTROL or nibble < 8:
             ident = nibble
         else:
             ident = (nibble - 8) << 8 | reader.byte()
         node = reader.varint()
-        if flags & ~(0 if qos == CONTROL else _HAS_TOPIC | _IS_BATCH):
+        has_message = qos != CONTROL or ident == Type.WAKE
+        if flags & ~(_HAS_TOPIC | _IS_BATCH if has_message else 0):
             raise FrameError("has an unknown flag")
         if ident > _MAX_ID or node > 0xFFFF:
             raise FrameError("has an id or a node that is out of range")

@@ -24,16 +24,21 @@ class Type(enum.IntEnum):
     PING = 11
     PONG = 12
     DISCONNECT = 13
+    WAKE = 14
+    COMMAND = 14
+    """The answer to a WAKE. Their direction tells them apart."""
     FRAGMENT = 17
     NAK = 18
     CANCEL = 19
     LEFT = 20
+    RECEIPT = 21
 
 
 class Code(enum.IntEnum):
     """The reason codes that a gateway sends. From 0x80 they are refusals."""
 
     SUCCESS = 0x00
+    COMMAND_MAY_WAIT = 0x01
     NO_SUBSCRIPTION = 0x11
     GIVEN_UP = 0x80
     """The device's own: it cancelled a long message whose fragments did not get through."""

@@ -64,10 +64,13 @@ class Backoff:
         self._random = random
         self._wait = timing.first_retry_s
         self.at: float | None = None
+        self.is_fresh = True
+        """It has given no wait since the last reset."""
 
     def next_wait(self) -> float:
         """Up to a quarter is added, so that devices that lost the gateway together spread out."""
         wait, self._wait = self._wait, min(2 * self._wait, self.timing.max_retry_s)
+        self.is_fresh = False
         return wait * (1 + self._random.random() / 4)
 
     def arm(self, now: float) -> None:
@@ -83,7 +86,7 @@ class Backoff:
         return True
 
     def reset(self) -> None:
-        self.at, self._wait = None, self.timing.first_retry_s
+        self.at, self._wait, self.is_fresh = None, self.timing.first_retry_s, True
 
 
 def earliest(*times: float | None) -> float | None:

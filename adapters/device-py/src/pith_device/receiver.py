@@ -127,8 +127,12 @@ class Receiver:
         if connection.phase is not Phase.OPEN:
             return None
         if connection.is_connected:
+            is_first = connection.redial.is_fresh
             # Without a pause, two devices with one client id would oust each other at full speed.
-            connection.start_over(at=now + connection.redial.next_wait())
+            pause = connection.redial.next_wait()
+            # A sleeper often finds its session gone, and would pause with its radio on.
+            is_routine = code == Code.NOT_ALLOWED and is_first and connection.sleeps
+            connection.start_over(at=now if is_routine else now + pause)
         return events.Disconnected(code)
 
     def _handle_answer(self, now: float, frame: Frame, code: int) -> Event | None:

@@ -16,11 +16,11 @@ try:
 except ImportError as error:
     raise ImportError("a device with a key needs `pip install cryptography`") from error
 
-_TAG_SIZE, _SALT_SIZE, _ECHO_BODY_SIZE = 8, 5, 7
+_TAG_SIZE, _SALT_SIZE, _COMMAND_SALT_SIZE, _ECHO_BODY_SIZE = 8, 5, 4, 7
 _LAST_COUNTER = 0xFFFF_FFFF
 _ECHO_WINDOW, _FRAGMENT_WINDOW = 32_768, 256
 _ECHOED_DOWN = {Type.CONNACK, Type.PUBACK, Type.PUBREC, Type.PUBCOMP, Type.DISCONNECT}
-_ECHOED_UP = {Type.PUBREL, Type.LEFT}
+_ECHOED_UP = {Type.PUBREL, Type.LEFT, Type.RECEIPT}
 _OF_LONG_MESSAGES = {Type.FRAGMENT, Type.NAK, Type.CANCEL}
 _IN_SESSION_UP = {Type.PUBACK, Type.PUBREC, Type.PUBCOMP, Type.PONG, *_OF_LONG_MESSAGES}
 
@@ -32,6 +32,17 @@ def derive_key(master: bytes, direction: str, node: int) -> bytes:
 
 def _echo_nonce(counter: int, kind: int, body: bytes) -> bytes:
     return counter.to_bytes(4) + kind.to_bytes(2) + body.ljust(_ECHO_BODY_SIZE, b"\0")
+
+
+def _read_start(data: bytes) -> tuple[Head, int, Reader]:
+    """The head, the counter or session number, and what follows them."""
+    if data[0] < SEALED:
+        raise FrameError("is not sealed; does the gateway have this device's key?")
+    reader = Reader(data)
+    head, number = Head.read(reader), reader.varint()
+    if number > _LAST_COUNTER or reader.left < _TAG_SIZE:
+        raise FrameError("has a wrong counter or no tag")
+    return head, number, reader
 
 
 class Sealed:
@@ -71,16 +82,25 @@ class Sealed:
             self._connecting = frame.number
         return clear + self._up.encrypt(frame.number.to_bytes(4) + bytes(9), body, clear)
 
-    def read(self, data: bytes) -> Frame | None:
-        if data[0] < SEALED:
-            raise FrameError("is not sealed; does the gateway have this device's key?")
-        reader = Reader(data)
-        head = Head.read(reader)
-        if head.node != self._node:
+    def read_answer(self, data: bytes) -> Frame | None:
+        """The PUBACK or COMMAND that answers a WAKE, whatever its counter, or else None."""
+        head, counter, reader = _read_start(data)
+        if (head.node, head.qos) != (self._node, CONTROL):
             return None
-        number = reader.varint()
-        if number > _LAST_COUNTER or reader.left < _TAG_SIZE:
-            raise FrameError("has a wrong counter or no tag")
+        if head.id == Type.COMMAND:
+            nonce = _echo_nonce(counter, head.id, reader.take(_COMMAND_SALT_SIZE))
+            return head.frame(counter, self._open(nonce, data, reader.position))
+        if head.id != Type.PUBACK:
+            return None
+        body = reader.take(reader.left - _TAG_SIZE)
+        self._check_echo(head, counter, body, data)
+        return head.frame(counter, body)
+
+    def read(self, data: bytes) -> Frame | None:
+        head, number, reader = _read_start(data)
+        # A COMMAND answers an earlier wake, and the gateway sends it again in the session.
+        if head.node != self._node or (head.qos, head.id) == (CONTROL, Type.COMMAND):
+            return None
         if head.qos == CONTROL and head.id in _ECHOED_DOWN:
             return self._read_echo(head, number, reader.take(reader.left - _TAG_SIZE), data)
         seq = int.from_bytes(reader.take(2))
@@ -99,10 +119,13 @@ class Sealed:
         self._received = number
         return head.frame(seq, body)
 
-    def _read_echo(self, head: Head, counter: int, body: bytes, data: bytes) -> Frame | None:
+    def _check_echo(self, head: Head, counter: int, body: bytes, data: bytes) -> None:
         if len(body) > _ECHO_BODY_SIZE:
             raise FrameError("has too long a body for its type")
         self._open(_echo_nonce(counter, head.id, body), data, len(data) - _TAG_SIZE)
+
+    def _read_echo(self, head: Head, counter: int, body: bytes, data: bytes) -> Frame | None:
+        self._check_echo(head, counter, body, data)
         if head.id == Type.CONNACK:
             if counter != self._connecting:
                 return None

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from .errors import StoreError
 
@@ -18,6 +18,17 @@ class Store(Protocol):
 
     def save_counter(self, counter: int) -> None:
         """Returns only when the counter would survive a power cut, and raises if it cannot."""
+
+
+@runtime_checkable
+class WakeStore(Store, Protocol):
+    """The store of a device that wakes: the same counter, and five bytes on its last command."""
+
+    def load_receipt(self) -> bytes | None:
+        """The receipt last saved, or None if there never was one."""
+
+    def save_wake(self, counter: int, receipt: bytes) -> None:
+        """As `save_counter`, for both at once: a power cut must leave both old, or both new."""
 
 
 class Database:
@@ -91,6 +102,21 @@ class FileStore:
 
     def save_counter(self, counter: int) -> None:
         self._database.run("REPLACE INTO counter VALUES (0, ?)", counter)
+
+    def load_receipt(self) -> bytes | None:
+        if not self._database.value("SELECT 1 FROM sqlite_master WHERE name = 'receipt'"):
+            return None
+        receipt: bytes | None = self._database.value("SELECT receipt FROM receipt")
+        return receipt
+
+    def save_wake(self, counter: int, receipt: bytes) -> None:
+        database = self._database
+        with database.transaction():
+            database.run(
+                "CREATE TABLE IF NOT EXISTS receipt (id INTEGER PRIMARY KEY, receipt BLOB)"
+            )
+            database.run("REPLACE INTO receipt VALUES (0, ?)", receipt)
+            self.save_counter(counter)
 
     def close(self) -> None:
         self._database.connection.close()
