@@ -69,6 +69,7 @@ def other_suites(of_cargo: list[Suite]) -> list[Suite]:
     return [
         Suite("conformance-cluster", conformance.command, variables=clustered),
         Suite("device-py", [*pytest, "adapters/device-py"]),
+        Suite("wakes", [*pytest, "tests/wakes"]),
         Suite("public", [*pytest, "tests/public"]),
     ]
 
