@@ -95,7 +95,7 @@ fn a_sleeper_that_finds_its_session_gone_connects_at_once_but_not_twice_in_a_row
         assert_eq!(device.kinds(), [Disconnected]);
         if pauses {
             assert_eq!(device.step(0), []);
-            device.now += 2000;
+            device.now = device.now.wrapping_add(2000);
         }
         device.accept(1);
     }
