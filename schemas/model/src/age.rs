@@ -19,6 +19,11 @@ impl MessageType {
         }
     }
 
+    /// Whether readings can have a time of their own.
+    pub fn has_time(&self) -> bool {
+        self.first_time(Reading::default().root()).is_some()
+    }
+
     /// The reading's own time in milliseconds since 1970: that of the first `time` field outside
     /// any array. `None` if there is no such field, or it is null.
     pub fn time_ms(&self, reading: &Reading) -> Option<u64> {

@@ -4,7 +4,7 @@ use pith_wire::varint;
 
 use crate::check::admit_len;
 use crate::misfit::Fault;
-use crate::payload::Visit;
+use crate::part::Visit;
 use crate::reading::Cell;
 use crate::{Field, Group, Item, Kind, Misfit, Part, Reading, Record, Shape, Value};
 

@@ -229,3 +229,10 @@ fn parse_exponent(text: &[u8]) -> Option<i64> {
     });
     Some(if negative { -size } else { size })
 }
+
+/// `units / 10^decimals`, as JSON shows it.
+pub(crate) fn decimal_text(units: i128, decimals: u32) -> String {
+    let mut out = Vec::new();
+    write_decimal(units < 0, units.unsigned_abs(), decimals, &mut out);
+    out.into_iter().map(char::from).collect()
+}

@@ -1,6 +1,7 @@
 //! What one field of a message may hold.
 
-use crate::{Offset, Packing, Record, Scale, Value};
+use crate::packing::sign_extend;
+use crate::{Offset, Packing, Record, Scale, Value, bits_for};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
@@ -299,5 +300,36 @@ impl Resolution {
     pub fn max_ticks(self) -> u64 {
         const SECONDS_TO_YEAR_10000: u64 = 253_402_300_800;
         SECONDS_TO_YEAR_10000 * self.per_second() - 1
+    }
+}
+
+impl Field {
+    /// Whether a packed message puts a presence bit before the value.
+    pub fn has_presence_bit(&self) -> bool {
+        self.optional && self.packing.is_some_and(|it| it.absent.is_none())
+    }
+
+    /// The bits in which a packed message gives the length of a `max_count` array; else 0.
+    pub fn count_bits(&self) -> u8 {
+        match self.shape {
+            Shape::Bounded(most) => bits_for(most as u64),
+            _ => 0,
+        }
+    }
+
+    /// Whether a packed value is in two's complement.
+    pub fn is_twos_complement(&self) -> bool {
+        matches!(&self.kind, Kind::Integer(integer) if integer.signed)
+            && self.packing.is_some_and(|it| !it.from_min)
+    }
+
+    /// [`Packing::absent`] as a schema writes it.
+    pub fn absent(&self) -> Option<i128> {
+        let packing = self.packing?;
+        let number = packing.absent?;
+        Some(match self.is_twos_complement() {
+            true => sign_extend(number, packing.bits).into(),
+            false => number.into(),
+        })
     }
 }

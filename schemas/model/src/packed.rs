@@ -4,11 +4,11 @@ use crate::bits::{BitReader, BitWriter};
 use crate::check::admit_len;
 use crate::misfit::Fault;
 use crate::packing::{sign_extend, swap};
-use crate::payload::Visit;
+use crate::part::Visit;
 use crate::reading::Cell;
 use crate::{
-    BitOrder, Field, Filler, Group, Item, Kind, Misfit, Packing, Part, Reading, Record, Shape,
-    Slot, Value,
+    BitOrder, Field, Filler, Group, Item, Kind, MessageType, Misfit, Packing, Part, Reading,
+    Record, Shape, Slot, Value,
 };
 
 /// Returns how many bytes follow the known groups.
@@ -292,4 +292,36 @@ impl Field {
         }
         Ok(())
     }
+}
+
+impl MessageType {
+    /// A length that no payload of this packed message exceeds. It is exact unless there are
+    /// strings or bytes, whose padding it overestimates.
+    pub fn max_packed_len(&self) -> u64 {
+        let groups = self.groups().iter();
+        (groups.map(|group| most_bits(self, &group.slots).div_ceil(8))).sum()
+    }
+}
+
+fn most_bits(record: &Record, slots: &[Slot]) -> u64 {
+    let of_field = |field: &Field| {
+        let own = field.packing.map_or(0, |it| u64::from(it.bits));
+        let value = match &field.kind {
+            Kind::Object(inner) => (inner.groups().iter())
+                .map(|group| most_bits(inner, &group.slots))
+                .sum(),
+            Kind::String { max_len } | Kind::Bytes { max_len } => {
+                own + 7 + 8 * max_len.unwrap_or(0) as u64
+            }
+            _ => own,
+        };
+        u64::from(field.has_presence_bit())
+            + u64::from(field.count_bits())
+            + value * field.shape.most() as u64
+    };
+    let of_slot = |slot: &Slot| match *slot {
+        Slot::Field(index) => of_field(&record.fields[index]),
+        Slot::Filler(filler) => filler.bits.into(),
+    };
+    slots.iter().map(of_slot).sum()
 }

@@ -1,8 +1,6 @@
 //! Where the values of a packed message lie, to the bit. The compiler works this out from the
 //! schema, and the codec and the code generators follow it.
 
-use crate::{Field, Kind, MessageType, Record, Shape, Slot};
-
 /// How bits fill a byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BitOrder {
@@ -85,69 +83,6 @@ pub(crate) fn swap(number: u64, bits: usize, swapped: bool) -> u64 {
     }
 }
 
-impl Field {
-    /// Whether a packed message puts a presence bit before the value.
-    pub fn has_presence_bit(&self) -> bool {
-        self.optional && self.packing.is_some_and(|it| it.absent.is_none())
-    }
-
-    /// The bits in which a packed message gives the length of a `max_count` array; else 0.
-    pub fn count_bits(&self) -> u8 {
-        match self.shape {
-            Shape::Bounded(most) => bits_for(most as u64),
-            _ => 0,
-        }
-    }
-
-    /// Whether a packed value is in two's complement.
-    pub fn is_twos_complement(&self) -> bool {
-        matches!(&self.kind, Kind::Integer(integer) if integer.signed)
-            && self.packing.is_some_and(|it| !it.from_min)
-    }
-
-    /// [`Packing::absent`] as a schema writes it.
-    pub fn absent(&self) -> Option<i128> {
-        let packing = self.packing?;
-        let number = packing.absent?;
-        Some(match self.is_twos_complement() {
-            true => sign_extend(number, packing.bits).into(),
-            false => number.into(),
-        })
-    }
-}
-
 pub(crate) fn sign_extend(number: u64, bits: u8) -> i64 {
     ((number << (64 - bits)) as i64) >> (64 - bits)
-}
-
-impl MessageType {
-    /// A length that no payload of this packed message exceeds. It is exact unless there are
-    /// strings or bytes, whose padding it overestimates.
-    pub fn max_packed_len(&self) -> u64 {
-        let groups = self.groups().iter();
-        (groups.map(|group| most_bits(self, &group.slots).div_ceil(8))).sum()
-    }
-}
-
-fn most_bits(record: &Record, slots: &[Slot]) -> u64 {
-    let of_field = |field: &Field| {
-        let own = field.packing.map_or(0, |it| u64::from(it.bits));
-        let value = match &field.kind {
-            Kind::Object(inner) => (inner.groups().iter())
-                .map(|group| most_bits(inner, &group.slots))
-                .sum(),
-            Kind::String { max_len } | Kind::Bytes { max_len } => {
-                own + 7 + 8 * max_len.unwrap_or(0) as u64
-            }
-            _ => own,
-        };
-        u64::from(field.has_presence_bit())
-            + u64::from(field.count_bits())
-            + value * field.shape.most() as u64
-    };
-    let of_slot = |slot: &Slot| match *slot {
-        Slot::Field(index) => of_field(&record.fields[index]),
-        Slot::Filler(filler) => filler.bits.into(),
-    };
-    slots.iter().map(of_slot).sum()
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::{Field, Filler, Kind, write_json_string};
+use crate::{Field, Filler, Kind};
 
 /// An entry of a schema's `fields`.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,9 +114,8 @@ impl Record {
     }
 }
 
+/// A field's name needs no escapes.
 fn json_key((index, field): (usize, &Field)) -> Box<[u8]> {
-    let mut key = if index == 0 { Vec::new() } else { vec![b','] };
-    write_json_string(&field.name, &mut key);
-    key.push(b':');
-    key.into()
+    let comma = if index == 0 { "" } else { "," };
+    format!("{comma}\"{}\":", field.name).into_bytes().into()
 }

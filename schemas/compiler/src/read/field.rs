@@ -7,8 +7,7 @@ use pith_model::{
     Rounding, Scale, Shape,
 };
 
-use super::claim;
-use super::table::{Entry, Table, nearest};
+use super::table::{Entry, Table, claim, nearest};
 
 const KEYS: &[&str] = &[
     "name",
@@ -92,7 +91,7 @@ pub(super) fn read(
     table.refuse_unknown("a field", KEYS);
     let kind = read_type(table, owner).and_then(|name| read_kind(table, name, owner, is_packed));
     let shape = read_shape(table, owner);
-    let age = table.flag("age");
+    let age = table.flag("age") && matches!(kind, Some(Kind::Time(_)));
     let (description, unit, optional) = (
         table.text("description"),
         table.text("unit"),

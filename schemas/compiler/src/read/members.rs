@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use pith_model::{BitOrder, Field, Filler, Kind, MAX_FIELDS, Member, Record};
 
+use super::field;
 use super::packing::{self, Content, Draft, Endian};
-use super::table::{Entry, Table};
-use super::{claim, field};
+use super::table::{Entry, Table, claim};
 
 /// How deep objects may nest.
 const MAX_DEPTH: usize = 8;

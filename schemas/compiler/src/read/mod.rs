@@ -7,8 +7,6 @@ mod ports;
 mod table;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry as Slot;
-use std::hash::Hash;
 
 use pith_model::{
     BitOrder, Catalog, Direction, Enforce, Field, MAX_ID, MAX_PORT, Mavlink, MessageType, Template,
@@ -19,7 +17,7 @@ use toml::de::DeTable;
 use self::members::Rules;
 use self::ports::Ports;
 pub use self::table::is_name;
-use self::table::{Entry, Table};
+use self::table::{Entry, Table, claim};
 use crate::errors::{Error, Source};
 
 const SET_KEYS: &[&str] = &["name", "description", "message"];
@@ -233,26 +231,6 @@ fn read_encoding(table: &Table<'_>, owner: &str) -> Option<BitOrder> {
     let orders = [BitOrder::Msb, BitOrder::Lsb].map(|order| (order.name(), order));
     let order = table.get("bit_order").and_then(|it| it.choice(&orders));
     Some(order.unwrap_or_default())
-}
-
-/// Takes `key` for `owner`, or reports who has it.
-fn claim<K: Hash + Eq>(
-    taken: &mut HashMap<K, String>,
-    key: K,
-    entry: Entry<'_>,
-    owner: &str,
-    help: &str,
-) -> bool {
-    match taken.entry(key) {
-        Slot::Occupied(other) => {
-            entry.refuse::<()>(&format!("which is already used by {}", other.get()), help);
-            false
-        }
-        Slot::Vacant(slot) => {
-            slot.insert(format!("{owner} at {}", entry.place()));
-            true
-        }
-    }
 }
 
 fn is_duplicate_key(error: &toml::de::Error) -> bool {

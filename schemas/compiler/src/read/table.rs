@@ -1,5 +1,8 @@
 //! Typed access to TOML that reports what is wrong and carries on, so that one run finds all.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::hash::Hash;
 use std::ops::{Range, RangeInclusive};
 
 use pith_model::{Decimal, Rounding, Scale};
@@ -277,4 +280,24 @@ pub(super) fn nearest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
         .map(|known| (strsim::osa_distance(&word, known), *known))
         .min()?;
     (distance <= nearest.len().div_ceil(4)).then_some(nearest)
+}
+
+/// Takes `key` for `owner`, or reports who has it.
+pub(super) fn claim<K: Hash + Eq>(
+    taken: &mut HashMap<K, String>,
+    key: K,
+    entry: Entry<'_>,
+    owner: &str,
+    help: &str,
+) -> bool {
+    match taken.entry(key) {
+        Slot::Occupied(other) => {
+            entry.refuse::<()>(&format!("which is already used by {}", other.get()), help);
+            false
+        }
+        Slot::Vacant(slot) => {
+            slot.insert(format!("{owner} at {}", entry.place()));
+            true
+        }
+    }
 }
