@@ -91,7 +91,7 @@ pith_status_t pith_decode(const pith_type_t *type, pith_bytes_t payload, void *v
     size_t bit = 0;
     bool starts_group = true;
     pith_copy(value, NULL, type->size);
-    if (type->layout) return type->layout->codec->take(type, payload, value);
+    if (type->layout) return type->layout->take(type, payload, value);
     for (size_t i = 0; i < type->field_count; i++) {
         const pith_field_t *field = &type->fields[i];
         bool present = true;

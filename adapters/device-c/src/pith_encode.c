@@ -1,5 +1,5 @@
 /* From a struct to its payload. */
-#include "pith_internal.h"
+#include "pith_value.h"
 
 uint64_t pith_load(const pith_field_t *field, const uint8_t *member)
 {
@@ -38,30 +38,6 @@ static bool is_present(const pith_field_t *field, const uint8_t *base)
     return !(field->traits & PITH_FIELD_HAS) || *(const bool *)(base + field->has_offset);
 }
 
-bool pith_put_value(pith_writer_t *out, const pith_type_t *type, const pith_field_t *field,
-                    const uint8_t *member)
-{
-    unsigned kind = field->traits & PITH_KIND_MASK;
-    uint64_t number = pith_load(field, member);
-    if (!pith_allows(field, number)) return false;
-    if (kind == PITH_KIND_FLOAT) {
-        if (field->size == 4) number <<= 32;
-        for (unsigned i = 0; i < field->size; i++, number <<= 8) {
-            pith_put(out, (uint8_t)(number >> 56));
-        }
-        return true;
-    }
-    if (kind == PITH_KIND_SIGNED) number = number << 1 ^ (0 - (number >> 63));
-    pith_put_varint(out, number);
-    if (kind >= PITH_KIND_TEXT) {
-        pith_bytes_t run;
-        pith_copy(&run, member, sizeof run);
-        if (kind == PITH_KIND_TEXT && !type->is_text(run)) return false;
-        pith_put_all(out, run.data, run.len);
-    }
-    return true;
-}
-
 static bool put_field(pith_writer_t *out, const pith_type_t *type, const pith_field_t *field,
                       const uint8_t *base)
 {
@@ -97,12 +73,11 @@ static void put_bitmap(pith_writer_t *out, const pith_field_t *field, const uint
     } while (!last);
 }
 
-bool pith_put_payload(pith_writer_t *out, const pith_type_t *type, const void *value)
+bool pith_put_fields(pith_writer_t *out, const pith_type_t *type, const void *value)
 {
     const uint8_t *base = (const uint8_t *)value;
     size_t used = type->field_count;
     bool starts_group = true;
-    if (type->layout) return type->layout->codec->put(out, type, value);
     /* The payload ends with the group of the last field that has a value. */
     while (used > 1 && !is_present(&type->fields[used - 1], base)) used--;
     for (size_t i = 0; i < used || !starts_group; i++) {

@@ -13,7 +13,7 @@ extern "C" {
 /* Bytes: pith_bytes.c */
 
 /* Goes on counting past its room, so that the caller learns how much was needed. */
-typedef struct {
+typedef struct pith_writer {
     uint8_t *data;
     size_t room;
     size_t len;
@@ -34,24 +34,22 @@ void pith_copy(void *to, const void *from, size_t len);
 
 /* Fields: pith_encode.c, pith_decode.c, pith_layout.c */
 
-struct pith_codec {
-    bool (*put)(pith_writer_t *out, const pith_type_t *type, const void *value);
-    pith_status_t (*take)(const pith_type_t *type, pith_bytes_t payload, void *value);
-};
-
 /* The number that a field's ranges judge. */
 uint64_t pith_load(const pith_field_t *field, const uint8_t *member);
 PITH_MUST_USE bool pith_allows(const pith_field_t *field, uint64_t number);
 /* How many optional fields the group has that `field` starts. */
 size_t pith_bitmap_bits(const pith_field_t *field);
-/* One value of a plain payload. */
-PITH_MUST_USE bool pith_put_value(pith_writer_t *out, const pith_type_t *type,
-                                  const pith_field_t *field, const uint8_t *member);
+/* Reads one value of a plain payload. */
 pith_status_t pith_take_value(pith_bytes_t *in, const pith_field_t *field, uint8_t *member);
 /* Checks and stores a number that was read. For a text or bytes it is the length to take. */
 pith_status_t pith_keep_value(pith_bytes_t *in, const pith_field_t *field, uint8_t *member,
                               uint64_t number);
-PITH_MUST_USE bool pith_put_payload(pith_writer_t *out, const pith_type_t *type, const void *value);
+
+PITH_MUST_USE static inline bool pith_put_payload(pith_writer_t *out, const pith_type_t *type,
+                                                  const void *value)
+{
+    return type->put(out, type, value);
+}
 
 /* Frames: pith_frame.c */
 

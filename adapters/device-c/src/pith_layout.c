@@ -1,6 +1,6 @@
 /* The payloads of packed messages, and of messages with objects. Only their tables name this file's
  * functions, so other firmware does not link it. */
-#include "pith_internal.h"
+#include "pith_value.h"
 
 /* A place in a payload that is written to `out`, or read from `in`. */
 typedef struct {
@@ -170,7 +170,7 @@ static const pith_slot_t *put_group(cursor_t *at, const pith_slot_t *slot, const
     return slot;
 }
 
-static bool put(pith_writer_t *out, const pith_type_t *type, const void *value)
+bool pith_put_slots(pith_writer_t *out, const pith_type_t *type, const void *value)
 {
     const pith_slot_t *slot = type->layout->slots, *last = slot + type->layout->slot_count - 1;
     cursor_t at;
@@ -270,7 +270,7 @@ static pith_status_t take_group(cursor_t *at, const pith_slot_t **next, uint8_t 
     return status;
 }
 
-static pith_status_t take(const pith_type_t *type, pith_bytes_t payload, void *value)
+pith_status_t pith_take_slots(const pith_type_t *type, pith_bytes_t payload, void *value)
 {
     const pith_slot_t *slot = type->layout->slots, *end = slot + type->layout->slot_count;
     cursor_t at;
@@ -284,5 +284,3 @@ static pith_status_t take(const pith_type_t *type, pith_bytes_t payload, void *v
     } while (slot < end && at.in.len);
     return PITH_OK;
 }
-
-const pith_codec_t pith_layout_codec = {put, take};

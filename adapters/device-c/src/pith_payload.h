@@ -124,13 +124,12 @@ typedef struct pith_object {
 
 enum { PITH_PLAIN, PITH_PACKED_MSB, PITH_PACKED_LSB };
 
-/* The functions that walk slots. They are reached through the tables, so that firmware without
- * such a message does not pay for them. */
-typedef struct pith_codec pith_codec_t;
-extern const pith_codec_t pith_layout_codec;
+struct pith_type;
+struct pith_writer;
 
 typedef struct {
-    const pith_codec_t *codec;
+    /* pith_take_slots */
+    pith_status_t (*take)(const struct pith_type *type, pith_bytes_t payload, void *value);
     const pith_slot_t *slots;
     uint16_t slot_count;
     uint8_t encoding;
@@ -139,7 +138,7 @@ typedef struct {
     const uint8_t *columns;
 } pith_layout_t;
 
-typedef struct {
+typedef struct pith_type {
     uint16_t id;
     uint16_t field_count;
     const pith_field_t *fields;
@@ -147,10 +146,16 @@ typedef struct {
     size_t size;
     /* pith_is_utf8 if there is a text field, so that other messages do not pay for it. */
     bool (*is_text)(pith_bytes_t bytes);
+    /* pith_put_fields, or pith_put_slots if there is a layout. */
+    bool (*put)(struct pith_writer *out, const struct pith_type *type, const void *value);
     /* In the place of `fields`, for a message that is packed or has objects. */
     const pith_layout_t *layout;
 } pith_type_t;
 
+/* Only the tables name these, so that firmware links the ones that its messages need. */
+bool pith_put_fields(struct pith_writer *out, const pith_type_t *type, const void *value);
+bool pith_put_slots(struct pith_writer *out, const pith_type_t *type, const void *value);
+pith_status_t pith_take_slots(const pith_type_t *type, pith_bytes_t payload, void *value);
 PITH_MUST_USE bool pith_is_utf8(pith_bytes_t bytes);
 
 /* A text from a C string, or an empty one from NULL. */

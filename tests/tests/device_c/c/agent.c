@@ -310,7 +310,7 @@ static long do_columns(void)
     static uint8_t rows[16384], payload[16384];
     pith_writer_t buffer = {rows, sizeof rows, 0}, out = {payload, sizeof payload, 0};
     pith_bytes_t layout = bytes();
-    pith_type_t type = {1, (uint16_t)layout.len, fields, 0, NULL, NULL};
+    pith_type_t type = {1, (uint16_t)layout.len, fields, 0, NULL, pith_put_fields, NULL};
     uint8_t count = (uint8_t)number();
     for (size_t i = 0; i < layout.len; i++) {
         fields[i].traits = kinds[layout.data[i]] | PITH_FIELD_ENDS_GROUP;

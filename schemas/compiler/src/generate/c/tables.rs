@@ -20,21 +20,22 @@ fn define(message: &Message) -> String {
     let is_text = if has_text { "pith_is_utf8" } else { "NULL" };
     let slot_count: usize = schema.groups().iter().map(|it| it.slots.len()).sum();
     let needs_layout = schema.packed.is_some() || schema.any_field(&|it| it.object().is_some());
-    let (tables, fields, layout) = match slot_count {
-        0 => (String::new(), "0, NULL".into(), "NULL".into()),
+    const PLAIN: &str = "pith_put_fields, NULL";
+    let (tables, fields, codec) = match slot_count {
+        0 => (String::new(), "0, NULL".into(), PLAIN.into()),
         _ if needs_layout => (
             rows(body, true) + &layout(message, slot_count),
             "0, NULL".into(),
-            format!("&{prefix}_layout"),
+            format!("pith_put_slots, &{prefix}_layout"),
         ),
         _ => (
             rows(body, false),
             format!("{slot_count}, {prefix}_fields"),
-            "NULL".into(),
+            PLAIN.into(),
         ),
     };
     format!(
-        "\n{tables}const pith_type_t {prefix}_type = {{\n    {}, {fields}, sizeof({prefix}_t), {is_text}, {layout}}};\n",
+        "\n{tables}const pith_type_t {prefix}_type = {{\n    {}, {fields}, sizeof({prefix}_t), {is_text}, {codec}}};\n",
         schema.id,
     )
 }
@@ -57,7 +58,7 @@ fn layout(message: &Message, slot_count: usize) -> String {
     };
     format!(
         "{table}static const pith_layout_t {prefix}_layout = {{\n    \
-         &pith_layout_codec, {prefix}_slots, {slot_count}, {encoding}, {}, {columns}}};\n",
+         pith_take_slots, {prefix}_slots, {slot_count}, {encoding}, {}, {columns}}};\n",
         kinds.len()
     )
 }
