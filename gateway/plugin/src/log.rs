@@ -135,6 +135,10 @@ pub trait Content {
 
     fn matches(&mut self, filter: &Filter) -> bool;
 
+    /// A reading's own time, taken as no later than its receipt. A message without one has the
+    /// time of its receipt.
+    fn time_ms(&mut self) -> u64;
+
     /// Whether the message is still valid, and `who` may see it.
     fn is_for(&self, who: &Identity) -> bool;
 }

@@ -9,9 +9,12 @@ use std::{fs, ops::Range, path::Path};
 use pith_plugin::Offset;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use crate::shard::{self, Shard, signed};
+use crate::{
+    Times,
+    shard::{self, Shard, signed},
+};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The file has no journal, so nothing but the file takes room. A crash may damage it, which the
 /// next opening finds as it would any other damage.
 const SETUP: &str = "
@@ -45,8 +48,10 @@ pub struct Progress {
 
 pub struct Run {
     pub offsets: Range<Offset>,
-    pub earliest_ms: u64,
-    pub latest_ms: u64,
+    /// The earliest and the latest receipt.
+    pub received_ms: [u64; 2],
+    /// The same for the readings' own times.
+    pub own_ms: [u64; 2],
     pub tokens: String,
 }
 
@@ -215,11 +220,8 @@ impl Index {
 
     /// The part of `within` outside which no message has a time in `times`. Times need not rise
     /// along the log: the wall clock may step, and messages from other gateways come late.
-    pub fn offsets_of(
-        &self,
-        times: &Range<u64>,
-        mut within: Range<Offset>,
-    ) -> Result<Range<Offset>> {
+    pub fn offsets_of(&self, times: &Times, mut within: Range<Offset>) -> Result<Range<Offset>> {
+        let [earliest, latest] = times.by.columns();
         let mut found: Option<Range<Offset>> = None;
         while !within.is_empty() {
             let (shard, end) = self.shard_at(Part::Runs, &within);
@@ -227,9 +229,9 @@ impl Index {
             if let Some(id) = shard {
                 let sql = format!(
                     "SELECT min(first), max(next) FROM runs_{id}
-                    WHERE latest >= ? AND earliest < ? HAVING count(*) > 0"
+                    WHERE {latest} >= ? AND {earliest} < ? HAVING count(*) > 0"
                 );
-                let times = [times.start, times.end].map(signed);
+                let times = [times.span.start, times.span.end].map(signed);
                 let runs = self.db.query_row(&sql, times, offsets).optional()?;
                 possible = runs.map(|runs| runs.start.max(within.start)..runs.end.min(end));
             }
@@ -246,7 +248,7 @@ impl Index {
     pub fn look_up(
         &self,
         (part, expression): (Part, &str),
-        times: &Range<u64>,
+        times: &Times,
         within: &Range<Offset>,
         most: u32,
     ) -> Result<Lookup> {
@@ -256,7 +258,8 @@ impl Index {
         };
         let first_run =
             format!("coalesce((SELECT max(first) FROM runs_{id} WHERE first <= ?2), 0)");
-        let in_time = "next > ?2 AND latest >= ?4 AND earliest < ?5";
+        let [earliest, latest] = times.by.columns();
+        let in_time = format!("next > ?2 AND {latest} >= ?4 AND {earliest} < ?5");
         let sql = match part {
             Part::Words => format!(
                 "SELECT rowid, rowid + 1 FROM text_{id}
@@ -273,7 +276,8 @@ impl Index {
                 ORDER BY text_{id}.rowid LIMIT ?6"
             ),
         };
-        let [start, before, from, to] = [within.start, end, times.start, times.end].map(signed);
+        let [start, before, from, to] =
+            [within.start, end, times.span.start, times.span.end].map(signed);
         let mut select = self.db.prepare_cached(&sql)?;
         let found =
             select.query_map(params![expression, start, before, from, to, most], offsets)?;
@@ -302,7 +306,7 @@ pub fn matching(expression: &str, texts: &[(Offset, String)]) -> Result<Vec<Rang
     };
     index.add(Part::Words, 0, (&[], texts), progress)?;
     let all = 0..u64::MAX;
-    match index.look_up((Part::Words, expression), &all, &all, u32::MAX)? {
+    match index.look_up((Part::Words, expression), &Times::ALL, &all, u32::MAX)? {
         Lookup::Found(ranges, _) => Ok(ranges),
         Lookup::Unindexed(_) => Err(shard::damaged()),
     }
@@ -332,7 +336,7 @@ mod tests {
     fn assert_misses_nothing(index: &Index, end: Offset) -> u64 {
         let (mut left, mut indexed) = (0..end, 0);
         while !left.is_empty() {
-            let lookup = index.look_up((Part::Words, "all"), &(0..1), &left, u32::MAX);
+            let lookup = index.look_up((Part::Words, "all"), &Times::ALL, &left, u32::MAX);
             left.start = match lookup.unwrap() {
                 Lookup::Unindexed(offsets) => offsets.end,
                 Lookup::Found(ranges, reached) => {

@@ -141,14 +141,13 @@ impl Found {
         found
     }
 
-    fn add_to_run(&mut self, stored: &Stored<'_>) {
+    fn add_to_run(&mut self, stored: &mut Stored<'_>) {
         let (offset, received_ms, topic) = (stored.offset, stored.received_ms, stored.topic);
         if self.runs.is_empty() || self.count == RUN_MESSAGES {
-            let (earliest_ms, latest_ms) = (received_ms, received_ms);
             self.runs.push(Run {
                 offsets: offset..offset,
-                earliest_ms,
-                latest_ms,
+                received_ms: [u64::MAX, 0],
+                own_ms: [u64::MAX, 0],
                 tokens: String::new(),
             });
             self.topics.clear();
@@ -159,8 +158,9 @@ impl Found {
             return;
         };
         run.offsets.end = offset + 1;
-        run.earliest_ms = run.earliest_ms.min(received_ms);
-        run.latest_ms = run.latest_ms.max(received_ms);
+        let widened = |[earliest, latest]: [u64; 2], time| [earliest.min(time), latest.max(time)];
+        run.received_ms = widened(run.received_ms, received_ms);
+        run.own_ms = widened(run.own_ms, stored.content.time_ms());
         if !self.topics.contains(topic) {
             self.topics.insert(topic.to_owned());
             for token in tokens::of_topic(topic) {

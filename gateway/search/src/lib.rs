@@ -2,12 +2,15 @@
 //!
 //! The log stays the only copy. `index` is SQLite's full-text index of it, which says where to
 //! read; `indexer` fills that, from the first query that needs it, and `query` reads the log.
+//! `by_reading` puts what it reads in the order of the readings' own times.
 
+mod by_reading;
 mod index;
 mod indexer;
 mod keywords;
 mod query;
 mod shard;
+mod times;
 mod tokens;
 
 use std::{path::PathBuf, sync::Arc};
@@ -18,8 +21,10 @@ use rusqlite::ErrorCode;
 
 use crate::index::Index;
 pub use crate::{
+    by_reading::{PageSize, TimeCursor},
     keywords::Keywords,
     query::{Cursor, Query},
+    times::{By, Times},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +37,10 @@ pub enum Error {
     Interrupted(#[from] tokio::task::JoinError),
     #[error("the search index is being built; try again shortly")]
     Behind,
+    #[error(
+        "ordering by reading would look at more than {0} messages; narrow `topic`, `from` or `to`"
+    )]
+    TooBroad(u64),
 }
 
 /// The index's file. It holds nothing that cannot be made again from the log.

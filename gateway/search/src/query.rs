@@ -11,7 +11,7 @@ use pith_filter::Filter;
 use pith_plugin::{Offset, Stored};
 
 use crate::{
-    Error, Keywords, Search,
+    Error, Keywords, Search, Times,
     index::{self, Lookup, Part},
     keywords::Rank,
     tokens,
@@ -19,7 +19,6 @@ use crate::{
 
 /// How many ranges the index is asked for at a time.
 const RANGES: u32 = 128;
-const ALL_TIMES: Range<u64> = 0..u64::MAX;
 /// A page ends, however short, once it has looked at this many messages.
 const MOST_LOOKED_AT: u64 = 2_000_000;
 /// What one read of the log counts as, besides its messages.
@@ -30,8 +29,7 @@ const READ_BYTES: u64 = 256 << 10;
 
 pub struct Query {
     pub filter: Filter,
-    /// When the gateway received them, in milliseconds since 1970.
-    pub times: Range<u64>,
+    pub times: Times,
     pub keywords: Keywords,
 }
 
@@ -70,22 +68,77 @@ impl Search {
         self: &Arc<Self>,
         query: &Query,
         from: Cursor,
-        visit: impl FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>,
+        mut visit: impl FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>,
     ) -> Result<Option<Cursor>, Error> {
+        let mut reader = Reader::new(self, query, (MOST_LOOKED_AT, RANGES));
+        let (within, ranks) = reader.plan().await?;
+        for (rank, ranked) in ranks.iter().enumerate().skip(from.rank) {
+            let start = if rank == from.rank { from.offset } else { 0 };
+            let mut left = within.start.max(start)..within.end;
+            while !left.is_empty() {
+                let offset = left.start;
+                if reader.is_spent() {
+                    return Ok(Some(Cursor { rank, offset }));
+                }
+                let (ranges, reached) = reader.ranges(ranked, left.clone()).await?;
+                let visit = |stored: &mut Stored<'_>, _| visit(stored, &ranked.matched);
+                if let Some(offset) = reader.read(&ranges, visit).await? {
+                    return Ok(Some(Cursor { rank, offset }));
+                }
+                left.start = reached;
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub(crate) struct Reader<'a> {
+    search: &'a Arc<Search>,
+    query: &'a Query,
+    /// Those of the query, or the part of them that still matters.
+    pub times: Times,
+    looked_at: u64,
+    most_looked_at: u64,
+    most_ranges: u32,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(
+        search: &'a Arc<Search>,
+        query: &'a Query,
+        (most_looked_at, most_ranges): (u64, u32),
+    ) -> Self {
+        Self {
+            search,
+            query,
+            times: query.times.clone(),
+            looked_at: 0,
+            most_looked_at,
+            most_ranges,
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.looked_at >= self.most_looked_at
+    }
+
+    /// Brings the index up to date, and gives the offsets to search and what to ask it for.
+    pub async fn plan(&self) -> Result<(Range<Offset>, Vec<Rank>), Error> {
+        let Self { search, query, .. } = *self;
         let topics = tokens::of_topic(query.filter.topic_filter()).join(" ");
         let by_words = !query.keywords.is_empty();
         // Settling the log includes all that was published before now, at QoS 0 too.
-        let mut within = 0..self.context.log().settle().await?;
+        let mut within = 0..search.context.log().settle().await?;
         if by_words {
-            self.catch_up(Part::Words, within.end).await?;
+            search.catch_up(Part::Words, within.end).await?;
         }
-        if query.times != ALL_TIMES || !by_words && !topics.is_empty() {
-            self.catch_up(Part::Runs, within.end).await?;
+        if self.times != Times::ALL || !by_words && !topics.is_empty() {
+            search.catch_up(Part::Runs, within.end).await?;
         }
-        if query.times != ALL_TIMES {
-            let times = query.times.clone();
-            let all = self.context.log().start().await?..within.end;
-            within = self
+        if self.times != Times::ALL {
+            let times = self.times.clone();
+            let all = search.context.log().start().await?..within.end;
+            within = search
                 .with_index(move |index| index.offsets_of(&times, all.clone()))
                 .await?;
         }
@@ -98,54 +151,24 @@ impl Search {
                 needed_in_ascii: Vec::new(),
             }]
         };
-        let mut reader = Reader {
-            search: self,
-            query,
-            visit,
-            looked_at: 0,
-        };
-        for (rank, ranked) in ranks.iter().enumerate().skip(from.rank) {
-            let start = if rank == from.rank { from.offset } else { 0 };
-            let mut left = within.start.max(start)..within.end;
-            while !left.is_empty() {
-                let offset = left.start;
-                if reader.looked_at >= MOST_LOOKED_AT {
-                    return Ok(Some(Cursor { rank, offset }));
-                }
-                let (ranges, reached) = reader.ranges(ranked, left.clone()).await?;
-                if let Some(offset) = reader.read(&ranges, &ranked.matched).await? {
-                    return Ok(Some(Cursor { rank, offset }));
-                }
-                left.start = reached;
-            }
-        }
-        Ok(None)
+        Ok((within, ranks))
     }
-}
 
-struct Reader<'a, V> {
-    search: &'a Arc<Search>,
-    query: &'a Query,
-    visit: V,
-    looked_at: u64,
-}
-
-impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
     /// The first ranges to read in `within`, and the offset up to which there are no others.
-    async fn ranges(
+    pub async fn ranges(
         &mut self,
         rank: &Rank,
         within: Range<Offset>,
     ) -> Result<(Vec<Range<Offset>>, Offset), Error> {
-        let (wanted, times) = (rank.expression.clone(), self.query.times.clone());
+        let (wanted, times) = (rank.expression.clone(), self.times.clone());
         let by_words = !self.query.keywords.is_empty();
         let part = if by_words { Part::Words } else { Part::Runs };
-        let lookup = match wanted.is_empty() && times == ALL_TIMES {
+        let lookup = match wanted.is_empty() && times == Times::ALL {
             true => Lookup::Unindexed(within),
             false => {
-                let search = self.search;
+                let (search, most) = (self.search, self.most_ranges);
                 let look_up = move |index: &mut index::Index| {
-                    index.look_up((part, &wanted), &times, &within, RANGES)
+                    index.look_up((part, &wanted), &times, &within, most)
                 };
                 search.with_index(look_up).await?
             }
@@ -167,7 +190,7 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
         let page = log.read(within.start, READ_BYTES as usize).await?;
         let mut texts = Vec::new();
         page.for_each(|stored| {
-            if stored.offset < within.end && self.query.times.contains(&stored.received_ms) {
+            if stored.offset < within.end && self.times.include(stored) {
                 let text = tokens::of_message(stored).filter(|text| rank.may_have(text));
                 texts.extend(text.map(|text| (stored.offset, text)));
             }
@@ -182,18 +205,19 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
         Ok((ranges.await??, reached.min(within.end)))
     }
 
-    /// Gives the offset to go on from, if the page ends among these ranges.
-    async fn read(
+    /// Shows `visit` each match and its time. Gives the offset to go on from, if the page ends
+    /// among these ranges.
+    pub async fn read(
         &mut self,
         ranges: &[Range<Offset>],
-        matched: &[String],
+        mut visit: impl FnMut(&mut Stored<'_>, u64) -> ControlFlow<()>,
     ) -> Result<Option<Offset>, Error> {
         let mut from = 0;
         let range_of =
             |offset: Offset| ranges.get(ranges.partition_point(|range| range.end <= offset));
         while let Some(range) = range_of(from) {
             from = from.max(range.start);
-            if self.looked_at >= MOST_LOOKED_AT {
+            if self.is_spent() {
                 return Ok(Some(from));
             }
             let bytes = (range.end - from - 1)
@@ -202,11 +226,13 @@ impl<V: FnMut(&mut Stored<'_>, &[String]) -> ControlFlow<()>> Reader<'_, V> {
             let page = self.search.context.log().read(from, bytes as usize).await?;
             let mut stop = None;
             page.for_each(|stored| {
-                let is_match = stop.is_none()
-                    && range_of(stored.offset).is_some_and(|range| range.contains(&stored.offset))
-                    && self.query.times.contains(&stored.received_ms)
-                    && stored.content.matches(&self.query.filter);
-                if is_match && (self.visit)(stored, matched).is_break() {
+                let is_due = stop.is_none()
+                    && range_of(stored.offset).is_some_and(|range| range.contains(&stored.offset));
+                let time = is_due.then(|| self.times.by.time_of(stored));
+                if let Some(time) = time.filter(|time| self.times.span.contains(time))
+                    && stored.content.matches(&self.query.filter)
+                    && visit(stored, time).is_break()
+                {
                     stop = Some(stored.offset);
                 }
             });

@@ -40,7 +40,8 @@ impl Shard {
             Part::Words => "tokenize='unicode61 remove_diacritics 2'",
         };
         db.execute_batch(&format!(
-            "CREATE TABLE runs_{id} (first INTEGER PRIMARY KEY, next, earliest, latest);
+            "CREATE TABLE runs_{id} (first INTEGER PRIMARY KEY, next, earliest, latest,
+                earliest_own, latest_own);
             CREATE VIRTUAL TABLE text_{id} USING fts5(text, content='', columnsize=0, {options})"
         ))?;
         Ok(Self {
@@ -100,12 +101,14 @@ impl Shard {
     ) -> Result<()> {
         let id = self.id;
         let mut add_run =
-            db.prepare_cached(&format!("INSERT INTO runs_{id} VALUES (?, ?, ?, ?)"))?;
+            db.prepare_cached(&format!("INSERT INTO runs_{id} VALUES (?, ?, ?, ?, ?, ?)"))?;
         let sql = format!("INSERT INTO text_{id} (rowid, text) VALUES (?, ?)");
         let mut add_text = db.prepare_cached(&sql)?;
         for run in runs {
             let (first, next) = (run.offsets.start, run.offsets.end);
-            add_run.execute([first, next, run.earliest_ms, run.latest_ms].map(signed))?;
+            let ([earliest, latest], [earliest_own, latest_own]) = (run.received_ms, run.own_ms);
+            add_run
+                .execute([first, next, earliest, latest, earliest_own, latest_own].map(signed))?;
             add_text.execute(params![signed(first), run.tokens])?;
         }
         for (offset, text) in texts {

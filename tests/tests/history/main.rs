@@ -1,6 +1,7 @@
 //! `GET /v1/messages` and its exports.
 
 mod formulas;
+mod own_time;
 
 use pith_tests::prelude::*;
 

@@ -3,13 +3,14 @@
 
 pub mod export;
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{fmt, ops::ControlFlow, sync::Arc};
 
 use axum::extract::State;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use pith_access::Identity;
 use pith_filter::Format;
-use pith_search::{Cursor, Keywords};
+use pith_plugin::Stored;
+use pith_search::{By, Cursor, Keywords, PageSize, TimeCursor, Times};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -29,11 +30,14 @@ struct Criteria {
     /// A content filter.
     #[param(example = "co2 > 1000")]
     r#where: Option<String>,
-    /// The earliest time of receipt: RFC 3339, or a date or time without a zone, in UTC.
+    /// The earliest time: RFC 3339, or a date or time without a zone, in UTC.
     #[param(example = "2026-01-31T08:00:00Z")]
     from: Option<String>,
-    /// The time of receipt before which to stop.
+    /// The time before which to stop.
     to: Option<String>,
+    /// What `from`, `to` and the order go by: `received`, or `reading` for a reading's own time.
+    #[param(default = "received", pattern = "^(received|reading)?$")]
+    by: Option<String>,
     /// Up to 8 words or phrases, of which a message needs one. A heavier word comes first.
     #[param(example = "fire^5,smoke")]
     keywords: Option<String>,
@@ -69,7 +73,8 @@ pub fn routes() -> Routes {
 
 /// Search history
 ///
-/// Oldest first or, with keywords, by rank and then oldest first.
+/// Oldest first or, with keywords, by rank and then oldest first. With `by=reading`, in the
+/// order of the readings' own times alone.
 #[utoipa::path(get, path = "/v1/messages", tag = "history", params(Criteria),
     responses((status = 200, description = "A page of matches", body = Findings)))]
 async fn find(
@@ -86,13 +91,42 @@ async fn find(
     }))
 }
 
+type Page = std::result::Result<(Vec<Finding>, Option<Next>), pith_search::Error>;
+
 /// A query, and how far it has come.
 struct Reading {
     api: Arc<Api>,
     who: Identity,
     query: pith_search::Query,
     format: Format,
-    next: Option<Cursor>,
+    next: Option<Next>,
+}
+
+/// Where a query goes on. Each order has its own kind of cursor.
+#[derive(Clone, Copy)]
+enum Next {
+    InLog(Cursor),
+    InTime(TimeCursor),
+}
+
+impl Next {
+    fn parse(by: By, text: Option<String>) -> Option<Self> {
+        Some(match (by, text) {
+            (By::Receipt, None) => Self::InLog(Cursor::default()),
+            (By::Reading, None) => Self::InTime(TimeCursor::default()),
+            (By::Receipt, Some(text)) => Self::InLog(text.parse().ok()?),
+            (By::Reading, Some(text)) => Self::InTime(text.parse().ok()?),
+        })
+    }
+}
+
+impl fmt::Display for Next {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InLog(cursor) => cursor.fmt(f),
+            Self::InTime(cursor) => cursor.fmt(f),
+        }
+    }
 }
 
 impl Reading {
@@ -111,14 +145,21 @@ impl Reading {
         let [keywords, required] =
             [&criteria.keywords, &criteria.require].map(|text| given(text).unwrap_or_default());
         let keywords = Keywords::parse(&keywords, &required).map_err(Problem::invalid)?;
-        let times = time("from", given(&criteria.from))?.unwrap_or(0)
+        let by = match given(&criteria.by).as_deref() {
+            None | Some("received") => By::Receipt,
+            Some("reading") => By::Reading,
+            Some(other) => {
+                let advice = format!("`by` is {other:?}; write received or reading");
+                return Err(Problem::invalid(advice));
+            }
+        };
+        let span = time("from", given(&criteria.from))?.unwrap_or(0)
             ..time("to", given(&criteria.to))?.unwrap_or(u64::MAX);
-        let cursor = given(&criteria.cursor).map(|text| text.parse()).transpose();
-        let cursor = cursor
-            .map_err(|_| Problem::invalid("`cursor` must be the `next` of an earlier page"))?;
+        let next = Next::parse(by, given(&criteria.cursor))
+            .ok_or_else(|| Problem::invalid("`cursor` must be the `next` of an earlier page"))?;
         let query = pith_search::Query {
             filter,
-            times,
+            times: Times { by, span },
             keywords,
         };
         Ok(Self {
@@ -126,15 +167,47 @@ impl Reading {
             who,
             query,
             format: selector.format,
-            next: Some(cursor.unwrap_or_default()),
+            next: Some(next),
         })
     }
 
     async fn page(&mut self, limit: usize) -> Result<Vec<Finding>> {
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        let Some(from) = self.next else {
-            return Ok(found);
+        let page = match self.next {
+            None => return Ok(Vec::new()),
+            Some(Next::InLog(from)) => self.page_in_log(from, limit).await,
+            Some(Next::InTime(from)) => self.page_in_time(from, limit).await,
         };
+        let (found, next) = page.map_err(|error| match error {
+            pith_search::Error::TooBroad(_) => Problem::invalid(error.to_string()),
+            error => Problem::unavailable(error),
+        })?;
+        self.next = next;
+        Ok(found)
+    }
+
+    /// A match, and the bytes that it counts for.
+    fn finding(&self, stored: &mut Stored<'_>, keywords: &[String]) -> Option<(Finding, usize)> {
+        let message = Message::in_format(stored, self.format)?;
+        let (bytes, keywords) = (message.payload.get().len(), keywords.to_vec());
+        Some((Finding { message, keywords }, bytes))
+    }
+
+    async fn page_in_time(&self, from: TimeCursor, limit: usize) -> Page {
+        let size = PageSize {
+            messages: limit,
+            bytes: PAGE_BYTES,
+        };
+        let search = &self.api.search;
+        let page = search.find_by_reading(&self.query, (from, size), |stored, keywords| {
+            let is_visible = stored.content.is_for(&self.who);
+            is_visible.then(|| self.finding(stored, keywords))?
+        });
+        let (found, next) = page.await?;
+        Ok((found, next.map(Next::InTime)))
+    }
+
+    async fn page_in_log(&self, from: Cursor, limit: usize) -> Page {
+        let (mut found, mut bytes) = (Vec::new(), 0);
         let next = self.api.search.find(&self.query, from, |stored, keywords| {
             if !stored.content.is_for(&self.who) {
                 return ControlFlow::Continue(());
@@ -142,17 +215,14 @@ impl Reading {
             if found.len() == limit || bytes >= PAGE_BYTES {
                 return ControlFlow::Break(());
             }
-            if let Some(message) = Message::in_format(stored, self.format) {
-                bytes += message.payload.get().len();
-                found.push(Finding {
-                    message,
-                    keywords: keywords.to_vec(),
-                });
+            if let Some((finding, size)) = self.finding(stored, keywords) {
+                bytes += size;
+                found.push(finding);
             }
             ControlFlow::Continue(())
         });
-        self.next = next.await.map_err(Problem::unavailable)?;
-        Ok(found)
+        let next = next.await?;
+        Ok((found, next.map(Next::InLog)))
     }
 }
 

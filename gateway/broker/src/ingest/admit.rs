@@ -258,9 +258,15 @@ impl<'a> Admission<'a> {
             message.is_kept = topics.keeps(message.topic, is_reading);
             if message.retain {
                 let limits = (pass == Pass::Only).then_some(&self.parts.limits);
-                batch
-                    .retained
-                    .push(&self.parts.retained, message, self.now, limits)?;
+                let schemas = &self.rules.schemas;
+                let candidate = retained::Candidate::of(message, fields, schemas, self.now);
+                (batch.retained).push(
+                    &self.parts.retained,
+                    message,
+                    candidate,
+                    self.now,
+                    limits,
+                )?;
             }
         }
         Ok(self

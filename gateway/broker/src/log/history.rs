@@ -348,6 +348,14 @@ impl Content for StoredContent<'_> {
         })
     }
 
+    fn time_ms(&mut self) -> u64 {
+        let (message, schemas) = (&self.message, &self.rules.schemas);
+        let has_time = schemas.of(message).is_some_and(|kind| kind.has_time());
+        let fields = has_time.then(|| schemas.decode(message, self.reading));
+        let own = (fields.flatten()).and_then(|(kind, reading)| kind.time_ms(reading));
+        own.map_or(message.received_ms, |own| own.min(message.received_ms))
+    }
+
     fn is_for(&self, who: &Identity) -> bool {
         let policy = &self.rules.policy;
         if self.message.notes().is_directed {

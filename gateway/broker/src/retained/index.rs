@@ -33,8 +33,8 @@ pub(crate) struct Index {
     /// own messages are not counted, limited or stored.
     pub(super) count: usize,
     pub(super) bytes: usize,
-    /// The changes on their way to the store, by topic and generation, with the new record's size.
-    pub(super) staged: BTreeMap<(Arc<str>, u64), Option<usize>>,
+    /// The changes on their way to the store, by topic and generation, with the new record.
+    pub(super) staged: BTreeMap<(Arc<str>, u64), Option<Bytes>>,
     /// The sessions, by id, whose search waits for a staged change.
     pub(super) searchers: BTreeMap<u64, Waker>,
     /// Counts the topics that searches have passed over, until a searcher takes the count.
@@ -95,19 +95,24 @@ impl Index {
         Ok(())
     }
 
-    /// The size of the record in a topic's last staged change, if it has such a change.
-    pub(super) fn last_staged(&self, topic: &Arc<str>) -> Option<Option<usize>> {
+    /// The record in a topic's last staged change, if it has such a change.
+    pub(super) fn last_staged(&self, topic: &Arc<str>) -> Option<Option<&Bytes>> {
         let changes = (topic.clone(), 0)..=(topic.clone(), u64::MAX);
         self.staged
             .range(changes)
             .next_back()
-            .map(|(_, size)| *size)
+            .map(|(_, record)| record.as_ref())
+    }
+
+    /// The record that a topic will hold once all that is staged has been stored.
+    pub(super) fn latest(&self, topic: &Arc<str>) -> Option<&Bytes> {
+        (self.last_staged(topic)).unwrap_or_else(|| Some(self.topics.get(topic)?.entry.record()))
     }
 
     /// The size that a topic counts for: that of its last staged change, or else of its message.
     pub(super) fn counted_size(&self, topic: &Arc<str>) -> Option<usize> {
         match self.last_staged(topic) {
-            Some(size) => size,
+            Some(record) => record.map(Bytes::len),
             None => self.topics.get(topic)?.size,
         }
     }

@@ -2,9 +2,10 @@
 //!
 //! `index` holds the messages in memory. A publish changes them only once the store has the
 //! change, and `staged` keeps the change until then. [`Retained`] adds the lock, and writes what
-//! the store has missed.
+//! the store has missed. `newest` says when a late reading leaves the retained one in place.
 
 mod index;
+mod newest;
 pub(crate) mod node_states;
 mod staged;
 
@@ -20,6 +21,7 @@ use tokio::runtime::Handle;
 use self::index::Index;
 pub(crate) use self::{
     index::{Found, record_of},
+    newest::Candidate,
     staged::StagedChanges,
 };
 use crate::{message::Entry, storage::WriteState};
@@ -82,6 +84,19 @@ impl Retained {
         let mut index = self.lock();
         index.replace(topic, record.map(|record| self.charge(topic, record)));
         self.gauge.set(index.count as f64);
+    }
+
+    /// As [`Self::load`], for a reading that a cluster's mirror brings. The gateway that stored it
+    /// may not yet have seen a newer one from another gateway. Then the newer one stays, and is put
+    /// back into the store by whichever gateway comes first.
+    pub fn load_reading(&self, topic: &str, record: Bytes, candidate: Candidate<'_>) {
+        let kept = self.lock().get(topic).map(|entry| entry.record().clone());
+        let Some(newer) = kept.filter(|kept| candidate.yields_to(kept)) else {
+            return self.load(topic, Some(record));
+        };
+        let put = change_of(topic, Some(newer));
+        let changes = vec![Change::Expect(put.key().clone(), Some(record)), put];
+        drop(self.store.write_state(changes, false, || {}));
     }
 
     /// Removes expired messages, and writes what the store has missed. Without the latter, a

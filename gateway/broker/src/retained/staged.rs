@@ -12,7 +12,7 @@ use pith_filter::topic;
 use pith_plugin::{Change, Limits, Origin, Refusal};
 
 use super::{
-    Retained, change_of,
+    Candidate, Retained, change_of,
     index::{Index, record_of},
 };
 use crate::message::{Message, Now};
@@ -34,11 +34,13 @@ impl StagedChanges {
     }
 
     /// Stages what `message` leaves retained on its topic, unless `limits` have no room for that.
-    /// The gateway's own messages are never stored, so they take effect at once.
+    /// The gateway's own messages are never stored, so they take effect at once. A reading comes
+    /// with its `candidate`, and changes nothing if the topic has a newer one.
     pub fn push(
         &mut self,
         retained: &Arc<Retained>,
         message: &Message<'_>,
+        candidate: Option<Candidate<'_>>,
         now: Now,
         limits: Option<&Limits>,
     ) -> Result<(), Refusal> {
@@ -49,6 +51,9 @@ impl StagedChanges {
             record_of(&Message { extras, ..*message }),
         );
         let mut index = retained.lock();
+        if candidate.is_some_and(|it| index.latest(&topic).is_some_and(|kept| it.yields_to(kept))) {
+            return Ok(());
+        }
         if let (Some(record), Some(limits)) = (&record, limits) {
             retained.check_room(&index, &topic, record.len(), limits)?;
         }
@@ -110,9 +115,11 @@ impl Drop for StagedChanges {
 impl Index {
     fn stage(&mut self, topic: Arc<str>, record: Option<Bytes>) -> Staged {
         self.generation += 1;
-        let (generation, size) = (self.generation, record.as_ref().map(Bytes::len));
+        let generation = self.generation;
         self.recount(&topic, |retained, topic| {
-            retained.staged.insert((topic.clone(), generation), size);
+            retained
+                .staged
+                .insert((topic.clone(), generation), record.clone());
         });
         Staged {
             topic,

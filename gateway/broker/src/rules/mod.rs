@@ -17,7 +17,7 @@ use pith_model::Catalog;
 use pith_plugin::{Reason, Refusal};
 
 pub(crate) use self::check::check_schemas;
-use self::schemas::Schemas;
+pub(crate) use self::schemas::Schemas;
 pub use self::{
     check::SchemaError,
     topics::{History, Priority, Topics},

@@ -26,6 +26,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
 use pith_filter::{Filter, Subject};
+use pith_model::Reading;
 use pith_plugin::{
     Change, Coordinator, GatewayId, Offset, Pending, Receipt, SessionKey, Space, StoreError,
 };
@@ -38,8 +39,9 @@ pub use self::outgoing::runs_of;
 pub(crate) use self::store::ClusterStore;
 use super::{Batch, Bind, Log, Reach, Sought};
 use crate::{
-    message::{Address, Fields, Message, Notes, RouteId},
+    message::{Address, Fields, Message, Notes, Now, RouteId},
     parts::Parts,
+    retained::Candidate,
     routes::{
         Binding, Matched, RouteKey, ShareMember, SubscriberKind, Table, TableGuard, pace::Pace,
     },
@@ -293,9 +295,23 @@ fn mirror_schema(parts: &Parts, name: Bytes, text: Option<Bytes>) {
 fn mirror_retained(parts: &Parts, topic: Bytes, record: Option<Bytes>) {
     // A copy, so that one message does not keep a whole read buffer alive.
     let record = record.as_deref().map(Bytes::copy_from_slice);
-    parts
-        .retained
-        .load(&String::from_utf8_lossy(&topic), record);
+    let (topic, rules) = (String::from_utf8_lossy(&topic), parts.routes.rules());
+    let now = Now {
+        wall_ms: pith_clock::wall_ms(),
+        steady_ms: pith_clock::steady_ms(),
+    };
+    let candidate = record
+        .as_deref()
+        .and_then(Message::read)
+        .and_then(|message| {
+            let mut reading = Reading::default();
+            let fields = rules.schemas.decode(&message, &mut reading);
+            Candidate::of(&message, fields, &rules.schemas, now)
+        });
+    match (record, candidate) {
+        (Some(record), Some(candidate)) => parts.retained.load_reading(&topic, record, candidate),
+        (record, _) => parts.retained.load(&topic, record),
+    }
 }
 
 fn mirror_member(parts: &Parts, mut name: Bytes, value: Option<Bytes>) {
