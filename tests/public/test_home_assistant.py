@@ -165,6 +165,8 @@ def test_every_shape_renders_and_users_names_stay_text(tmp_path):
         '{ name = "spare", type = "u8", count = 1, optional = true }',
         '{ name = "wave", type = "u8", max_count = 17 }',
         '{ name = "blob", type = "bytes" }',
+        '{ name = "faults", type = "u8", flags = { a = 1, b = 2 }, json = "names" }',
+        '{ name = "ends", max_count = 2, fields = [{ name = "keys", type = "u8" }] }',
         message='topic = "tanks/{name}"',
     )
     reading = {
@@ -173,8 +175,11 @@ def test_every_shape_renders_and_users_names_stay_text(tmp_path):
         "loose": 9,
         "label": code + "x" * 300,
         "cells": [3.7],
+        "faults": 3,
+        "ends": [{"keys": 4}],
     }
     states = {"items": "0", "get": code, "loose": "9", "label": reading["label"][:255]}
+    states |= {"faults": "a, b", "ends-0-keys": "4", "ends-1-keys": "None"}
     states |= {"cells-0": "3.7"} | dict.fromkeys(
         ["values", "note", "cells-1", "spare-0"], "None"
     )

@@ -26,6 +26,16 @@ def test_the_readmes_commands_give_what_it_shows(tmp_path):
         assert [subscriber.output()] == blocks("README.md", "")
 
 
+def test_a_bought_sensors_payload_is_read_as_the_page_shows(tmp_path):
+    page = "docs/packed.md"
+    (tmp_path / "schemas").symlink_to(REPOSITORY / "schemas")
+    (tmp_path / "soil.toml").write_text(*blocks(page, "toml"))
+    steps = [step for block in blocks(page, "console") for step in transcript(block)]
+    assert len(steps) == 2
+    for command, shown in steps:
+        assert run(*bash(command), cwd=tmp_path, **SHELL) == shown
+
+
 def test_a_first_device_reports_obeys_seals_and_batches(tmp_path):
     (schema,) = blocks(FIRST_DEVICE, "toml")
     source, sealed_config = blocks(FIRST_DEVICE, "python")

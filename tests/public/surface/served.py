@@ -62,18 +62,23 @@ def routes(document):
                 )
 
 
-def json_keys(document, schema):
+def json_keys(document, schema, outer=()):
+    """A schema that holds itself, as an object's fields do, is listed only once."""
     if "$ref" in schema:
+        if schema["$ref"] in outer:
+            return
+        outer = (*outer, schema["$ref"])
         schema = document["components"]["schemas"][schema["$ref"].rsplit("/", 1)[1]]
     for name, inner in schema.get("properties", {}).items():
-        yield from [f"{name}.{key}" for key in json_keys(document, inner)] or [name]
+        keys = json_keys(document, inner, outer)
+        yield from [f"{name}.{key}" for key in keys] or [name]
     for inner in [
         *schema.get("allOf", []),
         *schema.get("oneOf", []),
         schema.get("items"),
     ]:
         if inner:
-            yield from json_keys(document, inner)
+            yield from json_keys(document, inner, outer)
 
 
 def data_directory(folder):

@@ -61,10 +61,23 @@ fn every_set_builds_without_std_or_a_heap_and_agrees_with_the_gateway() {
 
     fs::write(user.join("Cargo.toml"), MANIFEST).unwrap();
     fs::write(user.join("by_id.rs"), by_id(&source)).unwrap();
-    fs::copy(repository().join("Cargo.lock"), user.join("Cargo.lock")).unwrap();
     for file in ["lib.rs", "echo.rs"] {
         fs::copy(tests.join("device_rs/firmware").join(file), user.join(file)).unwrap();
     }
+    let mut echo = Command::new(build_firmware(user, "echo"));
+
+    let (lines, expected) = trials(&catalog);
+    fs::write(user.join("trials"), lines.join("\n")).unwrap();
+    let printed = succeed(echo.stdin(File::open(user.join("trials")).unwrap()));
+    assert_eq!(printed.lines().count(), lines.len());
+    for ((line, printed), expected) in lines.iter().zip(printed.lines()).zip(expected) {
+        assert_eq!(printed, format!("{expected:?}"), "{line}");
+    }
+}
+
+/// Builds the package `firmware` in the folder `user`, and returns the path of one of its programs.
+pub fn build_firmware(user: &Path, program: &str) -> PathBuf {
+    fs::copy(repository().join("Cargo.lock"), user.join("Cargo.lock")).unwrap();
     // Kept between runs for the dependencies' sake. The lock keeps another run out of it.
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("device-rs");
     let lock = File::create(target.with_extension("lock")).unwrap();
@@ -86,15 +99,9 @@ fn every_set_builds_without_std_or_a_heap_and_agrees_with_the_gateway() {
     ];
     cargo(&[&["clean"][..], &own.map(|name| ["-p", name]).concat()].concat());
     cargo(&["build"]);
-
-    let (lines, expected) = trials(&catalog);
-    fs::write(user.join("trials"), lines.join("\n")).unwrap();
-    let mut echo = Command::new(target.join("debug/echo"));
-    let printed = succeed(echo.stdin(File::open(user.join("trials")).unwrap()));
-    assert_eq!(printed.lines().count(), lines.len());
-    for ((line, printed), expected) in lines.iter().zip(printed.lines()).zip(expected) {
-        assert_eq!(printed, format!("{expected:?}"), "{line}");
-    }
+    // The next build cleans the target folder.
+    fs::copy(target.join("debug").join(program), user.join(program)).unwrap();
+    user.join(program)
 }
 
 /// The expression that calls `echo` with the type of a message id.

@@ -1,6 +1,7 @@
 //! The Rust device library: as `pith schema generate` writes it, and against the real gateway.
 
 mod generated;
+mod layouts;
 mod links;
 mod live;
 mod unreadable;

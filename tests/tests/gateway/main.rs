@@ -15,6 +15,7 @@ mod monitoring;
 mod networks;
 mod operation;
 mod origins;
+mod packed;
 mod prometheus;
 mod recording;
 mod send_less;

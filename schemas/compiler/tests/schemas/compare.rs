@@ -172,3 +172,57 @@ fn other_bytes_or_fewer_values_break() {
         ],
     );
 }
+
+#[test]
+fn any_edit_that_moves_a_packed_bit_misreads() {
+    let old = crate::packed::packed_set(
+        "port = 2",
+        "{ const = 1, bits = 8 }, { name = 'w', type = 'u16', offset = 1, absent = 9 },
+        { name = 'r', type = 'i8', min = -3, max = 10 }, { skip = 2 },
+        { name = 'e', type = 'enum', values = { x = 2 } }, { name = 't', type = 'time' },
+        { name = 'o', max_count = 2, fields = [{ name = 'n', type = 'bool' }] },",
+    );
+    let found = |from: &str, to: &str| {
+        assert!(old.contains(from));
+        let [old, new] = [&old, &old.replace(from, to)].map(|text| load_str("set", text).unwrap());
+        let changes = misreadings(old.by_id(1).unwrap(), &new);
+        String::from_iter(changes.iter().map(ToString::to_string))
+    };
+    for (from, to, reason) in [
+        ("port = 2", "port = 3", "m: `port` changed"),
+        ("port = 2", "bit_order = 'lsb'", "m: `encoding` changed"),
+        ("port = 2", "endian = 'little'", "m.w: `endian` changed"),
+        ("const = 1", "const = 2", "m: a `skip` or `const`"),
+        ("{ skip = 2 },", "", "m: a `skip` or `const`"),
+        ("offset = 1", "offset = 2", "m.w: `offset` changed"),
+        ("absent = 9", "absent = 8", "m.w: `absent` changed"),
+        ("'u16'", "'u32'", "m.w: its number of bits"),
+        ("min = -3", "min = -4", "m.r: what its bits hold"),
+        ("max = 10", "max = 13", "m.r: its number of bits"),
+        ("x = 2", "x = 2, y = 4", "m.e: its number of bits"),
+        ("'time'", "'time', age = true", "m.t: `age` changed"),
+        (
+            "max_count = 2",
+            "max_count = 4",
+            "m.o: the number of bits of its length",
+        ),
+        (
+            "'bool' }",
+            "'bool' }, { name = 'k', type = 'bool' }",
+            "m.o.k: was added to an object",
+        ),
+    ] {
+        assert!(found(from, to).contains(reason), "{}", found(from, to));
+    }
+    for (from, to) in [
+        ("max = 10", "max = 12"),
+        ("x = 2", "x = 2, y = 3"),
+        ("max_count = 2", "max_count = 3"),
+        (
+            "}] },",
+            "}] }, { skip = 1, since = 2 }, { name = 'z', type = 'u8', since = 2 }",
+        ),
+    ] {
+        assert_eq!(found(from, to), "");
+    }
+}

@@ -2,6 +2,7 @@
 
 use pith_compiler::load_str;
 
+use crate::packed::packed_set;
 use crate::set_with;
 
 /// Each line that ends in `#! TEXT` must get one error that holds TEXT, and no other line any.
@@ -177,4 +178,90 @@ fn in_mavlink_keys() {
         mavlink = { id = 6, crc_extra = 0 } #! takes 256 bytes
         fields = [{ name = "a", type = "f32", count = 64 }]"#,
     );
+}
+
+#[test]
+fn in_packed_fields() {
+    check(&packed_set(
+        "bit_order = 'little' #! write \"msb\" or \"lsb\"\nport = 224 #! from 1 to 223",
+        r#"{ name = "a", type = "u8", bits = 9 }, #! more than a u8 has
+        { name = "b", type = "u8", bits = 0 }, #! out of range
+        { name = "c", type = "u8", bits = 4, max = 16 }, #! its 4 bits hold only 0 to 15
+        { name = "d", type = "f32", bits = 16 }, #! `bits` does not apply
+        { name = "e", type = "enum", values = { x = 4 }, bits = 2 }, #! too few for the number 4
+        { name = "f", type = "string" }, #! of a packed message has no `max_len`
+        { name = "g", type = "i16", absent = 0x8000 }, #! write it with its sign, as -32768
+        { name = "h", type = "u8", min = 0, max = 100, absent = 255 }, #! 7 bits hold only 0 to 127
+        { name = "i", type = "u8", count = 2, absent = 1 }, #! use `invalid`
+        { name = "j", type = "u8", optional = false, absent = 1 }, #! not optional
+        { name = "k", type = "u8", offset = 1e-30 }, #! not a usable offset
+        { name = "l", type = "u8", offset = 1, flags = { x = 1 } }, #! cannot have an `offset`
+        { name = "m", type = "time", bits = 8, invalid = 256 }, #! does not fit the field's 8 bits
+        { const = 256, bits = 8 }, #! from 0 to 255
+        { const = 1 }, #! has no `bits`
+        { name = "n", skip = 8 }, #! `name` is not a key of a `skip`
+        { skip = 0 }, #! out of range"#,
+    ));
+    check(&packed_set(
+        "",
+        r#"{ name = "a", type = "u16", bits = 12, endian = "little" }, #! not whole bytes
+        { name = "b", type = "u16", endian = "little" }, #! put { skip = 4 } before
+        { name = "c", type = "u8", bits = 3, optional = true },
+        { name = "d", type = "u16", endian = "big" }, #! does not always start on a byte
+        { name = "e", type = "u16", endian = "little", since = 2 },
+        { name = "f", since = 2, count = 2, fields = [
+          { name = "g", type = "u16", endian = "little" }, #! does not always start on a byte
+          { name = "h", type = "bool" }] },
+        { skip = 8, since = 3 }, #! version 3 of the message has only `skip` and `const`"#,
+    ));
+}
+
+#[test]
+fn in_objects_and_keys_that_need_packing() {
+    let deep = "{ name = 'x', fields = [".repeat(9) + &"] }".repeat(9);
+    let fields = r#"{ name = "a", type = "u8", bits = 4 }, #! give the message encoding = "packed"
+        { skip = 4 }, #! the message is not packed
+        { name = "b", fields = [] }, #! without fields
+        { name = "c", type = "u8", fields = [{ name = "x", type = "u8" }] }, #! `fields` does not apply
+        { name = "d", fields = [{ name = "x", type = "u8", since = 2 }] }, #! inside an object
+        { name = "e", count = 600, fields = [{ name = "x", type = "u8", count = 600 }] }, #! 360000 values
+        { name = "f", type = "u8", json = "names" }, #! has no `flags`
+        { name = "g", type = "u8", age = true }, #! `age` does not apply
+        { name = "h", type = "time", age = true }, #! this message goes down"#;
+    let set = set_with(&format!("{fields}\n{deep} #! deeper than the limit of 8"));
+    check(&(set + "direction = 'down'\nendian = 'little' #! the message is not packed"));
+}
+
+#[test]
+fn in_ports() {
+    let messages = [
+        ("direction = 'up'", "{ const = 1, bits = 4 }", ""),
+        ("direction = 'down'", "", ""),
+        ("direction = 'up'", "{ const = 0x20, bits = 8 }", ""),
+        (
+            "direction = 'up'",
+            "{ const = 0x12, bits = 8 }",
+            "#! already used by message `m1`",
+        ),
+        (
+            "direction = 'up'",
+            "{ skip = 8 }, { const = 3, bits = 8 }",
+            "#! `const` fields",
+        ),
+        (
+            "",
+            "{ const = 4, bits = 4 }",
+            "#! already used by message `m2`",
+        ),
+    ];
+    let tables = messages
+        .iter()
+        .zip(1..)
+        .map(|((direction, fields, error), id)| {
+            format!(
+                "[[message]]\nid = {id}\nname = 'm{id}'\nencoding = 'packed'\n{direction}
+            port = 2 {error}\nfields = [{fields}]\n"
+            )
+        });
+    check(&format!("name = 's'\n{}", String::from_iter(tables)));
 }

@@ -4,6 +4,7 @@ mod catalog;
 mod compare;
 mod errors;
 mod import;
+mod packed;
 mod proto;
 mod random;
 mod round_trip;

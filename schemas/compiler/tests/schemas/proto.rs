@@ -135,3 +135,17 @@ fn random_readings_leave_protoc_no_unknown_field() {
         );
     }
 }
+
+#[test]
+fn objects_are_nested_messages_and_packed_values_are_real() {
+    let fields = "{ const = 1, bits = 3 }, { name = 't', type = 'u8', offset = -40 },
+        { name = 'cells', max_count = 2, optional = true, fields = [
+          { name = 'kind', type = 'enum', values = { gsm = 0, lte = 1 } },
+          { name = 'at', fields = [{ name = 'lat', type = 'i8', min = -90, max = 90 }] }] }";
+    let catalog = pith_compiler::load_str("set", &crate::packed::packed_set("", fields)).unwrap();
+    let json = r#"{"t":-5,"cells":[{"kind":"lte","at":{"lat":-7}}]}"#;
+    assert_eq!(
+        via_proto(&catalog, "m", "M", json),
+        "t: -5 cells { values { kind: KIND_LTE at { lat: -7 } } }"
+    );
+}
