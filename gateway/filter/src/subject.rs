@@ -38,7 +38,7 @@ pub struct Subject<'a> {
     pub(crate) shortfalls: Cell<u32>,
     json: OnceCell<Option<Json<'a>>>,
     /// The text of a reading's `bytes`.
-    base64: OnceCell<HashMap<&'a [u8], String>>,
+    base64: OnceCell<Base64>,
 }
 
 impl<'a> Subject<'a> {
@@ -191,12 +191,12 @@ impl<'a> Subject<'a> {
             Wire::F32(float) => Value::Number(Number::shortest(float)?),
             Wire::F64(float) => Value::Number(Number::shortest(float)?),
             Wire::String(text) => Value::Text(text),
-            Wire::Bytes(bytes) => Value::Text(self.base64().get(bytes)?),
+            Wire::Bytes(bytes) => Value::Text(self.base64().get(&place(bytes))?),
             Wire::Array(_) | Wire::Object => Value::Composite,
         })
     }
 
-    fn base64(&self) -> &HashMap<&'a [u8], String> {
+    fn base64(&self) -> &Base64 {
         self.base64.get_or_init(|| {
             let mut texts = HashMap::new();
             if let Content::Reading(message, reading) = self.content {
@@ -247,12 +247,21 @@ fn integer(kind: &Kind, wire: i128) -> Value<'_> {
     }
 }
 
-fn add_base64<'a>(record: &Record, object: Item<'a>, texts: &mut HashMap<&'a [u8], String>) {
+/// Texts by the [`place`] of their bytes, so that finding one does not read a large value.
+type Base64 = HashMap<(usize, usize), String>;
+
+fn place(bytes: &[u8]) -> (usize, usize) {
+    (bytes.as_ptr().addr(), bytes.len())
+}
+
+fn add_base64(record: &Record, object: Item<'_>, texts: &mut Base64) {
     for (index, field) in record.fields.iter().enumerate() {
         let member = object.member(index);
         for item in member.elements().chain([member]) {
             match (item.value(), field.object()) {
-                (Wire::Bytes(bytes), _) => drop(texts.insert(bytes, BASE64_STANDARD.encode(bytes))),
+                (Wire::Bytes(bytes), _) => {
+                    drop(texts.insert(place(bytes), BASE64_STANDARD.encode(bytes)))
+                }
                 (Wire::Object, Some(inner)) => add_base64(inner, item, texts),
                 _ => {}
             }

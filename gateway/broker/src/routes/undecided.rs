@@ -34,8 +34,8 @@ pub(crate) fn allow(subject: &mut Subject<'_>, payload: &[u8], most: Effort) -> 
     allowance
 }
 
-/// Runs a subscriber's costly filters. Only so many do at once, since the store needs threads too.
-pub(crate) async fn on_filter_thread<T>(work: impl FnOnce() -> T) -> T {
+/// Runs a subscriber's long work. Only so many do at once, since the store needs threads too.
+pub(crate) async fn on_own_thread<T>(work: impl FnOnce() -> T) -> T {
     static THREADS: Semaphore = Semaphore::const_new(16);
     let _thread = THREADS.acquire().await;
     off_thread(work)

@@ -18,7 +18,7 @@ use super::{
     reference::{Loaded, Place, Reference, Reloaded},
     shared::Shared,
     sifting,
-    state::{Presence, State},
+    state::{Presence, Rendering, State},
     store::SessionStore,
     subscriptions::{Horizon, Presentation, Subscription},
 };
@@ -27,7 +27,7 @@ use crate::{
     outcomes::Tracking,
     parts::Parts,
     retained::Found,
-    routes::Effort,
+    routes::{Effort, LARGE_BYTES},
     rules::{Rules, render},
 };
 
@@ -56,16 +56,18 @@ pub(super) fn drain(shared: &Arc<Shared>, store: &SessionStore, outbox: &mut dyn
         now_ms: None,
         reading: Reading::default(),
         rendered: Vec::new(),
+        large: state.rendering.take(),
         delivered: 0,
         highest_qos: 0,
         may_grow: state.may_grow(0),
         needs_reload: false,
     };
-    let _ = drain
+    let outcome = drain
         .repeats(state)
         .and_then(|()| drain.retained(state))
         .and_then(|()| drain.pulled(state))
         .and_then(|()| drain.queue(state));
+    state.rendering = drain.large.take().filter(|_| outcome.is_err());
     shared.parts.meters.delivered.increment(drain.delivered);
     if drain.highest_qos > 0 {
         store.note_progress(shared, state, drain.highest_qos == 2);
@@ -96,6 +98,8 @@ struct Drain<'a> {
     now_ms: Option<u64>,
     reading: Reading,
     rendered: Vec<u8>,
+    /// The session keeps this only while a delivery waits.
+    large: Option<Arc<Rendering>>,
     delivered: u64,
     highest_qos: u8,
     /// The memory budget lets the session have more deliveries in flight.
@@ -429,9 +433,17 @@ impl Drain<'_> {
         let expiry_s = self.time_left_s(message, is_repeat && self.shared.key.node().is_none())?;
         let format = (presentation.format).filter(|&format| message.needs_rendering(format));
         let (reading, scratch) = (&mut self.reading, &mut self.rendered);
+        let large;
         let payload = match format.map(|format| (format, entry.rendering(index, format))) {
             None => message.payload,
             Some((_, Some(rendered))) => rendered,
+            Some((format, None)) if message.payload.len() > LARGE_BYTES => {
+                match (self.shared).render_large(entry, (index, format), &mut self.large) {
+                    Some(outcome) => large = outcome?,
+                    None => return Ok((Taken::Later, false)),
+                }
+                &large
+            }
             Some((format, None)) => render::stored(format, self.rules, message, reading, scratch)?,
         };
         let mut delivery = Delivery {

@@ -55,6 +55,7 @@ impl State {
     pub fn unload(&mut self, reason: Dropped) {
         self.queue.rewind(reason);
         self.reloaded = Default::default();
+        self.rendering = None;
         self.recount();
     }
 }
@@ -63,7 +64,8 @@ impl Holder for Shared {
     fn held(&self) -> usize {
         let state = self.state.lock();
         let undecided = state.undecided.as_ref().map_or(0, |it| it.bytes);
-        state.queue.bytes + state.reloaded.bytes + undecided
+        let rendered = (state.rendering.as_ref()).and_then(|it| it.outcome.get()?.as_ref().ok());
+        state.queue.bytes + state.reloaded.bytes + undecided + rendered.map_or(0, |it| it.len())
     }
 
     fn shed(&self) {

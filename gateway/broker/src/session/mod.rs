@@ -8,7 +8,7 @@
 //! - `shared` puts that state behind a lock. The dispatcher offers it entries through `subscriber`,
 //!   `catch_up` reads from the log what did not fit, `reload` what is to be repeated, and
 //!   `subscribe`, `pull` and `drain` do what an adapter asks.
-//!   `undecided` and `sifting` keep its costly filters from holding up anyone else.
+//!   `undecided`, `sifting` and `rendering` keep its long work from holding up anyone else.
 //! - The `registry` has all sessions, `store` writes them, and `lifecycle` times and ends them.
 //! - `ownership` says which gateway has a session: `resident` for a single gateway, and `roaming`
 //!   for a cluster. Both `restore` sessions from the store, and `backlogs` counts what they are owed.
@@ -31,6 +31,7 @@ mod queue;
 mod reference;
 mod registry;
 mod reload;
+mod rendering;
 mod resident;
 mod restore;
 mod roaming;

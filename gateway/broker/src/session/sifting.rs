@@ -11,7 +11,7 @@ use pith_model::Reading;
 use super::{shared::Shared, state::RetainedVerdict, subscriptions::Subscription};
 use crate::{
     message::Entry,
-    routes::{ALLOWANCE, Effort, LARGE_BYTES, on_filter_thread},
+    routes::{ALLOWANCE, Effort, LARGE_BYTES, on_own_thread},
     rules::Rules,
 };
 
@@ -63,7 +63,7 @@ impl Shared {
                     .holds
                     .get_or_init(|| entry.message(0).is_some_and(matches))
             };
-            on_filter_thread(decide).await;
+            on_own_thread(decide).await;
             session.wake();
         });
         None

@@ -3,12 +3,16 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     mem,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
     task::Waker,
 };
 
+use bytes::Bytes;
 use pith_access::{Identity, Policy};
-use pith_plugin::{Budget, DisconnectReason, Lease, Purpose, Reservation, SessionKey, Will};
+use pith_filter::Format;
+use pith_plugin::{
+    Budget, DisconnectReason, Dropped, Lease, Purpose, Reservation, SessionKey, Will,
+};
 use tokio::task::AbortHandle;
 
 use super::{
@@ -32,6 +36,7 @@ pub(super) struct State {
     /// Set while live entries wait for costly filters, before they join the queue.
     pub undecided: Option<Box<Undecided>>,
     pub retained_verdict: Option<Arc<RetainedVerdict>>,
+    pub rendering: Option<Arc<Rendering>>,
     pub queue: Queue,
     pub newest: Newest,
     /// The messages that the subscriber has pulled, each with its QoS. They go before the queue.
@@ -64,6 +69,7 @@ impl State {
             subscriptions,
             undecided: None,
             retained_verdict: None,
+            rendering: None,
             queue,
             newest,
             pulled,
@@ -173,6 +179,14 @@ pub(super) struct RetainedVerdict {
     /// The subscription, the generation that its search goes up to, and the topic.
     pub about: ((RouteId, SubscriptionId), u64, String),
     pub holds: OnceLock<bool>,
+}
+
+/// The next delivery's large message, in its subscriber's format.
+pub(super) struct Rendering {
+    pub entry: Weak<Entry>,
+    pub index: u32,
+    pub format: Format,
+    pub outcome: OnceLock<Result<Bytes, Dropped>>,
 }
 
 /// Which parts of a session differ from what the store has.

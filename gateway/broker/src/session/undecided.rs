@@ -14,7 +14,7 @@ use super::{
 use crate::{
     log::cluster::deciding,
     message::{Entry, Match},
-    routes::{ALLOWANCE, UndecidedRecord, on_filter_thread},
+    routes::{ALLOWANCE, UndecidedRecord, on_own_thread},
 };
 
 fn by_route(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
@@ -23,7 +23,11 @@ fn by_route(matches: &[Match]) -> impl Iterator<Item = &[Match]> {
 
 impl Waiting {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.entry.size() + size_of_val(&*self.matches)
+        let record = self
+            .record
+            .as_ref()
+            .map_or(0, |it| size_of_val(&*it.verdicts));
+        size_of::<Self>() + self.entry.size() + size_of_val(&*self.matches) + record
     }
 }
 
@@ -62,7 +66,8 @@ impl Shared {
         };
         // The first does not count, so that one large message does not crowd out those behind it.
         let behind = undecided.bytes - undecided.waiting.front().map_or(0, Waiting::bytes);
-        if behind >= self.parts.limits.queue_bytes {
+        let room = (self.parts.limits.queue_bytes).min(self.parts.budget.free() / 4);
+        if behind > room {
             return self.overflow(state, &new);
         }
         undecided.bytes += new.bytes();
@@ -93,6 +98,7 @@ impl Shared {
         });
         for Waiting { entry, matches, .. } in waiting {
             self.enqueue(state, &entry, &mut by_route(&matches), false);
+            state.presence.wake();
         }
     }
 
@@ -114,7 +120,7 @@ impl Shared {
                     (self.parts.routes.rules(), || is_first(&self.state.lock()));
                 let mut decide = || deciding::decide(&rules, &record, &mut matches, is_wanted);
                 if is_costly {
-                    on_filter_thread(decide).await;
+                    on_own_thread(decide).await;
                 } else {
                     decide();
                 }

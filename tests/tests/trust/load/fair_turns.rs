@@ -193,6 +193,33 @@ fn a_cluster_leaves_to_the_log_what_waits_too_long_for_its_filters() {
 }
 
 #[test]
+fn a_large_reading_is_rendered_apart_live_retained_and_from_a_backlog() {
+    // A cluster's message must fit the NATS server's default `max_payload`.
+    let arrays = if always_clustered() { 4 } else { sized(4, 64) };
+    let field = |n| format!(r#"{{ name = "f{n}", type = "u16", count = 50000 }}"#);
+    let fields = Vec::from_iter((0..arrays).map(field)).join(",");
+    let set = format!(
+        "name = \"scans\"\n[[message]]\nid = 100\nname = \"scan\"\ntopic = \"scan\"\nfields = [{fields}]"
+    );
+    let trial = Trial::of(Gateway::builder().only_set("scan.toml", set).start());
+    let gateway = &trial.gateway;
+    leave_session(gateway, anonymous("away"), "#", 1);
+    let live = subscriber(gateway, "scan").subscribed("after", 1);
+
+    let reading = Value::from_iter((0..arrays).map(|n| (format!("f{n}"), vec![200 + n; 50_000])));
+    let mut publisher = gateway.client("");
+    publisher.publish(sure("scan", reading.to_string()).retain());
+    publisher.publish(sure("after", "it").retain());
+    let retained = subscriber(gateway, "scan").subscribed("after", 1);
+    for mut client in [live, retained, resume(gateway, anonymous("away"))] {
+        let mut messages = client.messages_until("after");
+        messages.retain(|message| message.topic != "bystander");
+        assert!(messages.len() == 1 && messages[0].json() == reading);
+    }
+    trial.finish();
+}
+
+#[test]
 fn many_subscriptions_come_and_go_in_turns() {
     let (sessions, count) = sized((2, 500), (10, 10_000));
     let trial = Trial::start("");

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Instant};
 
 use pith_filter::Postponed;
 use pith_model::Reading;
-use pith_plugin::Turn;
+use pith_plugin::{Purpose, Turn};
 use pith_store::{Record, Step};
 use tokio::sync::{Mutex, mpsc};
 
@@ -100,9 +100,11 @@ fn leave_to_sessions(parts: &Parts, record: &Record, mut verdicts: Vec<(Match, P
         return;
     }
     verdicts.sort_unstable_by_key(|it| it.0);
+    let bytes = record.bytes.len() + size_of_val(&*verdicts);
+    let memory = parts.budget.charge(Purpose::Messages, bytes);
     let undecided = Arc::new(UndecidedRecord {
         offset: record.offset,
-        bytes: record.bytes.clone(),
+        bytes: memory.attach(record.bytes.clone()),
         verdicts,
     });
     for of_route in undecided.verdicts.chunk_by(|a, b| a.0.0 == b.0.0) {
