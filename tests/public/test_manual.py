@@ -6,6 +6,7 @@ from pages import FENCE, SHELL, bash, blocks, on_ports_of, pages, transcript, wo
 from running import PITH, REPOSITORY, Gateway, Program, attempt, eventually, run
 
 FIRST_DEVICE = "docs/first-device.md"
+SLEEPING_DEVICE = "docs/sleeping-device.md"
 
 
 def test_the_readmes_commands_give_what_it_shows(tmp_path):
@@ -73,6 +74,25 @@ def test_a_first_device_reports_obeys_seals_and_batches(tmp_path):
             with device(step) as tank:
                 eventually((tmp_path / "tank.counter").exists, tank.output)
                 follow(*session[0])
+
+
+def test_a_device_that_sleeps_takes_the_command_that_waited(tmp_path):
+    (schema,) = blocks(SLEEPING_DEVICE, "toml")
+    keying, serving = blocks(SLEEPING_DEVICE, "sh")[0].splitlines()
+    steps = [
+        it for block in blocks(SLEEPING_DEVICE, "console") for it in transcript(block)
+    ]
+    assert len(steps) == 4
+    here = SHELL | {"cwd": tmp_path}
+    (tmp_path / "tracker.toml").write_text(schema)
+    run(*bash(keying), **here)
+    # The gateway is restarted between the command and the wake that takes it.
+    for part in (steps[:2], steps[2:]):
+        with Gateway(*bash(serving), **here) as gateway:
+            for command, shown in part:
+                command = command.replace("--wake", "--wake --to udp://127.0.0.1:7883")
+                printed = run(*bash(on_ports_of(gateway, command) + " 2>&1"), **here)
+                assert printed == shown
 
 
 def test_the_configurations_in_the_manual_have_no_unknown_key_or_wrong_type(tmp_path):

@@ -262,6 +262,11 @@ fn pub_and_sub_work_over_a_serial_line() {
     watcher.publish(sure("c", "hello"));
     assert_eq!(sub.wait_with_output().unwrap().stdout, b"c hello\n");
 
+    let wake = || succeed(device(&gateway, "pub", url).arg("--wake"));
+    assert_eq!(wake(), "");
+    watcher.publish(sure(COMMAND, HEAT_JSON));
+    assert_eq!(wake(), format!("{COMMAND} {HEAT_JSON}\n"));
+
     assert_fails(
         device(&gateway, "pub", "serial://far?speed=1").args(OFF),
         2,

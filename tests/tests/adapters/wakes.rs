@@ -117,6 +117,66 @@ fn a_replayed_wake_publishes_nothing_and_draws_no_command() {
 }
 
 #[test]
+fn a_retained_command_reaches_the_first_wake_and_no_other() {
+    let (mut gateway, key) = keyed();
+    gateway
+        .client("")
+        .publish(sure(COMMAND, HEAT_JSON).retain());
+    assert_eq!(wake(&gateway, &udp(&gateway), &key, 1), [HEAT_JSON]);
+    gateway.restart();
+    assert_eq!(wake(&gateway, &udp(&gateway), &key, 2), NO_COMMAND);
+}
+
+#[test]
+fn a_device_is_not_sent_its_own_readings_of_a_message_without_a_direction() {
+    let set = r#"
+        name = "both"
+        [[message]]
+        id = 1
+        name = "level"
+        topic = "levels/{node}"
+        fields = [{ name = "n", type = "u8" }]
+    "#;
+    let gateway = Gateway::builder().only_set("both.toml", set).start();
+    gateway.write("device.toml", set);
+    let line = format!(
+        "pub --wake --node 7 --schemas device.toml --to {}",
+        udp(&gateway)
+    );
+    let wake = || {
+        succeed(
+            gateway
+                .pith(&line)
+                .words(r#"--message level --json {"n":1}"#),
+        )
+    };
+    assert_eq!([wake(), wake()], ["", ""]);
+    gateway.client("").publish(sure("levels/7", r#"{"n":2}"#));
+    assert_eq!(wake(), "levels/7 {\"n\":2}\n");
+}
+
+#[test]
+fn a_new_key_starts_the_numbers_of_commands_again() {
+    let (gateway, key) = keyed();
+    (0..3).for_each(|litres| drop(wake(&gateway, &udp(&gateway), &key, litres)));
+    queue(&gateway, HEAT_JSON);
+    let deaf = Relay::to(gateway.compact());
+    deaf.down.cut(true);
+    assert_fails(
+        &mut waking(&gateway, &deaf.url, &format!("{key} --timeout 0.1")),
+        1,
+        "gave up",
+    );
+    eventually("the command has been sent", || deaf.down.bytes() > 0);
+    queue(&gateway, COOL_JSON);
+    let key = format!("--key {}", register(&gateway, "rotate 7"));
+    assert_eq!(
+        wake(&gateway, &udp(&gateway), &key, 3),
+        [HEAT_JSON, COOL_JSON]
+    );
+}
+
+#[test]
 fn a_lost_answer_costs_a_repeat_and_not_the_command() {
     let (gateway, key) = keyed();
     let relay = Relay::to(gateway.compact());

@@ -105,6 +105,82 @@ fn the_drone_recording_meets_its_target_and_arrives_the_same_in_every_form() {
     assert!(batched == plain);
 }
 
+const FIX: &str =
+    r#"{"lat":52.43639,"lon":13.40499,"altitude":46,"speed":42,"battery":81,"moving":true}"#;
+
+fn for_trackers(config: &str) -> GatewayBuilder {
+    let set = fs::read(repository().join("schemas/examples/tracker.toml")).unwrap();
+    Gateway::builder()
+        .config(config)
+        .only_set("tracker.toml", set)
+}
+
+#[test]
+fn a_sealed_wake_with_a_command_takes_three_datagrams_and_at_most_60_bytes() {
+    let gateway = for_trackers("auth.anonymous = true").start();
+    let key = register(&gateway, "add 7");
+    gateway.write("counter", "16000\n");
+    let mut reader = subscriber(&gateway, "trackers/7/fix");
+    let mut wake = |commands: usize| {
+        for _ in 0..commands {
+            (gateway.client("")).publish(sure("trackers/7/interval", r#"{"minutes":15}"#));
+        }
+        let relay = Relay::to(gateway.compact());
+        let mut command = gateway.pith(&format!(
+            "pub --wake --to {} --node 7 --key {key} --counter-file counter --message fix",
+            relay.url
+        ));
+        let set = repository().join("schemas/examples/tracker.toml");
+        let printed = succeed(command.args(["--json", FIX, "--schemas"]).arg(set));
+        assert_eq!(
+            printed,
+            "trackers/7/interval {\"minutes\":15}\n".repeat(commands)
+        );
+        assert_eq!(reader.message().text(), FIX);
+        eventually("the receipt has passed", || {
+            relay.up.datagrams().len() > commands
+        });
+        // A slow machine makes the device repeat, which is no part of a wake's cost.
+        [&relay.up, &relay.down].map(|way| {
+            let mut datagrams = way.datagrams();
+            datagrams.dedup();
+            Vec::from_iter(datagrams.iter().map(Vec::len))
+        })
+    };
+    assert_eq!(wake(0), [vec![24], vec![12]]);
+    assert_eq!(wake(1), [vec![24, 14], vec![20]]);
+    assert_eq!(wake(1), [vec![25, 14], vec![20]]);
+}
+
+#[test]
+fn the_same_wake_in_mqtt_over_tls_takes_over_a_kilobyte() {
+    let authority = Authority::new("ca");
+    let builder = Gateway::builder().config(
+        "[[mqtt.listener]]\nlisten = '127.0.0.1:0'\ntls = { cert = 'cert.pem', key = 'key.pem' }",
+    );
+    authority.install(builder.dir());
+    let gateway = builder.start();
+    let tracker = || Connect::new(Version::V311, "7").resume();
+    (gateway
+        .connect(&tracker())
+        .subscribed("trackers/7/interval", 1))
+    .disconnect();
+    gateway
+        .client("")
+        .publish(sure("trackers/7/interval", [0, 15]));
+
+    let line = Line::to(gateway.address("mqtts"));
+    let endpoint = Endpoint::from(line.address).tls(authority.client_config(None));
+    let mut device = Client::connect(endpoint, &tracker());
+    device.publish(sure("trackers/7/fix", [0; 11]));
+    assert_eq!(device.message().payload, [0, 15]);
+    device.send_bytes(&[0xE0, 0]);
+    device.expect_close();
+    let (up, down) = (line.bytes_there(), line.bytes_back());
+    println!("MQTT over TLS: {up} B up, {down} B down");
+    assert!(up + down > 1000);
+}
+
 #[test]
 fn schema_size_gives_the_sizes_that_travel() {
     let mut size = pith();
