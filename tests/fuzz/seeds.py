@@ -50,7 +50,7 @@ def plain(seq, kind, body):
 
 
 def frames():
-    return vectors("frame", "plain", "prefixed", "hex", "answer")
+    return vectors("frame", "plain", "prefixed", "hex", "answer", "short")
 
 
 def batches():

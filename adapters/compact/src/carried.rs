@@ -29,7 +29,7 @@ impl Carried {
         }
     }
 
-    /// Whether the post has had a new publish admitted. From a node with a key, that shows that
+    /// Whether the post has had a new publish or WAKE admitted. From a node with a key, that shows that
     /// the sender has the key.
     pub fn is_proven(&self) -> bool {
         self.is_proven.load(Ordering::Relaxed)

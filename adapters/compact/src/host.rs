@@ -266,7 +266,9 @@ impl gateway::Host<Peer> for Host {
         self.leases.fetch(node, for_frame, Duration::ZERO);
     }
 
-    fn collect(&mut self, collection: Collection) {
+    fn collect(&mut self, peer: Peer, collection: Collection) {
+        // An empty WAKE admits no publish, but is as new as one.
+        self.carried(peer).inspect(|it| it.prove());
         let (id, policy) = (self.id(collection.node), &self.admission.policy);
         let identity = match self.attached.get(&id.node) {
             _ if collection.is_sealed() => policy.sealed(&id.to_string(), id),

@@ -141,6 +141,7 @@ pub fn wake<'a>(
         board,
         on_command,
         commands: 0,
+        is_stored: true,
         owes_receipt: false,
     };
     let sent = run.prepare(uplink, out)?;
@@ -199,7 +200,8 @@ struct Run<'a, B, C> {
     on_command: C,
     state: State,
     commands: u32,
-    /// A COMMAND has come since the state was last stored.
+    is_stored: bool,
+    /// A COMMAND has come since the last WAKE that had a receipt.
     owes_receipt: bool,
 }
 
@@ -234,13 +236,23 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
             age: self.distance(counter, self.state.command),
             is_refused: self.state.has(REFUSED),
         });
-        let len = self.emit(Body::Wake(wake), Envelope::Counted(counter), counter, out)?;
+        let envelope = Envelope::Counted(counter);
+        // A reading that fits only without the receipt must not be refused for ever.
+        let len = self
+            .emit(Body::Wake(wake), envelope, counter, out)
+            .or_else(|_| {
+                wake.receipt = None;
+                self.emit(Body::Wake(wake), envelope, counter, out)
+            })?;
         self.state.counter = match self.config.keys {
             Some(_) => counter.checked_add(counters).ok_or(SendError::Counter)?,
             None => counter.wrapping_add(counters),
         };
         // If this WAKE is lost, the gateway repeats the command, which makes the receipt due again.
-        self.state.flags &= !DUE;
+        if wake.receipt.is_some() {
+            self.state.flags &= !DUE;
+            self.owes_receipt = false;
+        }
         self.store()?;
         Ok(Sent {
             len,
@@ -276,7 +288,9 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
                 };
                 let mut found = None;
                 for frame in Datagram::new(&input[..len.min(input.len())]).flatten() {
-                    let answer = self.take(frame, plaintext);
+                    // A line that echoes brings the WAKE back, which unsealed reads as a COMMAND.
+                    let frame = Some(frame).filter(|frame| frame.as_bytes() != wake);
+                    let answer = frame.and_then(|frame| self.take(frame, sent.counter, plaintext));
                     let own = answer.filter(|it| self.distance(it.0, sent.counter) == 0);
                     found = found.or(own.map(|it| it.1));
                 }
@@ -289,7 +303,7 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
     }
 
     /// Gives what a frame answers, with the counter of that WAKE.
-    fn take(&mut self, frame: Frame, plaintext: &mut [u8]) -> Option<(u32, Answer)> {
+    fn take(&mut self, frame: Frame, awaited: u32, plaintext: &mut [u8]) -> Option<(u32, Answer)> {
         let (frame, counter) = match self.config.keys {
             _ if frame.node() != self.config.node => return None,
             Some(keys) => match frame.open(&keys.down, None, plaintext).ok()? {
@@ -308,7 +322,19 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
         if !(1..=LATE_ANSWERS).contains(&self.distance(self.state.counter, counter)) {
             return None;
         }
-        self.obey(self.distance(counter, command.age), command);
+        let number = self.distance(counter, command.age);
+        let is_late = self.distance(awaited, counter) != 0;
+        // An unsealed number says nothing of order, except that a late one must not undo a later.
+        let is_behind = (1..=0x8000).contains(&self.distance(self.state.command, number));
+        if is_late && is_behind && self.config.keys.is_none() && self.state.has(HAS_TAKEN) {
+            return None;
+        }
+        self.obey(number, command);
+        // Listening goes on, and a power cut meanwhile must not bring the command again. After a
+        // failure the write is tried again before any receipt leaves.
+        if is_late {
+            self.store().ok();
+        }
         let has_more = command.has_more;
         Some((counter, Answer::Command { has_more }))
     }
@@ -330,14 +356,16 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
             self.state.flags = HAS_TAKEN | if is_accepted { 0 } else { REFUSED };
         }
         self.state.flags |= DUE;
-        self.owes_receipt = true;
+        (self.owes_receipt, self.is_stored) = (true, false);
     }
 
     fn send_receipt(&mut self, out: &mut [u8]) -> Result<(), SendError> {
         if !self.owes_receipt {
             return Ok(());
         }
-        self.store()?;
+        if !self.is_stored {
+            self.store()?;
+        }
         if !self.config.one_uplink {
             let (number, body) = (self.state.command, receipt_body(self.state.has(REFUSED)));
             let receipt = Body::Extension { id: RECEIPT, body };
@@ -348,8 +376,8 @@ impl<B: Board, C: FnMut(Publish) -> bool> Run<'_, B, C> {
     }
 
     fn store(&mut self) -> Result<(), SendError> {
-        self.owes_receipt = false;
-        (self.board.store(self.state).then_some(())).ok_or(SendError::Counter)
+        self.is_stored = self.board.store(self.state);
+        self.is_stored.then_some(()).ok_or(SendError::Counter)
     }
 
     fn emit(

@@ -1,6 +1,7 @@
 //! Frames in datagrams, in streams and on serial lines, and `pith decode`'s account of them.
 
 use pith_wire::long::{Head, Signal};
+use pith_wire::wake::WAKE;
 use pith_wire::{Body, Datagram, Frame, MAX_FRAME, Packet, Spelling, StreamBuffer, crc};
 
 use crate::{inputs::CATALOG, schema::explain::explain};
@@ -44,8 +45,15 @@ pub fn mended(bytes: &[u8]) -> Vec<u8> {
 fn is_spelled_back(packet: Packet) {
     let mut out = vec![0; (packet.body.frame_len() + 16).min(MAX_FRAME)];
     for spelling in [Spelling::Plain, Spelling::Short] {
+        // Type 14 is unknown in a plain frame, and a WAKE in a short one.
+        if matches!(
+            (spelling, packet.body),
+            (Spelling::Short, Body::Extension { id: WAKE, .. })
+        ) {
+            continue;
+        }
         let Ok(len) = packet.emit_as(&spelling, &mut out) else {
-            assert!(matches!(packet.body, Body::Batch(_)));
+            assert!(matches!(packet.body, Body::Batch(_) | Body::Wake(_)));
             continue;
         };
         let mut frame = Frame::parse(&out[..len]).unwrap();

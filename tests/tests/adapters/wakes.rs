@@ -113,7 +113,10 @@ fn a_replayed_wake_publishes_nothing_and_draws_no_command() {
         gateway.restart();
     }
     assert_eq!(wake(&gateway, &udp(&gateway), &key, 3), [COOL_JSON]);
-    assert_eq!(litres(&mut resume(&gateway, lasting("reader"))), [1, 2, 3]);
+    assert_eq!(
+        litres(&mut resume(&gateway, anonymous("reader"))),
+        [1, 2, 3]
+    );
 }
 
 #[test]

@@ -85,7 +85,7 @@ pub trait Host<P> {
     /// Starts to look in a node's mailbox, which ends in
     /// [`finish_collection`](super::Gateway::finish_collection). A node has one collection under way
     /// at a time. A host with no mailboxes leaves every WAKE unanswered.
-    fn collect(&mut self, _collection: Collection) {}
+    fn collect(&mut self, _peer: P, _collection: Collection) {}
 
     /// Starts a request, which ends in [`finish_request`](super::Gateway::finish_request).
     fn request(&mut self, node: u16, request: Request);

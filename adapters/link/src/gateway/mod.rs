@@ -32,6 +32,7 @@ mod spent;
 mod status;
 mod waiting;
 mod wake;
+mod waking;
 
 use alloc::boxed::Box;
 use alloc::vec;

@@ -15,7 +15,7 @@ use super::session::Session;
 use super::spent::ReplayGuard;
 use super::status::{GapCounter, Status};
 use super::waiting::Waiting;
-use super::wake::{Unsettled, Waking};
+use super::waking::{Unsettled, Waking};
 use crate::retry::Deadline;
 use crate::{Millis, Timing, earliest};
 

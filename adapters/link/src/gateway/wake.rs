@@ -16,63 +16,8 @@ use super::duplicates::Id;
 use super::handler::Handler;
 use super::receive::{Acceptance, Access};
 use super::session::AMPLIFICATION;
+use super::waking::{Job, Unsettled, Waking};
 use super::{Fault, Host, Peer, Uplink};
-
-/// A WAKE or a RECEIPT, from its arrival until the host has collected for it.
-#[derive(Debug)]
-pub(super) struct Job<P> {
-    peer: P,
-    seq: u16,
-    framing: Framing,
-    /// Whether the device waits for a PUBACK.
-    is_confirmed: bool,
-    /// The most that a COMMAND may take, where the sender's address could be forged.
-    credit: usize,
-    collection: Collection,
-}
-
-/// An accepted WAKE whose batch has not settled.
-#[derive(Debug)]
-pub(super) struct Unsettled<P> {
-    pub batch: u64,
-    pub record: Id,
-    job: Job<P>,
-}
-
-/// What the gateway remembers of a node's wakes. A restart may lose all of it.
-#[derive(Debug)]
-pub(super) struct Waking<P> {
-    running: Option<Box<Job<P>>>,
-    /// Only the newest job waits, since the device listens for no other.
-    next: Option<Box<Job<P>>>,
-    /// The node's jobs that have not ended, with the unsettled ones.
-    jobs: u32,
-    /// The newest WAKE, until it is answered.
-    unanswered: Option<(P, Framing, u16)>,
-    /// The last WAKE that found no command.
-    found_nothing: Option<(Framing, u16)>,
-    /// The key and number of the last COMMAND, until a receipt names it.
-    sent: Option<(Option<u64>, u32)>,
-}
-
-impl<P> Default for Waking<P> {
-    fn default() -> Self {
-        Self {
-            running: None,
-            next: None,
-            jobs: 0,
-            unanswered: None,
-            found_nothing: None,
-            sent: None,
-        }
-    }
-}
-
-impl<P> Waking<P> {
-    pub fn is_busy(&self) -> bool {
-        self.jobs > 0
-    }
-}
 
 impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     pub fn handle_wake(&mut self, peer: P, frame: Frame, wake: Wake, access: Access) {
@@ -280,9 +225,9 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     fn queue_job(&mut self, mut job: Job<P>) {
         let waking = self.waking();
         if waking.running.is_none() {
-            let collection = job.collection;
+            let (peer, collection) = (job.peer, job.collection);
             waking.running = Some(Box::new(job));
-            self.host.collect(collection);
+            self.host.collect(peer, collection);
             // The device has lost its session, or it would not wake. It need not be told.
             if (self.node.session.as_ref()).is_some_and(|it| !it.publishes_only) {
                 self.end_session(None);

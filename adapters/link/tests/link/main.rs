@@ -6,4 +6,5 @@ mod random_input;
 mod sealed;
 mod sessions;
 mod simulation;
+mod waking;
 mod weak;

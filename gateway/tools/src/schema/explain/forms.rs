@@ -4,7 +4,7 @@ use pith_model::{Catalog, Reading};
 use pith_wire::batch::Readings;
 use pith_wire::{Body, Form, Frame, Kind, Publish};
 
-use super::wake::as_command;
+use super::direction::as_command;
 use super::{Walk, counted, describe};
 
 const CRC_LEN: usize = size_of::<u16>();

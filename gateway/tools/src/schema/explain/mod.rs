@@ -4,6 +4,7 @@
 //! wrong length or CRC.
 
 mod control;
+mod direction;
 mod forms;
 mod long;
 mod payload;
@@ -69,7 +70,7 @@ pub fn explain(mut bytes: &[u8], catalog: &Catalog) -> Vec<Explanation> {
         let (verdict, rest) = match split {
             // Only its key could tell.
             Ok((frame, rest)) if frame.form() == Form::Sealed => (Ok(()), rest),
-            Ok((frame, rest)) if wake::as_command(frame, catalog).is_some() => (Ok(()), rest),
+            Ok((frame, rest)) if direction::as_command(frame, catalog).is_some() => (Ok(()), rest),
             Ok((frame, rest)) => (check_body(frame), rest),
             Err(error) => (Err(error), &[][..]),
         };

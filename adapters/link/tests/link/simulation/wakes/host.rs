@@ -107,7 +107,7 @@ impl Host<At> for Surroundings {
         Code::SUCCESS
     }
 
-    fn collect(&mut self, collection: Collection) {
+    fn collect(&mut self, _: At, collection: Collection) {
         assert!(self.collection.replace(collection).is_none());
     }
 
