@@ -1,5 +1,6 @@
-//! The one way in which the gateway takes TCP connections: binding, the limit on connections, and
-//! the TLS handshake with its deadline. MQTT, compact frames, HTTP and the tiers all use it.
+//! The one way in which the gateway takes TCP connections: binding, the limits on connections and
+//! descriptors, and the TLS handshake with its deadline. MQTT, compact frames, HTTP and the tiers
+//! all use it.
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
@@ -7,12 +8,14 @@ use pith_access::tls::certificate_name;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::{Semaphore, watch},
     time::{Instant, sleep, timeout_at},
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use crate::{ConnectionSlot, Context, Reason, Refusal, Reject};
+use crate::{
+    ConnectionSlot, Context, Purpose, Reason, Refusal, Reject, Shortage, descriptors::Descriptor,
+};
 
 /// Room for a fleet that reconnects at once.
 const BACKLOG: u32 = 4096;
@@ -20,6 +23,10 @@ const BACKLOG: u32 = 4096;
 const RETRY: Duration = Duration::from_millis(100);
 /// How many connections over the limit may wait to be told so. Any more are just closed.
 const REFUSALS_AT_ONCE: usize = 256;
+/// The most that TLS takes to send, beyond what the socket has taken. It is one full record.
+const TLS_UNSENT_BYTES: usize = 16 << 10;
+/// What TLS adds to a connection's charge: its keys and state, and a record on its way.
+const TLS_BYTES: usize = 24 << 10;
 
 /// A reload replaces the certificate, for the connections that come after it.
 type Tls = Option<watch::Receiver<Arc<ServerConfig>>>;
@@ -85,9 +92,8 @@ impl Port {
             Socket::Reserved { .. } => bound(self.address)?.listen(BACKLOG)?.into(),
         };
         let places = match accept.limit {
-            ConnectionLimit::Own(most) => most,
             ConnectionLimit::Explain(_) => REFUSALS_AT_ONCE,
-            ConnectionLimit::Close(_) => 0,
+            ConnectionLimit::Close(_) | ConnectionLimit::Own => 0,
         };
         Ok(Listener {
             socket,
@@ -112,12 +118,13 @@ pub struct Accept {
 /// What bounds a listener's connections. The text is the protocol's label in `pith_connections`.
 #[derive(Clone, Copy)]
 pub enum ConnectionLimit {
-    /// `limits.connections`. A connection beyond it is closed at once, and reported.
+    /// `limits.connections`, the budget and the descriptors. A connection beyond them is closed at
+    /// once, and reported.
     Close(&'static str),
     /// The same, but a connection beyond it comes with a refusal for the protocol to send and report.
     Explain(&'static str),
-    /// So many slots of the listener's own. Further connections wait in the system's backlog.
-    Own(usize),
+    /// Nothing is refused. The caller of [`Listener::arrival`] bounds the connections itself.
+    Own,
 }
 
 /// A connection's bytes, in the clear or under TLS.
@@ -141,6 +148,13 @@ pub struct Accepted {
 /// Gives `None` if the handshake has failed, which has then been reported. It is boxed so that a
 /// connection's task does not keep the room that the handshake needed.
 pub type Handshake = Pin<Box<dyn Future<Output = Option<Accepted>> + Send>>;
+
+/// A connection that has just been accepted.
+pub struct Arrival {
+    pub handshake: Handshake,
+    /// Its descriptor is one of those that are kept back from clients, so it must not stay.
+    pub is_kept_back: bool,
+}
 
 pub struct Listener {
     socket: Arc<TcpListener>,
@@ -169,15 +183,20 @@ impl Listener {
     /// The next connection, for a plugin that spawns the tasks itself. Await the handshake in the
     /// connection's task, so that a slow client holds up nobody else. Cancel-safe.
     pub async fn accept(&self) -> Handshake {
+        self.arrival().await.handshake
+    }
+
+    /// Like [`Self::accept`], for a listener under [`ConnectionLimit::Own`].
+    pub async fn arrival(&self) -> Arrival {
         loop {
-            let place = match self.accept.limit {
-                ConnectionLimit::Own(_) => self.places.clone().acquire_owned().await.ok(),
-                _ => None,
-            };
             match self.socket.accept().await {
                 Ok((socket, peer)) => {
-                    if let Some((slot, refusal)) = self.admit(place) {
-                        return self.handshake(socket, peer, slot, refusal);
+                    let descriptor = Descriptor::of(&socket);
+                    if let Some((slot, refusal)) = self.admit(descriptor) {
+                        return Arrival {
+                            handshake: self.handshake(socket, peer, slot, refusal),
+                            is_kept_back: descriptor != Descriptor::ForClients,
+                        };
                     }
                 }
                 Err(error) => {
@@ -190,22 +209,29 @@ impl Listener {
     }
 
     /// `None` if the connection is to be closed without a word.
-    fn admit(
-        &self,
-        place: Option<OwnedSemaphorePermit>,
-    ) -> Option<(ConnectionSlot, Option<Refusal>)> {
-        let (ConnectionLimit::Close(protocol) | ConnectionLimit::Explain(protocol), Some(context)) =
-            (self.accept.limit, &self.context)
-        else {
-            return Some((Box::new(place), None));
+    fn admit(&self, descriptor: Descriptor) -> Option<(ConnectionSlot, Option<Refusal>)> {
+        let Some(context) = &self.context else {
+            return Some((Box::new(()), None));
         };
-        match (context.connection(protocol), self.accept.limit) {
-            (Ok(slot), _) => Some((slot, None)),
-            (Err(refusal), ConnectionLimit::Explain(_)) => {
-                let place = self.places.clone().try_acquire_owned().ok()?;
+        let tls_bytes = self.tls.as_ref().map_or(0, |_| TLS_BYTES);
+        let (budget, purpose) = (context.budget(), Purpose::Connections);
+        let slot = match self.accept.limit {
+            ConnectionLimit::Own => Ok(Box::new(budget.charge(purpose, tls_bytes)) as _),
+            _ if descriptor != Descriptor::ForClients => Err(Shortage::OpenFiles.refuse()),
+            ConnectionLimit::Close(protocol) | ConnectionLimit::Explain(protocol) => {
+                let memory = budget.try_reserve(purpose, tls_bytes);
+                memory.and_then(|memory| Ok(Box::new((context.connection(protocol)?, memory)) as _))
+            }
+        };
+        let refusal = match slot {
+            Ok(slot) => return Some((slot, None)),
+            Err(refusal) => refusal,
+        };
+        match self.places.clone().try_acquire_owned() {
+            Ok(place) if descriptor != Descriptor::KeptBack => {
                 Some((Box::new(place), Some(refusal)))
             }
-            (Err(refusal), _) => {
+            _ => {
                 context.reject(&refusal, Reject::default());
                 None
             }
@@ -239,7 +265,9 @@ impl Listener {
             self.context.clone(),
         );
         Box::pin(async move {
-            let secured = timeout_at(deadline, acceptor.accept(socket)).await;
+            let securing =
+                acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_UNSENT_BYTES)));
+            let secured = timeout_at(deadline, securing).await;
             match secured.unwrap_or_else(|late| Err(late.into())) {
                 Ok(stream) => {
                     let name = certificate_name(stream.get_ref().1);

@@ -14,6 +14,7 @@ mod consumer;
 mod context;
 mod coordinator;
 mod decoder;
+mod descriptors;
 mod error;
 mod host;
 mod ingest;
@@ -44,6 +45,7 @@ pub use self::{
     context::*,
     coordinator::*,
     decoder::*,
+    descriptors::{Shortage, check_descriptors},
     error::*,
     host::*,
     ingest::*,

@@ -3,6 +3,7 @@
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::{IntoDiagnostic, Result};
+use pith_plugin::Shortage;
 
 const HELP: &[(&str, &str)] = &[
     (
@@ -26,6 +27,10 @@ const HELP: &[(&str, &str)] = &[
         "Messages that this gateway has stored in the cluster",
     ),
     ("pith_connections", "Open connections"),
+    (
+        "pith_connections_refused_total",
+        "Connections refused for want of descriptors, or of places at the HTTP port",
+    ),
     (
         "pith_http_overload_total",
         "HTTP callers turned away under load",
@@ -106,6 +111,7 @@ pub fn install() -> Result<PrometheusHandle> {
     for result in ["ok", "failed"] {
         metrics::counter!("pith_reloads_total", "result" => result).increment(0);
     }
+    Shortage::ALL.into_iter().for_each(|it| it.count(0));
     Ok(handle)
 }
 

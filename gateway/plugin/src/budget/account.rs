@@ -228,6 +228,16 @@ impl Reservation {
         }
     }
 
+    /// Like [`Self::try_resize`], for one message that may be larger than the budget allows for,
+    /// because another broker took it. It fits at any size while others leave half of the room.
+    pub fn try_stretch(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let others = self.budget.traffic().saturating_sub(self.bytes);
+        if others < self.budget.traffic_room() / 2 {
+            self.resize(bytes);
+        }
+        self.try_resize(bytes)
+    }
+
     fn grow_to(&mut self, bytes: usize) -> bool {
         let more = bytes.saturating_sub(self.bytes);
         let fits = more == 0 || self.budget.has_room(self.purpose, self.bytes, more);
