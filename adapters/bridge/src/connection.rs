@@ -3,6 +3,7 @@
 
 use std::{convert::Infallible, io, num::NonZeroU16, time::Duration};
 
+use pith_plugin::Purpose;
 use pith_relay::{Wire, backlog::Backlog, dial::Dialer};
 use rumqttc::v5::mqttbytes::v5::*;
 use tokio::{task::yield_now, time::timeout};
@@ -18,6 +19,8 @@ use crate::{
 
 /// How long the last answers may take to leave, when this gateway ends a connection.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// The bridge stops reading while this much of its answers waits for the other broker to read it.
+const MOST_ANSWER_BYTES: usize = 64 << 10;
 
 /// Why a connection ended.
 pub struct End {
@@ -53,7 +56,7 @@ impl<'a> Connection<'a> {
         refusals: &'a mut Refusals,
     ) -> io::Result<Self> {
         refusals.aside.recover().await.map_err(io::Error::other)?;
-        let mut wire = Wire::new(dialer.connect().await?);
+        let mut wire = Wire::new(dialer.connect().await?, setup.site.context.budget());
         wire.assign(setup.config.max_bytes_per_s, setup.report.clone());
         let granted = subscriptions.doubt(setup).await;
         setup.codec.write(setup.connect.clone(), &mut wire.output)?;
@@ -107,6 +110,7 @@ impl<'a> Connection<'a> {
     async fn exchange_packets(&mut self) -> Result<Infallible, Fault> {
         let (setup, backlog) = (self.setup, self.backlog);
         let (mut ticks, mut is_up) = (tokio::time::interval(TICK), false);
+        let mut memory = setup.site.context.budget().charge(Purpose::Messages, 0);
         loop {
             setup.site.check_ready().map_err(Fault::Here)?;
             let read = self.read();
@@ -132,6 +136,10 @@ impl<'a> Connection<'a> {
             let progress = last_read.max(last_written);
             (self.outward.check_answers(progress, self.keep_alive)).map_err(Fault::There)?;
             let has_more = (self.outward.send(&mut self.wire).await).map_err(Fault::Here)?;
+            memory.resize(self.outward.bytes_in_flight + self.inward.held_bytes());
+            // Messages on their way out must not stop the reading, or a broker that first wants
+            // to finish a write of its own would wait for ever.
+            self.wire.read_while_under = self.outward.bytes_in_flight + MOST_ANSWER_BYTES;
             tokio::select! {
                 turned = self.wire.exchange() => turned.map_err(Fault::There)?,
                 () = backlog.ready() => {}

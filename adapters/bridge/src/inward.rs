@@ -6,7 +6,9 @@
 use std::{io, mem, sync::Arc, time::Duration};
 
 use pith_model::Reading;
-use pith_plugin::{Context, Dropped, Limit, Publisher, RateLimiter, Reason, Session, until_ready};
+use pith_plugin::{
+    Context, Dropped, Limit, Publisher, Purpose, RateLimiter, Reason, Session, until_ready,
+};
 use pith_relay::{
     Wire,
     aside::{Aside, Cause, Inbox, Record},
@@ -163,12 +165,23 @@ impl<'a> Inward<'a> {
         Ok(())
     }
 
-    /// Only a message that is sure of its room in the inbox is held.
+    /// The size of the messages that are left unacknowledged.
+    pub fn held_bytes(&self) -> usize {
+        self.held.iter().map(|it| it.0.record.encoded_len()).sum()
+    }
+
+    /// Only a message that is sure of its room in memory and in the inbox is held.
     fn may_hold(&self, refused: &Refused, aside: &Aside) -> bool {
         let all = self.held.iter().map(|(held, _)| held).chain([refused]);
         let bytes = all.map(|it| it.record.encoded_len()).sum();
         refused.cause == Cause::Quota
             && self.held.len() < MAX_HELD
+            && self
+                .setup
+                .site
+                .context
+                .budget()
+                .has_room(Purpose::Messages, 0, bytes)
             && aside.is_empty()
             && aside.has_room(self.held.len() + 1, bytes)
     }

@@ -191,6 +191,9 @@ impl Backlogs {
         let forget_after_s = config.forget_after_s.map_or(FORGET_AFTER_S, u32::from);
         let mut router = self.shared.router.lock();
         router.tick(self.shared.now_ms());
+        for (gateway, lane) in std::mem::take(&mut router.host.starved) {
+            router.wake_lane(&gateway, lane);
+        }
         let (mut behind, mut ending) = (BTreeMap::<&Name, u64>::new(), Vec::new());
         for (gateway, remote) in &router.host.remotes {
             let backlog = remote.backlog.as_ref();

@@ -83,7 +83,10 @@ impl Uplink {
     }
 
     async fn join(&self) -> io::Result<(Wire, Link<'_>)> {
-        let mut wire = Wire::new(self.dialer.connect().await?);
+        let mut wire = Wire::new(
+            self.dialer.connect().await?,
+            self.shared.site.context.budget(),
+        );
         wire.assign(self.hello.max_bytes_per_s, self.report.clone());
         Greeting::Hello(self.hello.clone()).write(&mut wire.output);
         let link = match greeting(&mut wire).await? {
@@ -126,7 +129,10 @@ pub fn serve_children(shared: Arc<Shared>, port: &Port) -> Result<Job, PluginErr
 }
 
 async fn serve_child(shared: &Shared, accepted: Accepted) {
-    let (from, mut wire) = (accepted.peer, Wire::new(accepted.stream));
+    let (from, mut wire) = (
+        accepted.peer,
+        Wire::new(accepted.stream, shared.site.context.budget()),
+    );
     let reject = |reason, client: Option<&str>, cause: &dyn Display| {
         let refusal = Refusal::new(reason, format!("a child at {from} cannot join: {cause}"));
         let about = Reject {

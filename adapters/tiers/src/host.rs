@@ -11,7 +11,8 @@ use metrics::counter;
 use pith_access::{Action, Identity, Policy};
 use pith_model::Catalog;
 use pith_plugin::{
-    Answer, Delivery, Dropped, Name, Outbox, Reason, Refusal, Reject, Taken, Ticket, Verdict,
+    Answer, Budget, Delivery, Dropped, Name, Outbox, Purpose, Reason, Refusal, Reject, Reservation,
+    Taken, Ticket, Verdict,
 };
 use pith_relay::{
     Kind, Report, Site, State,
@@ -23,6 +24,9 @@ use crate::{
     frame::{Definition, Interests, MAX_BATCH, MAX_MESSAGE_BYTES, Message, Rare, Way},
     router::{Batch, Crossing, Loss, RouterHost},
 };
+
+/// What a message in a batch takes besides its topic, payload and properties.
+const MESSAGE_BYTES: usize = 256;
 
 /// The current connection to a parent or a child.
 pub struct Linked {
@@ -58,6 +62,8 @@ pub struct Gateway {
     pub remotes: BTreeMap<Name, Remote>,
     /// The gateways whose lanes may not have the filters that they want.
     pub unsettled: BTreeSet<Name>,
+    /// The lanes whose next message found no room in the budget, to be woken at the next tick.
+    pub starved: BTreeSet<(Name, u8)>,
     pub wake_backlogs: Arc<Notify>,
     pub wake_store: Arc<Notify>,
     definitions: HashMap<u16, Arc<Definition>>,
@@ -71,6 +77,7 @@ impl Gateway {
             links: BTreeMap::new(),
             remotes: BTreeMap::new(),
             unsettled: BTreeSet::new(),
+            starved: BTreeSet::new(),
             wake_backlogs: Arc::default(),
             wake_store: Arc::default(),
             definitions: HashMap::default(),
@@ -99,6 +106,10 @@ impl Gateway {
 }
 
 impl RouterHost for Gateway {
+    fn budget(&self) -> &Budget {
+        self.site.context.budget()
+    }
+
     fn learn(&mut self, gateway: &Name, found: Option<(&Way, &Arc<Interests>)>) {
         let remote = self.remote(gateway);
         let way = found.map_or(&[][..], |(way, _)| &way[1..]);
@@ -134,13 +145,21 @@ impl RouterHost for Gateway {
             untold: &mut untold[usize::from(lane)],
             batch: Batch::default(),
             finished: Vec::new(),
+            memory: self.site.context.budget().charge(Purpose::Output, 0),
+            is_starved: false,
         };
         let session = &backlog.lanes[usize::from(lane)];
         session.drain(&mut packer);
         for id in packer.finished {
             session.answer(id, Answer::Completed);
         }
-        packer.batch
+        if packer.is_starved {
+            self.starved.insert((gateway.clone(), lane));
+        }
+        Batch {
+            _memory: Some(packer.memory),
+            ..packer.batch
+        }
     }
 
     fn confirm(&mut self, gateway: &Name, lane: u8, ids: &[u16]) {
@@ -225,6 +244,8 @@ struct Packer<'a> {
     batch: Batch,
     /// QoS 2 deliveries that were confirmed just before a restart, and only need completing.
     finished: Vec<u16>,
+    memory: Reservation,
+    is_starved: bool,
 }
 
 impl Packer<'_> {
@@ -253,6 +274,14 @@ impl Outbox for Packer<'_> {
         if definition.is_none() && delivery.message_id != 0 {
             self.report.skip("unknown_message");
             return Taken::Declined;
+        }
+        let size = MESSAGE_BYTES
+            + delivery.topic.len()
+            + delivery.payload.len()
+            + delivery.properties.len();
+        if self.memory.try_stretch(self.memory.bytes() + size).is_err() {
+            self.is_starved = true;
+            return Taken::Later;
         }
         let is_named = |node: &pith_model::NodeId| {
             self.catalog

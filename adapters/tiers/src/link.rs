@@ -4,7 +4,7 @@
 use std::{convert::Infallible, io, num::NonZeroU16, sync::Arc, time::Duration};
 
 use pith_access::Identity;
-use pith_plugin::Name;
+use pith_plugin::{Name, Purpose};
 use pith_relay::{Report, Wire};
 use tokio::sync::Notify;
 
@@ -21,6 +21,9 @@ use crate::{
 const CHECKS: u32 = 8;
 /// While more bytes than this wait to be written, a beat is put off, and later answers more frames.
 const BEAT_BEHIND_BYTES: usize = 64 << 10;
+/// The codec's tables may always take this much. A link whose tables find no room beyond it ends,
+/// and starts again with empty ones.
+const SURE_TABLE_BYTES: usize = 64 << 10;
 
 /// The router counts the link as up until this is dropped.
 pub struct Link<'a> {
@@ -80,10 +83,15 @@ impl<'a> Link<'a> {
         let mut heartbeat = Heartbeat::new(interval.as_millis() as u64, self.shared.now_ms());
         let (mut encoder, mut decoder) = (Encoder::default(), Decoder::default());
         let mut checks = tokio::time::interval(interval / CHECKS);
+        let mut tables = (self.shared.site.context.budget()).charge(Purpose::Connections, 0);
         loop {
             self.shared.site.check_ready()?;
             self.read(&mut wire, &mut decoder, &mut heartbeat)?;
             self.write(&mut wire, &mut encoder, &mut heartbeat)?;
+            match encoder.table_bytes + decoder.table_bytes {
+                bytes @ ..SURE_TABLE_BYTES => tables.resize(bytes),
+                bytes => tables.try_resize(bytes).map_err(io::Error::other)?,
+            }
             tokio::select! {
                 // Reading goes first, so that a heartbeat which has come is not taken for missing.
                 biased;

@@ -91,7 +91,7 @@ pub struct Outward<'a> {
     refusals: &'a mut Refusals,
     window: Window,
     in_flight: HashMap<u16, InFlight>,
-    bytes_in_flight: usize,
+    pub bytes_in_flight: usize,
     unpinged_bytes: usize,
     unpinged_ids: Vec<u16>,
     ping: Option<Ping>,

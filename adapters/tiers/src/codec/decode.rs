@@ -15,7 +15,7 @@ pub struct Decoder {
     texts: Vec<Arc<str>>,
     definitions: HashMap<usize, Arc<Definition>>,
     interests: HashMap<Name, Arc<Interests>>,
-    table_bytes: usize,
+    pub table_bytes: usize,
     recent: Recent,
     offset: u64,
     received_ms: u64,

@@ -14,7 +14,7 @@ use super::{super::frame::*, format::*};
 pub struct Encoder {
     texts: HashMap<Arc<str>, u64>,
     interests: HashMap<Name, Arc<Interests>>,
-    table_bytes: usize,
+    pub table_bytes: usize,
     recent: Recent,
     /// For each recent message, how many had crossed in full before it.
     places: HashMap<Arc<Message>, u64>,

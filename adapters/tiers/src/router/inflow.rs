@@ -8,8 +8,9 @@ use std::{
     sync::Arc,
 };
 
-use pith_plugin::Name;
+use pith_plugin::{Budget, Name, Purpose, Reservation};
 
+use super::queue::reserve;
 use crate::frame::{Body, Message, Packet, Way};
 
 const MAX_WAITING_BYTES: usize = 64 << 20;
@@ -52,16 +53,16 @@ pub struct Inflow {
     marks: BTreeMap<Flow, Mark>,
     runs: BTreeMap<Flow, Run>,
     waiting: VecDeque<Packet>,
-    bytes: usize,
+    memory: Reservation,
 }
 
 impl Inflow {
-    pub fn new(marks: BTreeMap<Flow, Mark>) -> Self {
+    pub fn new(marks: BTreeMap<Flow, Mark>, budget: &Budget) -> Self {
         Self {
             marks,
             runs: BTreeMap::new(),
             waiting: VecDeque::new(),
-            bytes: 0,
+            memory: budget.charge(Purpose::Messages, 0),
         }
     }
 
@@ -69,9 +70,10 @@ impl Inflow {
     pub fn push(&mut self, packet: Packet) -> bool {
         let flow = (packet.way[0].clone(), packet.lane);
         let is_known = self.runs.contains_key(&flow);
-        let has_room = self.bytes < MAX_WAITING_BYTES && (is_known || self.runs.len() < MAX_FLOWS);
+        let has_room = self.memory.bytes() < MAX_WAITING_BYTES
+            && (is_known || self.runs.len() < MAX_FLOWS)
+            && reserve(&mut self.memory, &packet);
         if has_room {
-            self.bytes += packet.size();
             self.waiting.push_back(packet);
         }
         has_room
@@ -95,7 +97,7 @@ impl Inflow {
             };
             receipts.insert((flow, receipt.run, stored.is_none()), receipt);
         }
-        self.bytes -= bytes;
+        self.memory.resize(self.memory.bytes() - bytes);
         commit.receipts = receipts.into_values().collect();
         (bytes > 0).then_some(commit)
     }

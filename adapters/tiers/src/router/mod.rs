@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use pith_plugin::{Name, Ticket, Verdict};
+use pith_plugin::{Budget, Name, Ticket, Verdict};
 use pith_relay::backlog::LANES;
 
 use self::{
@@ -56,6 +56,8 @@ pub enum Loss {
 
 /// What the router needs of the gateway around it.
 pub trait RouterHost {
+    /// What the queues are charged to.
+    fn budget(&self) -> &Budget;
     /// Notes that the way to a gateway has changed or gone, or that its filters have changed.
     fn learn(&mut self, gateway: &Name, found: Option<(&Way, &Arc<Interests>)>);
     /// Takes about `bytes` from a backlog. After an empty batch, [`Router::wake_lane`] tells of
@@ -101,13 +103,13 @@ impl<H: RouterHost> Router<H> {
         seed: u64,
     ) -> Self {
         Self {
+            inflow: Inflow::new(marks, host.budget()),
             host,
             store: interests.store,
             routes: Routes::new(own.clone(), interests),
             own,
             links: BTreeMap::new(),
             recipients: BTreeMap::new(),
-            inflow: Inflow::new(marks),
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -127,7 +129,8 @@ impl<H: RouterHost> Router<H> {
     pub fn link_up(&mut self, peer: &Name, role: Role) {
         self.link_down(peer);
         self.routes.join(peer.clone(), role);
-        self.links.insert(peer.clone(), SendQueue::default());
+        self.links
+            .insert(peer.clone(), SendQueue::new(self.host.budget()));
     }
 
     pub fn link_down(&mut self, peer: &Name) {

@@ -4,6 +4,8 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use pith_plugin::Reservation;
+
 use crate::frame::{Body, Message};
 
 /// The most bytes that are unconfirmed, which is also the most that a lane queues on its way.
@@ -20,6 +22,8 @@ pub struct Batch {
     pub messages: Vec<Arc<Message>>,
     /// The backlog's numbers for the messages above QoS 0, by which they are confirmed.
     pub ids: Vec<u16>,
+    /// The charge for the messages, which lasts until they are confirmed.
+    pub _memory: Option<Reservation>,
 }
 
 struct Unconfirmed {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use pith_plugin::Name;
+use pith_plugin::{Budget, Name, Purpose, Reservation};
 use pith_relay::backlog::LANES;
 
 use crate::frame::{Body, Packet};
@@ -18,28 +18,45 @@ pub enum Queued {
     Ask(Name, u8),
 }
 
-#[derive(Default)]
 struct Lane {
     items: VecDeque<Queued>,
-    bytes: usize,
+    memory: Reservation,
 }
 
-#[derive(Default)]
+/// Adds a packet to what waits, if the budget has room. One that waits alone may be of any size.
+pub fn reserve(memory: &mut Reservation, packet: &Packet) -> bool {
+    match memory.bytes() {
+        0 => memory.try_stretch(packet.size()).is_ok(),
+        held => memory.try_resize(held + packet.size()).is_ok(),
+    }
+}
+
 pub struct SendQueue {
     queues: [Lane; LANES + 1],
     asking: BTreeSet<(Name, u8)>,
 }
 
 impl SendQueue {
+    pub fn new(budget: &Budget) -> Self {
+        let lane = |_| Lane {
+            items: VecDeque::new(),
+            memory: budget.charge(Purpose::Messages, 0),
+        };
+        Self {
+            queues: std::array::from_fn(lane),
+            asking: BTreeSet::new(),
+        }
+    }
+
     /// False if there is no room.
     pub fn send(&mut self, packet: Packet) -> bool {
         let queue = match packet.body {
             Body::Stored | Body::Gap | Body::Verdict { .. } => &mut self.queues[LANES],
             Body::Batch { .. } | Body::Probe => &mut self.queues[usize::from(packet.lane)],
         };
-        let has_room = queue.bytes < MAX_QUEUED_BYTES;
+        let has_room =
+            queue.memory.bytes() < MAX_QUEUED_BYTES && reserve(&mut queue.memory, &packet);
         if has_room {
-            queue.bytes += packet.size();
             queue.items.push_back(Queued::Send(packet));
         }
         has_room
@@ -60,7 +77,7 @@ impl SendQueue {
             .rfind(|queue| !queue.items.is_empty())?;
         let queued = queue.items.pop_front()?;
         match &queued {
-            Queued::Send(packet) => queue.bytes -= packet.size(),
+            Queued::Send(packet) => queue.memory.resize(queue.memory.bytes() - packet.size()),
             Queued::Ask(gateway, lane) => drop(self.asking.remove(&(gateway.clone(), *lane))),
         }
         Some(queued)

@@ -31,6 +31,11 @@ struct Disk {
 }
 
 impl RouterHost for Disk {
+    fn budget(&self) -> &pith_plugin::Budget {
+        static AMPLE: std::sync::OnceLock<pith_plugin::Budget> = std::sync::OnceLock::new();
+        AMPLE.get_or_init(|| pith_plugin::Budget::new(1 << 30))
+    }
+
     fn learn(&mut self, gateway: &Name, found: Option<(&Way, &Arc<Interests>)>) {
         self.ways.remove(gateway);
         if let Some((way, interests)) = found {
@@ -54,6 +59,7 @@ impl RouterHost for Disk {
         Batch {
             messages: backlog.messages[places.clone()].into(),
             ids: places.map(|place| place as u16).collect(),
+            _memory: None,
         }
     }
 
