@@ -8,6 +8,7 @@ use std::sync::Arc;
 use metrics::Counter;
 use parking_lot::Mutex;
 use pith_link::gateway::IdempotencyKey;
+use pith_plugin::{Budget, Purpose, Reservation};
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::FrameLimit;
@@ -45,16 +46,15 @@ pub(crate) struct ConnectionHandle {
     _open: watch::Sender<()>,
 }
 
-#[derive(Default)]
 struct Output {
     state: Mutex<Unwritten>,
     filled: Notify,
     emptied: Notify,
 }
 
-#[derive(Default)]
 struct Unwritten {
     bytes: Vec<u8>,
+    memory: Reservation,
     room: usize,
     /// The dispatcher holds deliveries back, and wants to hear when there is room.
     is_awaited: bool,
@@ -74,11 +74,12 @@ pub(crate) struct PostOptions {
 
 impl ConnectionHandle {
     pub fn send(&self, bytes: &[u8]) {
-        let out = &mut self.output.state.lock().bytes;
+        let state = &mut *self.output.state.lock();
         match self.wrap {
-            Some(wrap) => wrap(bytes, out),
-            None => out.extend_from_slice(bytes),
+            Some(wrap) => wrap(bytes, &mut state.bytes),
+            None => state.bytes.extend_from_slice(bytes),
         }
+        state.memory.resize(state.bytes.capacity());
         self.output.filled.notify_one();
     }
 
@@ -131,14 +132,31 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn open(number: u64, options: ConnectionOptions, inbox: Inbox) -> Self {
+    pub(crate) fn open(
+        number: u64,
+        options: ConnectionOptions,
+        inbox: Inbox,
+        budget: &Budget,
+    ) -> Self {
         let id = ConnectionId {
             number,
             max_frame: options.max_frame.get(),
             delimits: options.wrap.is_some(),
         };
-        let output = Arc::new(Output::default());
-        output.state.lock().room = options.room;
+        let output = Arc::new(Output {
+            state: Mutex::new(Unwritten {
+                bytes: Vec::new(),
+                memory: budget.charge(Purpose::Output, 0),
+                room: options.room,
+                is_awaited: false,
+                is_closed: false,
+                post: PostOptions::default(),
+                has_passed_over: false,
+                carried: None,
+            }),
+            filled: Notify::new(),
+            emptied: Notify::new(),
+        });
         let (_open, open) = watch::channel(());
         let stream = ConnectionHandle {
             from: options.from,
@@ -171,7 +189,7 @@ impl Connection {
     }
 
     async fn pass(&self, bytes: Vec<u8>, is_packet: bool) -> Result<Vec<u8>, Closed> {
-        while self.output.state.lock().bytes.len() >= READING_WAITS_AT {
+        while self.is_behind(is_packet) {
             self.output.emptied.notified().await;
         }
         let (give_back, given_back) = oneshot::channel();
@@ -183,6 +201,22 @@ impl Connection {
         };
         self.inbox.send(Input::Read(read)).map_err(|_| Closed)?;
         given_back.await.map_err(|_| Closed)
+    }
+
+    /// Whether reading must pause. A stream pauses sooner when memory is short. A post cannot,
+    /// because nothing takes its answers until all its packets are handed over.
+    fn is_behind(&self, is_packet: bool) -> bool {
+        let state = self.output.state.lock();
+        let most = match is_packet || state.bytes.is_empty() {
+            true => READING_WAITS_AT,
+            false => state.memory.budget().buffer_bytes(READING_WAITS_AT),
+        };
+        state.bytes.len() >= most
+    }
+
+    /// The memory of the bytes that [`Self::take_output`] would give.
+    pub(crate) fn unwritten_bytes(&self) -> usize {
+        self.output.state.lock().memory.bytes()
     }
 
     /// Ends the input. The dispatcher still answers what came before, and then closes the
@@ -210,6 +244,7 @@ impl Connection {
             self.inbox.send(Input::Writable(self.id)).ok();
         }
         self.output.emptied.notify_one();
+        state.memory.resize(0);
         mem::take(&mut state.bytes)
     }
 

@@ -12,6 +12,7 @@ use pith_wire::{Code, Publish, QoS};
 use crate::attached::{Attached, Output};
 use crate::host::Host;
 use crate::input::{self, Checkpoint, Input};
+use crate::memory::Memory;
 use crate::peer::Peer;
 
 /// The wait before a checkpoint is tried again on a store that failed it.
@@ -64,7 +65,13 @@ impl Host {
             return self.disconnect(why, outbox);
         }
         match output {
-            Output::Open => session.drain(&mut outbox),
+            Output::Open => {
+                session.drain(&mut Budgeted {
+                    outbox: &mut outbox,
+                    memory: &mut self.memory,
+                });
+                self.memory.note_output(node, outbox.gateway);
+            }
             Output::Held(_) => return,
             // Send what the checkpoint covers before draining more, or a busy session would go
             // from checkpoint to checkpoint and never send.
@@ -105,6 +112,26 @@ impl Host {
         if why == DisconnectReason::TakenOver && self.leases.nodes_can_move() {
             self.leases.forget_status(node, gateway);
         }
+    }
+}
+
+/// Leaves a delivery with the broker while the budget has no room for its copy.
+struct Budgeted<'a, 'b> {
+    outbox: &'a mut NodeOutbox<'b>,
+    memory: &'a mut Memory,
+}
+
+impl Outbox for Budgeted<'_, '_> {
+    fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
+        let (node, bytes) = (self.outbox.node, delivery.payload.len());
+        match (self.memory).may_queue(node, self.outbox.gateway.output_bytes(node), bytes) {
+            true => self.outbox.publish(delivery),
+            false => Taken::Later,
+        }
+    }
+
+    fn release(&mut self, id: u16) -> bool {
+        self.outbox.release(id)
     }
 }
 

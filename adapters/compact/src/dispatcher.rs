@@ -141,6 +141,7 @@ impl Dispatcher {
                 self.gateway.poll_timeout(),
                 self.announcer.due_at(&self.gateway),
                 self.host.leases.due_at(),
+                self.host.memory.due_at(),
             ];
             let due = self
                 .clock
@@ -241,6 +242,7 @@ impl Dispatcher {
         self.release_parked();
         let Self { gateway, host, .. } = self;
         host.admission.savings.finish_round(now);
+        host.memory.finish_round(now, gateway, &mut host.to_serve);
         host.serve(now, gateway);
         self.announcer
             .announce(now, gateway, host.network, &mut host.admission);

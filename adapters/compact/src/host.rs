@@ -26,6 +26,7 @@ use crate::connection::ConnectionHandle;
 use crate::input::{self, Inbox, Input};
 use crate::leases::Leases;
 use crate::login::LoginRequest;
+use crate::memory::Memory;
 use crate::peer::{ConnectionId, Peer};
 use crate::records;
 use crate::sockets::Sockets;
@@ -41,6 +42,7 @@ pub(crate) struct Host {
     pub to_serve: Vec<u16>,
     pub admission: Admission,
     pub leases: Leases,
+    pub memory: Memory,
     unsent: Counter,
 }
 
@@ -54,6 +56,7 @@ impl Host {
         unsent.increment(0);
         Self {
             admission: Admission::new(context.clone(), network),
+            memory: Memory::new(&context),
             context,
             inbox,
             network,
@@ -227,6 +230,15 @@ impl gateway::Host<Peer> for Host {
 
     fn max_body_bytes(&mut self) -> usize {
         self.context.limits().packet_bytes as usize
+    }
+
+    fn may_receive(&mut self, held: usize, bytes: usize) -> bool {
+        self.memory.may_receive(held, bytes)
+    }
+
+    #[inline]
+    fn may_keep(&mut self, held: usize) -> bool {
+        self.memory.may_keep(held)
     }
 
     fn has_deliveries(&mut self, node: u16) -> bool {

@@ -23,6 +23,7 @@ mod input;
 mod leases;
 mod listen;
 mod login;
+mod memory;
 mod peer;
 mod plugin;
 mod records;

@@ -266,6 +266,10 @@ impl Queue<alloc::vec::Vec<u8>> {
         self.used < limit
     }
 
+    pub fn capacity(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// Gives the memory back, if nothing waits, and says whether it did.
     pub fn shrink(&mut self) -> bool {
         if self.is_empty() {

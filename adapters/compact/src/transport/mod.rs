@@ -65,7 +65,7 @@ impl Ingress {
 
     pub fn open(&self, options: ConnectionOptions) -> Connection {
         let number = self.connections.fetch_add(1, Ordering::Relaxed);
-        Connection::open(number, options, self.inbox.clone())
+        Connection::open(number, options, self.inbox.clone(), self.context.budget())
     }
 
     pub async fn stopped(&self) {

@@ -66,6 +66,16 @@ pub trait Host<P> {
         pith_wire::long::MAX_BODY
     }
 
+    /// Whether there is memory for a long message of `bytes`, while the others take `held`.
+    fn may_receive(&mut self, _held: usize, _bytes: usize) -> bool {
+        true
+    }
+
+    /// Whether there is memory for one more duplicate record, beside the `held` bytes of its node's.
+    fn may_keep(&mut self, _held: usize) -> bool {
+        true
+    }
+
     /// Whether deliveries wait that the node's session has not been given yet. A sleeping
     /// device's PONG waits for them.
     fn has_deliveries(&mut self, _node: u16) -> bool {
@@ -197,7 +207,7 @@ impl fmt::Display for Fault {
             Self::Replay => "the sealed frame is a copy or too late; a device that has lost its counter needs a new key",
             Self::BehindRefusal => "an earlier publish met a quota, and this one must be repeated after it",
             Self::TooManyRecords => "too many publishes lie within the duplicate or idempotency window; send fewer, shorten the window, or use TCP",
-            Self::TooManyBodies => "the long messages that are being received take 256 MiB already",
+            Self::TooManyBodies => "the long messages that are being received take all the memory that they may",
             Self::BodyTooLarge { limit } => return write!(f, "the long message is over the limit of {limit} bytes"),
             Self::WrongDigest => "the long message came twice with another CRC-32 than its head states",
             Self::TooManyHeld => "too many frames came before the CONNACK, the SUBACK or, in a cluster, the node's records; wait for an answer",

@@ -147,7 +147,8 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
             Some(Offered::Other) | None => self.drop_incoming_if(|_| true),
         }
         let needed = Reassembly::needs(head.shape);
-        if self.shared.incoming_bytes + needed > MAX_INCOMING_BYTES {
+        let held = self.shared.incoming_bytes;
+        if held + needed > MAX_INCOMING_BYTES || !self.host.may_receive(held, needed) {
             return Err((Fault::TooManyBodies, Code::QUOTA));
         }
         self.shared.incoming_bytes += needed;

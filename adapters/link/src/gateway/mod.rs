@@ -23,6 +23,7 @@ mod host;
 mod idempotency;
 mod leases;
 mod long;
+mod memory;
 mod node;
 mod receive;
 mod requests;

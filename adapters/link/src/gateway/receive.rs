@@ -9,6 +9,7 @@ use pith_wire::{Body, Code, Control, Error, Form, Frame, Kind, QoS};
 use super::batch::Framing;
 use super::duplicates::{Duplicates, Id, Sender};
 use super::handler::Handler;
+use super::memory::record_bytes;
 use super::session::AMPLIFICATION;
 use super::{Fault, Host, Peer, Progress, Request, Uplink};
 use crate::Millis;
@@ -271,7 +272,14 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
     fn has_room_for_record(&mut self, peer: P) -> bool {
         let (duplicates, ledger) = (self.node.duplicates.as_deref(), &self.shared.ledger);
         let is_keyed = self.host.idempotency_key(peer).is_some();
+        // A keyed record lasts long, so it counts as a part of all the records.
+        let records = if is_keyed {
+            ledger.count
+        } else {
+            duplicates.map_or(0, Duplicates::len)
+        };
         Duplicates::has_room(duplicates, ledger, is_keyed)
+            && self.host.may_keep(record_bytes(records))
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use metrics::Counter;
 use pith_access::{Denied, Identity};
 use pith_link::gateway::IdempotencyKey;
-use pith_plugin::{ConnectionSlot, Dropped};
+use pith_plugin::{ConnectionSlot, Dropped, Purpose, Reservation};
 use pith_wire::long::FRAGMENT;
 use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Connect, Control, Datagram, Form, Frame, Kind, Packet, QoS};
@@ -49,6 +49,8 @@ pub(super) struct Mailbox {
     identity: Option<Identity>,
     connection: Connection,
     queue: VecDeque<Queued>,
+    /// The charge for what stays in `queue` between posts.
+    memory: Reservation,
     is_connected: bool,
     /// The mailbox has connected only as a login for a device that wakes.
     is_for_wakes: bool,
@@ -84,6 +86,7 @@ impl Mailbox {
             identity,
             connection: ingress.open(options),
             queue: VecDeque::new(),
+            memory: ingress.context().budget().charge(Purpose::Sessions, 0),
             is_connected: false,
             is_for_wakes: false,
             expects_more: false,
@@ -145,6 +148,11 @@ impl Mailbox {
         self.collect(&self.connection.take_output());
         let answer = self.fill(post.max_bytes).await?;
         self.forget_old_answers();
+        let sizes = self
+            .queue
+            .iter()
+            .map(|it| size_of::<Queued>() + it.bytes.len());
+        self.memory.resize(sizes.sum());
         Ok(answer)
     }
 

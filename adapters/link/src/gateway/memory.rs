@@ -1,0 +1,41 @@
+//! What the gateway holds in memory for its nodes, for a host that keeps a budget.
+
+use alloc::sync::Arc;
+
+use super::node::Node;
+use super::{Gateway, Peer};
+
+/// A duplicate record, with its share of the tree that it lies in and of its node's lists.
+const RECORD_BYTES: usize = 128;
+
+impl<P: Peer> Gateway<P> {
+    /// The state of the nodes that have been heard. This looks at every node.
+    pub fn node_bytes(&self) -> usize {
+        size_of_val(&self.nodes[..]) + self.nodes.iter().flatten().count() * size_of::<Node<P>>()
+    }
+
+    /// The duplicate records of all nodes.
+    pub fn record_bytes(&self) -> usize {
+        record_bytes(self.shared.ledger.count)
+    }
+
+    /// The long messages that are being received, and the datagrams that wait behind a request.
+    pub fn input_bytes(&self) -> usize {
+        self.shared.incoming_bytes + self.shared.held_datagram_bytes
+    }
+
+    /// The frames that are queued for a node, and its share of the long message on its way to it.
+    pub fn output_bytes(&self, id: u16) -> usize {
+        let node = self.nodes.get(usize::from(id)).and_then(Option::as_ref);
+        let Some(session) = node.and_then(|node| node.session.as_ref()) else {
+            return 0;
+        };
+        let body = session.outgoing.as_ref().map(|outgoing| &outgoing.body);
+        session.outbox.queue.capacity() + body.map_or(0, |it| it.len() / Arc::strong_count(it))
+    }
+}
+
+/// The memory of so many duplicate records.
+pub(super) fn record_bytes(records: usize) -> usize {
+    records * RECORD_BYTES
+}
