@@ -3,11 +3,12 @@
 //! This is only the HTTP side of [`pith_compact::Posts`]. It is a crate of its own so that the
 //! compact adapter builds without the REST API.
 
-use std::{num::NonZeroU16, sync::Arc, time::Duration};
+use std::{num::NonZeroU16, sync::Arc};
 
 use axum::{
     Extension,
-    body::Body,
+    body::{Body, Bytes},
+    extract::State,
     http::{
         HeaderMap, HeaderValue, StatusCode,
         header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE},
@@ -20,8 +21,8 @@ use base64::{
 };
 use pith_access::Denied;
 use pith_compact::{Post, PostError, Posts};
-use pith_plugin::{Host, Plugin, PluginError};
-use pith_rest::{Caller, Peer, Problem, Query, RestApi, Result, Routes};
+use pith_plugin::{Host, Plugin, PluginError, Purpose};
+use pith_rest::{Api, Caller, Peer, Problem, Query, RestApi, Result, Routes, read_body};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -30,7 +31,6 @@ use utoipa_axum::routes;
 const MAX_FRAME_BYTES: usize = u16::MAX as usize;
 /// As much in hex, with white space after each byte.
 const MAX_BODY_BYTES: usize = 4 * MAX_FRAME_BYTES;
-const BODY_TIME: Duration = Duration::from_secs(20);
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     PAD.with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -144,6 +144,7 @@ impl Plugin for PostsPlugin {
         content(("application/octet-stream"), (String = "application/hex"),
             (String = "application/base64")))))]
 async fn post_frames(
+    State(api): State<Arc<Api>>,
     Extension(posts): Extension<Arc<Posts>>,
     caller: Result<Caller>,
     peer: Peer,
@@ -153,7 +154,7 @@ async fn post_frames(
 ) -> Response {
     let answered = async {
         let _place = caller?;
-        answer(&posts, peer, options, &headers, body).await
+        answer(&api, &posts, peer, options, &headers, body).await
     };
     let mut response = answered.await.into_response();
     if response.status() == StatusCode::UNAUTHORIZED {
@@ -164,6 +165,7 @@ async fn post_frames(
 }
 
 async fn answer(
+    api: &Api,
     posts: &Posts,
     Peer(peer): Peer,
     options: Options,
@@ -176,7 +178,7 @@ async fn answer(
                       send application/octet-stream, application/hex or application/base64";
         Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice)
     })?;
-    let frames = read(body, encoding).await?;
+    let frames = read(api, body, encoding).await?;
     let post = Post {
         from: peer.ip(),
         user: &user,
@@ -220,20 +222,15 @@ fn login(headers: &HeaderMap) -> Result<(String, String)> {
     basic().ok_or_else(|| Problem::unauthorized("frames need a user name and password, as Basic"))
 }
 
-async fn read(body: Body, encoding: Encoding) -> Result<Vec<u8>> {
-    let too_long = || {
-        let advice = format!("a post holds up to {MAX_FRAME_BYTES} bytes of frames; send fewer");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, advice)
-    };
-    let late = |_| {
-        let advice = format!("send the whole body within {BODY_TIME:?}");
-        Problem::new(StatusCode::REQUEST_TIMEOUT, advice)
-    };
-    let whole = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, MAX_BODY_BYTES));
-    // The other cause is a broken connection, where nobody reads the answer.
-    let frames = encoding.decode(&whole.await.map_err(late)?.map_err(|_| too_long())?)?;
+async fn read(api: &Api, body: Body, encoding: Encoding) -> Result<Bytes> {
+    let too_long = || format!("a post holds up to {MAX_FRAME_BYTES} bytes of frames; send fewer");
+    let frames = encoding.decode(&read_body(api, body, MAX_BODY_BYTES, too_long).await?)?;
     if frames.len() > MAX_FRAME_BYTES {
-        return Err(too_long());
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, too_long()));
     }
-    Ok(frames)
+    let memory = api
+        .context
+        .budget()
+        .charge(Purpose::Input, frames.capacity());
+    Ok(memory.attach(frames))
 }

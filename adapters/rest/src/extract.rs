@@ -1,7 +1,7 @@
 //! The extractors that handlers use in the place of axum's. They limit a body's size and pauses,
 //! and refuse with a [`Problem`].
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, mem, sync::Arc, task::Poll};
 
 use axum::{
     body::Body,
@@ -11,14 +11,13 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
-use pith_plugin::Limit;
+use pith_plugin::{Buffers, Limit, Purpose};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::timeout;
 
 use crate::{Api, Problem, Result};
 
 const JSON_BYTES: usize = 1 << 20;
-/// The longest silence within a body.
-const BODY_PAUSE: Duration = Duration::from_secs(20);
 
 /// A JSON object of up to 1 MiB, whatever its `Content-Type`; or a JSON answer.
 pub struct Json<T>(pub T);
@@ -47,12 +46,12 @@ impl<T: DeserializeOwned> Json<T> {
     }
 }
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Json<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self> {
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
         let too_long = || format!("this body may have up to {JSON_BYTES} bytes");
-        Self::parse(&read(request.into_body(), JSON_BYTES, too_long).await?)
+        Self::parse(&read_body(api, request.into_body(), JSON_BYTES, too_long).await?)
     }
 }
 
@@ -68,27 +67,50 @@ impl FromRequest<Arc<Api>> for Payload {
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self> {
         let most = api.context.limits().packet_bytes;
         let too_long = || Limit::PacketBytes.refuse(most).detail + "; send a shorter body";
-        let body = read(request.into_body(), most as usize, too_long).await?;
+        let body = read_body(api, request.into_body(), most as usize, too_long).await?;
         Ok(Self(body))
     }
 }
 
-async fn read(body: Body, most: usize, too_long: impl FnOnce() -> String) -> Result<Bytes> {
+/// Reads a body of up to `most` bytes, which counts against the budget until it is dropped. A body
+/// that finds no room, or is so slow that the budget sheds it, is refused with 429.
+pub async fn read_body(
+    api: &Api,
+    body: Body,
+    most: usize,
+    too_long: impl FnOnce() -> String,
+) -> Result<Bytes> {
+    let (budget, pause) = (api.context.budget(), api.context.limits().stall_timeout());
     let stalled = |_| {
-        let detail = format!("nothing more of the body came for {BODY_PAUSE:?}");
+        Limit::StallTimeout.count(1);
+        let detail = format!("nothing more of the body came for {pause:?}");
         Problem::new(StatusCode::REQUEST_TIMEOUT, detail)
     };
-    let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
-    while let Some(chunk) =
-        (tokio::time::timeout(BODY_PAUSE, chunks.next()).await).map_err(stalled)?
-    {
+    let (mut memory, buffers) = (budget.charge(Purpose::Input, 0), Buffers::new(budget));
+    let (mut chunks, mut whole, mut moved) = (body.into_data_stream(), Vec::new(), 0);
+    loop {
+        let next =
+            poll_fn(
+                |cx| match buffers.poll_shed(cx, memory.bytes(), mem::take(&mut moved)) {
+                    Poll::Ready(refusal) => Poll::Ready(Err(refusal)),
+                    Poll::Pending => chunks.poll_next_unpin(cx).map(Ok),
+                },
+            );
+        let Some(chunk) = timeout(pause, next).await.map_err(stalled)?? else {
+            return Ok(memory.attach(whole));
+        };
         let chunk = chunk.map_err(|why| Problem::invalid(format!("the body broke off: {why}")))?;
-        if whole.len() + chunk.len() > most {
+        let length = whole.len() + chunk.len();
+        if length > most {
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, too_long()));
         }
+        if length > whole.capacity() {
+            memory.try_resize((2 * whole.len()).clamp(length, most))?;
+            whole.reserve_exact(memory.bytes() - whole.len());
+        }
         whole.extend_from_slice(&chunk);
+        moved = chunk.len();
     }
-    Ok(whole.into())
 }
 
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {

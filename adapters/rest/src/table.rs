@@ -12,19 +12,22 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::RwLock;
-use pith_plugin::{Change, Context, Space, StoreError};
+use parking_lot::{Mutex, RwLock};
+use pith_plugin::{Change, Context, Purpose, Reservation, Space, StoreError};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Page, Paging, Result};
 
 /// The most records in one write of background work.
 const BATCH: usize = 1000;
+/// What a record takes in memory besides its key and its text.
+const ROW_BYTES: usize = 192;
 
 pub struct Table<T> {
     kind: &'static str,
     context: Context,
     rows: RwLock<BTreeMap<String, Row<T>>>,
+    memory: Mutex<Reservation>,
 }
 
 /// A parsed record, with the stored bytes that a write must name to replace it.
@@ -72,6 +75,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
             kind,
             context: context.clone(),
             rows: RwLock::default(),
+            memory: Mutex::new(context.budget().charge(Purpose::Sessions, 0)),
         }
     }
 
@@ -92,8 +96,23 @@ impl<T: Serialize + DeserializeOwned + Send + Sync> Table<T> {
             Some(row) => self.rows.write().insert(key.to_owned(), row),
             None => self.rows.write().remove(key),
         };
+        // A record is held as it is stored and as it is parsed, which takes about twice that.
+        let size = |row: &Row<T>| ROW_BYTES + key.len() + 3 * row.stored.len();
+        let mut memory = self.memory.lock();
+        let bytes = memory.bytes() + new.as_ref().map_or(0, size);
+        memory.resize(bytes.saturating_sub(old.as_ref().map_or(0, size)));
         let is_same = old.as_ref().map(|row| &row.stored) == entry.stored.as_ref();
         Ok((!is_same).then_some(Changed { key, old, new }))
+    }
+
+    /// Refuses a caller's new record while the budget has no room. A table counts as one holder, so
+    /// that it leaves room for sessions.
+    pub fn check_room(&self) -> Result<()> {
+        let (budget, held) = (self.context.budget(), self.memory.lock().bytes());
+        match budget.has_room(Purpose::Sessions, held, ROW_BYTES) {
+            true => Ok(()),
+            false => Err(budget.refuse().into()),
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<Row<T>> {

@@ -10,7 +10,10 @@ use axum::{
     response::sse::{Event, KeepAlive, Sse},
 };
 use futures_util::{Stream, stream};
-use pith_plugin::{Delivery, Open, Outbox, RetainHandling, Session, SessionKey, Subscribe, Taken};
+use pith_plugin::{
+    Budget, Delivery, Open, Outbox, Purpose, Reservation, RetainHandling, Session, SessionKey,
+    Subscribe, Taken,
+};
 use pith_rest::{Api, Caller, Problem, Query, Result, Routes, Time, sse::event};
 use serde::Serialize;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
@@ -46,16 +49,36 @@ struct Sampled {
     retained: bool,
 }
 
-#[derive(Default)]
 struct Window {
     sample: Sample,
     bytes: usize,
+    memory: Reservation,
+}
+
+/// An event, with its charge until the connection takes it.
+type Unsent = (Event, Option<Reservation>);
+
+impl Window {
+    fn new(budget: &Budget) -> Self {
+        Self {
+            sample: Sample::default(),
+            bytes: 0,
+            memory: budget.charge(Purpose::Output, 0),
+        }
+    }
+
+    fn has_room(&mut self, delivery: &Delivery<'_>) -> bool {
+        let most = delivery.topic.len() + delivery.payload.len().min(TEXT_BYTES);
+        self.sample.messages.len() < WINDOW_MESSAGES
+            && self.bytes < WINDOW_BYTES
+            && self.memory.try_resize(self.bytes + most).is_ok()
+    }
 }
 
 impl Outbox for Window {
     /// Declines every delivery, so that watching changes no count and no publisher's rank.
     fn publish(&mut self, delivery: &Delivery<'_>) -> Taken {
-        if self.sample.messages.len() >= WINDOW_MESSAGES || self.bytes >= WINDOW_BYTES {
+        if !self.has_room(delivery) {
             self.sample.thinned = true;
             return Taken::Declined;
         }
@@ -101,10 +124,11 @@ impl Watcher {
     }
 
     /// Never waits for the reader, which would hold up a stop and fill the session's queue.
-    async fn run(self, events: &mpsc::Sender<Event>) -> Result<()> {
+    async fn run(self, events: &mpsc::Sender<Unsent>) -> Result<()> {
         let mut ends = tokio::time::interval(WINDOW);
         ends.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut window, mut is_subscribed) = (Window::default(), true);
+        let budget = self.api.context.budget();
+        let (mut window, mut is_subscribed) = (Window::new(budget), true);
         loop {
             tokio::select! {
                 () = events.closed() => return Ok(()),
@@ -122,8 +146,10 @@ impl Watcher {
                 _ = ends.tick() => {
                     self.caller.confirm(&self.api)?;
                     // Behind a slow reader, the window stays open until it is full.
-                    if !window.sample.messages.is_empty() && let Ok(room) = events.try_reserve() {
-                        room.send(event("messages", &mem::take(&mut window).sample));
+                    let has_news = window.sample.thinned || !window.sample.messages.is_empty();
+                    if has_news && let Ok(room) = events.try_reserve() {
+                        let closed = mem::replace(&mut window, Window::new(budget));
+                        room.send((event("messages", &closed.sample), Some(closed.memory)));
                         if !mem::replace(&mut is_subscribed, true) {
                             self.subscribe(RetainHandling::Never)?;
                         }
@@ -173,12 +199,13 @@ async fn watch_messages(
     watcher.subscribe(RetainHandling::Always)?;
     let (events, mut unsent) = mpsc::channel(2);
     // Browsers hold back the head of an answer until some of its body has come.
-    let _ = events.try_send(Event::default().comment("watching"));
+    let _ = events.try_send((Event::default().comment("watching"), None));
     tokio::spawn(async move {
         if let Err(problem) = watcher.run(&events).await {
-            let _ = events.try_send(event("end", &problem));
+            let _ = events.try_send((event("end", &problem), None));
         }
     });
-    let events = stream::poll_fn(move |cx| unsent.poll_recv(cx).map(|event| event.map(Ok)));
+    let events =
+        stream::poll_fn(move |cx| unsent.poll_recv(cx).map(|event| event.map(|it| Ok(it.0))));
     Ok(Sse::new(events).keep_alive(KeepAlive::new()))
 }

@@ -96,6 +96,7 @@ impl Poster {
         body: Bytes,
     ) -> Result<(), Failure> {
         let mut url: Url = url.parse().map_err(explain)?;
+        pith_plugin::check_descriptors().map_err(|refusal| refusal.detail)?;
         for redirects in 0..=MOST_REDIRECTS {
             let addresses = resolve(allowed, &url)
                 .await

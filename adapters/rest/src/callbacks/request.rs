@@ -3,24 +3,30 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-
+use pith_plugin::off_thread_if;
 use ring::hmac;
 use serde::Serialize;
 
 use crate::{
-    Message, secret,
+    Message,
+    room::Room,
+    secret,
     subscriptions::{calls::Call, feed::Batch},
 };
 
+/// Hashing a longer body would keep other clients waiting.
+const LONG_BODY_BYTES: usize = 256 << 10;
+
 impl Call {
     /// The call's batch, with its messages as they have been read again.
-    pub fn batch(&self, messages: Vec<Message>) -> Batch {
+    pub fn batch(&self, messages: Vec<Message>, room: Room) -> Batch {
         Batch {
             messages,
             next: self.next,
             more: self.more,
             dropped: self.dropped,
             trimmed: self.trimmed,
+            room: Some(room),
         }
     }
 }
@@ -47,8 +53,11 @@ impl Request {
             subscription,
             batch: &batch,
         };
-        let body = serde_json::to_vec(&body).ok()?;
-        let digest = secret::digest(&[&body]);
+        let bytes: usize = batch.messages.iter().map(|it| it.payload.get().len()).sum();
+        let (digest, body) = off_thread_if(bytes > LONG_BODY_BYTES, || {
+            let body = serde_json::to_vec(&body).ok()?;
+            Some((secret::digest(&[&body]), body))
+        })?;
         let call = Call {
             id: format!("{subscription}-{first}-{last}-{}", &digest[..16]),
             first,
@@ -69,7 +78,9 @@ impl Request {
         let (id, time) = (self.call.id.clone(), (wall_ms / 1000).to_string());
         let mut signature = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
         signature.update(format!("{id}.{time}.").as_bytes());
-        signature.update(&self.body);
+        off_thread_if(self.body.len() > LONG_BODY_BYTES, || {
+            signature.update(&self.body)
+        });
         let signature = BASE64_STANDARD.encode(signature.sign());
         [
             ("webhook-id", id),

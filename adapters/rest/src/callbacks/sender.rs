@@ -185,9 +185,9 @@ impl<'a> Sender<'a> {
         subscription.acknowledge(call.first);
         let (cursor, mut repeat) = (subscription.progress.lock().cursor, None);
         if cursor == call.first {
-            let (messages, _) =
+            let (messages, room, _) =
                 (subscription.reread(call.first..call.next, BATCH_MESSAGES + 1)).await?;
-            repeat = Request::new(&subscription.id, call.batch(messages));
+            repeat = Request::new(&subscription.id, call.batch(messages, room));
             repeat = repeat.filter(|repeat| repeat.call.id == call.id);
         }
         self.pending.take_if(|_| repeat.is_none());
@@ -295,12 +295,12 @@ impl<'a> Sender<'a> {
             self.pause_round();
             return Ok(None);
         };
-        let (messages, reason) = (subscription.reread(call.first..call.first + 1, 1)).await?;
+        let (messages, room, reason) = (subscription.reread(call.first..call.first + 1, 1)).await?;
         self.round.from = call.first + 1;
         if messages.is_empty() && self.write(Change::Settle(call.first)).await {
             reason.count(1);
         }
-        Ok(Request::new(&subscription.id, call.batch(messages)))
+        Ok(Request::new(&subscription.id, call.batch(messages, room)))
     }
 
     /// A failure here makes new batches wait only if the receiver asks for that.

@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::{Api, Caller, Json, Message, Paging, Problem, Query, Result, Routes};
+use crate::{
+    Api, Caller, Json, Message, Paging, Problem, Query, Result, Routes,
+    room::{Room, unless_short},
+};
 
 /// A page ends early once its payloads take this much.
 const PAGE_BYTES: usize = 8 << 20;
@@ -85,6 +88,7 @@ async fn find(
     let limit = Paging::limit(criteria.limit)?;
     let mut reading = Reading::new(api, caller.identity.clone(), &criteria)?;
     let messages = reading.page(limit).await?;
+    reading.room.check()?;
     Ok(Json(Findings {
         messages,
         next: reading.next.map(|cursor| cursor.to_string()),
@@ -100,6 +104,8 @@ struct Reading {
     query: pith_search::Query,
     format: Format,
     next: Option<Next>,
+    /// The charge for the latest page.
+    room: Room,
 }
 
 /// Where a query goes on. Each order has its own kind of cursor.
@@ -163,6 +169,7 @@ impl Reading {
             keywords,
         };
         Ok(Self {
+            room: Room::new(&api.context),
             api,
             who,
             query,
@@ -172,11 +179,30 @@ impl Reading {
     }
 
     async fn page(&mut self, limit: usize) -> Result<Vec<Finding>> {
-        let page = match self.next {
-            None => return Ok(Vec::new()),
-            Some(Next::InLog(from)) => self.page_in_log(from, limit).await,
-            Some(Next::InTime(from)) => self.page_in_time(from, limit).await,
+        let Some(from) = self.next else {
+            return Ok(Vec::new());
         };
+        if self.room.is_starved() {
+            self.room.wait().await;
+        }
+        let context = &self.api.context;
+        self.room = Room::new(context);
+        let mut room = Room::new(context);
+        let page = async {
+            match from {
+                Next::InLog(from) => Some(self.page_in_log(from, limit, &mut room).await),
+                Next::InTime(from) => {
+                    let page = self.page_in_time(from, limit, &mut room).await;
+                    // The message that found no room may belong anywhere in this order.
+                    (!room.is_full()).then_some(page)
+                }
+            }
+        };
+        let Ok(Some(page)) = unless_short(context, page).await else {
+            self.room.close();
+            return Ok(Vec::new());
+        };
+        self.room = room;
         let (found, next) = page.map_err(|error| match error {
             pith_search::Error::TooBroad(_) => Problem::invalid(error.to_string()),
             error => Problem::unavailable(error),
@@ -185,37 +211,48 @@ impl Reading {
         Ok(found)
     }
 
-    /// A match, and the bytes that it counts for.
-    fn finding(&self, stored: &mut Stored<'_>, keywords: &[String]) -> Option<(Finding, usize)> {
+    /// A match that `room` has admitted, and the bytes that it counts for.
+    fn finding(
+        &self,
+        stored: &mut Stored<'_>,
+        keywords: &[String],
+        room: &mut Room,
+    ) -> Option<(Finding, usize)> {
         let message = Message::in_format(stored, self.format)?;
+        room.note(&message);
         let (bytes, keywords) = (message.payload.get().len(), keywords.to_vec());
         Some((Finding { message, keywords }, bytes))
     }
 
-    async fn page_in_time(&self, from: TimeCursor, limit: usize) -> Page {
+    async fn page_in_time(&self, from: TimeCursor, limit: usize, room: &mut Room) -> Page {
+        let bytes = (self.api.context.budget().free() / 8).clamp(1, PAGE_BYTES);
         let size = PageSize {
             messages: limit,
-            bytes: PAGE_BYTES,
+            bytes,
         };
         let search = &self.api.search;
         let page = search.find_by_reading(&self.query, (from, size), |stored, keywords| {
             let is_visible = stored.content.is_for(&self.who);
-            is_visible.then(|| self.finding(stored, keywords))?
+            let is_taken = is_visible && room.admits(stored);
+            let (finding, size) = is_taken.then(|| self.finding(stored, keywords, room))??;
+            // An earlier reading pushes later ones off the page.
+            room.lower_to(bytes + size);
+            Some((finding, size))
         });
         let (found, next) = page.await?;
         Ok((found, next.map(Next::InTime)))
     }
 
-    async fn page_in_log(&self, from: Cursor, limit: usize) -> Page {
+    async fn page_in_log(&self, from: Cursor, limit: usize, room: &mut Room) -> Page {
         let (mut found, mut bytes) = (Vec::new(), 0);
         let next = self.api.search.find(&self.query, from, |stored, keywords| {
             if !stored.content.is_for(&self.who) {
                 return ControlFlow::Continue(());
             }
-            if found.len() == limit || bytes >= PAGE_BYTES {
+            if found.len() == limit || bytes >= PAGE_BYTES || !room.admits(stored) {
                 return ControlFlow::Break(());
             }
-            if let Some((finding, size)) = self.finding(stored, keywords) {
+            if let Some((finding, size)) = self.finding(stored, keywords, room) {
                 bytes += size;
                 found.push(finding);
             }

@@ -98,6 +98,7 @@ async fn give_feedback(
     };
     let (shown, key) = (record.show(user), owned(&id, user));
     let table = &api.publications.feedback;
+    table.check_room()?;
     let _guard = api.publications.locks.lock(&[&key]).await?;
     table
         .write(&key, table.get(&key).as_ref(), Some(record))

@@ -77,6 +77,7 @@ pub async fn create(
         None => first_version(all, owner, &draft, digest, lifetime_s)?,
     };
     check_room(all, owner, is_new, key.is_some())?;
+    all.records.check_room()?;
     let (id, mut edit) = (record.id(), Edit::default());
     if let Some(key) = &key {
         let attempt = Attempt {

@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use pith_access::Identity;
+use pith_plugin::Stored;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -22,6 +23,7 @@ use crate::{
     Api, Caller, Encoding, Json, Message, Page, Paging, Path, Payload, Problem, Query, Result,
     Routes, Time,
     fields::{given, object},
+    room::Room,
 };
 
 #[derive(Deserialize, ToSchema)]
@@ -198,11 +200,14 @@ async fn read_publication(
 ) -> Result<Json<Publication>> {
     let record = api.publications.find(&caller.identity, &id)?;
     let mut shown = show(&api, &caller.identity, &record);
+    let mut room = Room::new(&api.context);
+    let render = |stored: &mut Stored<'_>| room.admits(stored).then(|| Message::of(stored))?;
     if record.is_active()
-        && let Some(message) = content::read(&api.context, &record, Message::of).await?
+        && let Some(message) = content::read(&api.context, &record, render).await?
     {
         (shown.payload, shown.encoding) = (Some(message.payload), Some(message.encoding));
     }
+    room.check()?;
     Ok(Json(shown))
 }
 

@@ -14,7 +14,10 @@ use super::{
     plan::Plan,
     scan::Scan,
 };
-use crate::{Message, Result};
+use crate::{
+    Message, Result,
+    room::{Room, unless_short},
+};
 
 /// A batch ends with the message that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -33,6 +36,9 @@ pub struct Batch {
     pub dropped: u64,
     /// Whether retention removed part of the log before it was read.
     pub trimmed: bool,
+    /// The charge for the messages.
+    #[serde(skip)]
+    pub room: Option<Room>,
 }
 
 impl Subscription {
@@ -45,16 +51,21 @@ impl Subscription {
             next: cursor,
             ..Batch::default()
         };
+        let mut room = Room::new(&self.env.context);
         loop {
             plans.mark_unchanged();
             let plan = self.running()?;
             let scan = self.scan(&plan).await?;
             let logged = scan.watch.changed();
-            self.fill(&plan, &scan, &mut batch, limit).await?;
+            self.fill(&plan, &scan, &mut batch, &mut room, limit)
+                .await?;
             if !batch.messages.is_empty() || Instant::now() >= deadline {
-                return Ok(batch);
+                let room = Some(room);
+                return Ok(Batch { room, ..batch });
             }
-            if !batch.more {
+            if room.is_starved() {
+                let _ = timeout_at(deadline, room.wait()).await;
+            } else if !batch.more {
                 let left_ms = plan.deadline_ms().map(|it| it.saturating_sub(steady_ms()));
                 let left = left_ms.map_or(wait, Duration::from_millis);
                 let change = async {
@@ -66,33 +77,43 @@ impl Subscription {
     }
 
     /// Up to `limit` messages of a span that has been read before, as they would be given now. It
-    /// also gives the reason under which to count any that are missing.
+    /// also gives their charge, and the reason under which to count any that are missing.
     pub async fn reread(
         &self,
-
         span: Range<Offset>,
         limit: usize,
-    ) -> Result<(Vec<Message>, Dropped)> {
+    ) -> Result<(Vec<Message>, Room, Dropped)> {
         let plan = self.running()?;
         let (scan, log) = (self.scan(&plan).await?, self.env.context.log());
         log.catch_up().await?;
-        let mut span = span.start..span.end.min(log.end());
+        let (first, mut room) = (span.start, Room::new(&self.env.context));
+        let mut span = first..span.end.min(log.end());
         let (mut messages, mut reason) = (Vec::new(), Dropped::Unsubscribed);
         while !span.is_empty() && messages.len() < limit {
             let page = scan.page(span.clone(), |stored| {
-                if messages.len() < limit {
-                    messages.extend(Message::in_format(stored, plan.record.selection.format));
+                if messages.len() < limit && room.admits(stored) {
+                    let message = Message::in_format(stored, plan.record.selection.format);
+                    messages.extend(message.inspect(|message| room.note(message)));
                 }
             });
-            let page = page.await?;
-            if page.trimmed {
-                reason = Dropped::Retention;
-            } else if !page.expired.is_empty() {
-                reason = Dropped::Expired;
+            match unless_short(scan.context, page).await.ok().transpose()? {
+                Some(page) => {
+                    if page.trimmed {
+                        reason = Dropped::Retention;
+                    } else if !page.expired.is_empty() {
+                        reason = Dropped::Expired;
+                    }
+                    span.start = page.next;
+                }
+                None => room.close(),
             }
-            span.start = page.next;
+            if room.is_full() {
+                // A repeat must be whole, and waiting with a part of it could starve the others.
+                (span.start, messages) = (first, Vec::new());
+                room.wait().await;
+            }
         }
-        Ok((messages, reason))
+        Ok((messages, room, reason))
     }
 
     /// Notes that the subscriber has all that lies before `cursor`.
@@ -130,6 +151,7 @@ impl Subscription {
         plan: &Plan,
         scan: &Scan<'_>,
         batch: &mut Batch,
+        room: &mut Room,
         limit: usize,
     ) -> Result<()> {
         let (format, log) = (plan.record.selection.format, scan.context.log());
@@ -145,21 +167,25 @@ impl Subscription {
             }
             let (mut left_at, mut lost) = (None, Vec::new());
             let page = scan.page(batch.next..end, |stored| {
-                if batch.messages.len() >= limit || bytes >= BATCH_BYTES {
+                if batch.messages.len() >= limit || bytes >= BATCH_BYTES || !room.admits(stored) {
                     left_at.get_or_insert(stored.offset);
                 } else if let Some(message) = Message::in_format(stored, format) {
                     bytes += message.topic.len() + message.payload.get().len();
+                    room.note(&message);
                     batch.messages.push(message);
                 } else {
                     lost.push((stored.offset, Dropped::Store));
                 }
             });
-            let page = page.await?;
+            let Some(page) = unless_short(scan.context, page).await.ok().transpose()? else {
+                room.close();
+                break;
+            };
             batch.next = left_at.unwrap_or(page.next);
             batch.trimmed |= page.trimmed;
             lost.extend(page.expired.iter().map(|&at| (at, Dropped::Expired)));
             self.count_lost(lost, batch.next);
-            if left_at.is_some() || started.elapsed() > SEARCH_TIME {
+            if left_at.is_some() || bytes >= BATCH_BYTES || started.elapsed() > SEARCH_TIME {
                 break;
             }
         }

@@ -44,6 +44,7 @@ pub async fn create(
         ));
     }
     Keywords::check(&new.keywords)?;
+    all.records.check_room()?;
     let now_ms = steady_ms();
     let (lifetime, expires_ms) = lifetime(env, who, new.lifetime_s, now_ms)?;
     let callback = new.callback.map(|url| callback(env, url)).transpose()?;

@@ -18,6 +18,7 @@ use super::{feed::Batch, live::Subscription, progress};
 use crate::{
     Api, Caller, Json, Paging, Path, Problem, Query, Result, Routes,
     page::within,
+    room::Room,
     sse::{event, with_data},
 };
 
@@ -97,6 +98,7 @@ async fn poll(
     }
     subscription.acknowledge(cursor);
     let batch = subscription.next(cursor, limit, wait).await?;
+    batch.room.iter().try_for_each(Room::check)?;
     caller.confirm(&api)?;
     subscription.count(&batch);
     Ok(Json(batch))
@@ -131,6 +133,7 @@ async fn follow(
         subscription,
         cursor,
         dropped,
+        room: None,
     };
     let batches = stream::unfold(Some(follower), |follower| async {
         let mut follower = follower?;
@@ -149,6 +152,8 @@ struct Follower {
     subscription: Arc<Subscription>,
     cursor: Offset,
     dropped: u64,
+    /// The charge for the events that the connection has not taken yet.
+    room: Option<Room>,
 }
 
 impl Follower {
@@ -157,6 +162,7 @@ impl Follower {
         // The connection has taken the previous batch. A reader that lost it resumes from its own
         // event id.
         subscription.acknowledge(self.cursor);
+        self.room = None;
         let batch = subscription
             .next(self.cursor, STREAM_BATCH, HEARTBEAT)
             .await?;
@@ -171,7 +177,7 @@ impl Follower {
             events.push(with_data(bookmark(message.offset + 1), message));
         }
         events.extend(batch.messages.is_empty().then(|| bookmark(batch.next)));
-        (self.cursor, self.dropped) = (batch.next, batch.dropped);
+        (self.cursor, self.dropped, self.room) = (batch.next, batch.dropped, batch.room);
         Ok(events)
     }
 }
