@@ -177,6 +177,8 @@ tests:
         values: 0 0 1x20
       - series: 'pith_limit_hits_total{job="pith", instance="a", limit="queue_bytes"}'
         values: 0+5x22
+      - series: 'pith_limit_hits_total{job="pith", instance="a", limit="stall_timeout_s"}'
+        values: 0+1x22
     alert_rule_test:
       - { alertname: PithLimitReached, eval_time: 1m }
       - { alertname: PithLimitReached, eval_time: 15m }
@@ -186,6 +188,46 @@ tests:
           - exp_labels: { severity: warning, job: pith, instance: a, limit: connections }
             exp_annotations:
               summary: "a has reached limits.connections."
+
+  - name: all purposes count together against the budget, and a burst is let be
+    interval: 1m
+    input_series:
+      - series: 'pith_memory_bytes{job="pith", instance="a", purpose="gateway"}'
+        values: 125x30
+      - series: 'pith_memory_bytes{job="pith", instance="a", purpose="messages"}'
+        values: 700x4 100 700x14 100x9
+      - series: 'pith_memory_limit_bytes{job="pith", instance="a"}'
+        values: 1000x30
+      - series: 'pith_memory_bytes{job="pith", instance="b", purpose="messages"}'
+        values: 900x30
+      - series: 'pith_memory_limit_bytes{job="pith", instance="b"}'
+        values: 2000x30
+    alert_rule_test:
+      - { alertname: PithMemoryNearBudget, eval_time: 12m }
+      - { alertname: PithMemoryNearBudget, eval_time: 22m }
+      - alertname: PithMemoryNearBudget
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: pith, instance: a }
+            exp_annotations:
+              summary: "a uses most of limits.memory_bytes. See pith_memory_bytes for what holds it."
+
+  - name: refused connections name what was lacking
+    interval: 1m
+    input_series:
+      - series: 'pith_connections_refused_total{job="pith", instance="a", reason="open_files"}'
+        values: 0 0 40x20
+      - series: 'pith_connections_refused_total{job="pith", instance="a", reason="http_connections"}'
+        values: 0x22
+    alert_rule_test:
+      - { alertname: PithConnectionsRefused, eval_time: 1m }
+      - { alertname: PithConnectionsRefused, eval_time: 15m }
+      - alertname: PithConnectionsRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: pith, instance: a, reason: open_files }
+            exp_annotations:
+              summary: "a has refused connections for want of open_files."
 
   - name: only a reload that fails
     interval: 1m

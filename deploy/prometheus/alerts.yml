@@ -74,10 +74,23 @@ groups:
 
       # A full queue is no refusal, and has PithSlowSubscriber.
       - alert: PithLimitReached
-        expr: increase(pith_limit_hits_total{limit!="queue_bytes"}[10m]) > 0
+        expr: increase(pith_limit_hits_total{limit!~"queue_bytes|stall_timeout_s"}[10m]) > 0
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has reached limits.{{ $labels.limit }}."
+
+      - alert: PithMemoryNearBudget
+        expr: sum without (purpose) (pith_memory_bytes) > 0.8 * pith_memory_limit_bytes
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} uses most of limits.memory_bytes. See pith_memory_bytes for what holds it."
+
+      - alert: PithConnectionsRefused
+        expr: increase(pith_connections_refused_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has refused connections for want of {{ $labels.reason }}."
 
       - alert: PithReloadFailed
         expr: increase(pith_reloads_total{result="failed"}[15m]) > 0
