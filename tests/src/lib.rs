@@ -49,7 +49,7 @@ pub use pith_needs::needs;
 pub use process::Process;
 pub use relay::{Relay, Way};
 pub use sessions::*;
-pub use usage::{cap_memory, cpu_time, peak_resident_bytes, resident_bytes};
+pub use usage::{cap_memory, cap_open_files, cpu_time, peak_resident_bytes, resident_bytes};
 pub use users::*;
 pub use wait::*;
 

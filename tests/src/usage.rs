@@ -23,6 +23,13 @@ pub fn cap_memory(child: u32, bytes: u64) {
     prlimit(Some(pid), Resource::Data, Rlimit { current, maximum }).unwrap();
 }
 
+/// The process can then open no file or connection beyond so many.
+pub fn cap_open_files(child: u32, files: u64) {
+    let (current, maximum) = (Some(files), Some(files));
+    let pid = Pid::from_raw(child as i32).unwrap();
+    prlimit(Some(pid), Resource::Nofile, Rlimit { current, maximum }).unwrap();
+}
+
 fn bytes_of(pid: u32, key: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(key));

@@ -2,6 +2,7 @@
 //! because the gateway may slow, refuse or close any of them.
 
 use std::io::ErrorKind::WouldBlock;
+use std::net::TcpListener;
 
 use crate::support::*;
 
@@ -19,6 +20,21 @@ impl Crowd {
             socket
         };
         Self((0..count).map(connect).collect())
+    }
+
+    /// Takes the next connection that the gateway makes.
+    #[track_caller]
+    pub fn accept(listener: &TcpListener) -> Self {
+        listener.set_nonblocking(true).unwrap();
+        let mut accepted = None;
+        // A bridge waits up to half a minute between its attempts.
+        holds_within(3 * PATIENCE, || {
+            accepted = listener.accept().ok();
+            accepted.is_some()
+        });
+        let (socket, _) = accepted.expect("the gateway connects");
+        socket.set_nonblocking(true).unwrap();
+        Self(vec![socket])
     }
 
     /// Opens MQTT connections with clean sessions.

@@ -1,7 +1,10 @@
 //! Every kind of greedy client at once, beside an honest stream that must arrive whole and in
 //! order. `LIMITS_MIX_S` sets the length of the run, and `LIMITS_SEED` the clients' choices.
 
+use std::net::TcpListener;
+
 use super::memory::unfinished_publish;
+use super::peers::{bridge_from, deaf_broker, unfinished_posts, unread_answers};
 use super::{Crowd, MIB, Trial, sized};
 use crate::support::*;
 
@@ -17,12 +20,16 @@ const VISITS: &[Visit] = &[
     sessions_that_leave,
     costly_filters,
     idle_connections,
+    greedy_http_callers,
+    broker_that_never_reads,
 ];
 
 struct Visitor {
     mqtt: SocketAddr,
     compact: SocketAddr,
     http: SocketAddr,
+    /// Where the gateway's bridge connects to.
+    broker: TcpListener,
     rng: Rng,
 }
 
@@ -131,6 +138,19 @@ fn idle_connections(visitor: &mut Visitor) -> Vec<Crowd> {
     vec![stalled, Crowd::open(visitor.http, visitor.up_to(1500))]
 }
 
+fn greedy_http_callers(visitor: &mut Visitor) -> Vec<Crowd> {
+    let (count, bytes) = (visitor.up_to(40), visitor.up_to(16 * MIB));
+    let paths = ["/v1/messages?topic=large", "/v1/messages.jsonl", "/v1/live"];
+    let mut crowds = Vec::from(paths.map(|path| unread_answers(visitor.http, count, path)));
+    crowds.push(unfinished_posts(visitor.http, count, bytes));
+    crowds
+}
+
+fn broker_that_never_reads(visitor: &mut Visitor) -> Vec<Crowd> {
+    let bytes = visitor.up_to(16 * MIB);
+    vec![deaf_broker(&visitor.broker, bytes)]
+}
+
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
     Some(
@@ -146,7 +166,10 @@ fn an_honest_stream_arrives_whole_beside_every_greedy_client() {
     let length = Duration::from_secs(setting("LIMITS_MIX_S").unwrap_or(sized(3, 600)));
     let mut seeds = Rng::with_seed(setting("LIMITS_SEED").unwrap_or(1));
     let budget = sized(64, 256) * MIB;
-    let config = format!("limits.memory_bytes = {budget}\nstore.max_bytes = 2_000_000_000");
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let bridge = bridge_from(broker.local_addr().unwrap());
+    let config =
+        format!("limits.memory_bytes = {budget}\nstore.max_bytes = 2_000_000_000\n{bridge}");
     let trial = Trial::lasting(Gateway::start(&config), length);
     let gateway = &trial.gateway;
     let mut subscriber = gateway.connect(&lasting("honest")).subscribed("honest", 1);
@@ -159,6 +182,7 @@ fn an_honest_stream_arrives_whole_beside_every_greedy_client() {
                 mqtt: gateway.mqtt(),
                 compact: gateway.compact(),
                 http: gateway.http(),
+                broker: broker.try_clone().unwrap(),
                 rng: seeds.fork(),
             };
             scope.spawn(move || {

@@ -3,12 +3,14 @@
 //! Each test is one [`Trial`]. `make test` runs them small, and checks only counts and bytes.
 //! `make limits` sets `LIMITS_FULL=1`, which runs them at full size and checks times too.
 
+mod connections;
 mod crowd;
 mod fair_turns;
 mod filter_memory;
 mod growth;
 mod memory;
 mod mix;
+mod peers;
 mod stored;
 mod trial;
 
