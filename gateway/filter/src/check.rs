@@ -67,6 +67,14 @@ fn reach(filter: &str, template: &[Level]) -> Option<bool> {
 
 /// Why the test fits none of the messages.
 fn problem(test: &Test, messages: &[&MessageType]) -> Option<String> {
+    if let Path::Value(steps) = &test.path {
+        let fits = steps.is_empty() && matches!(test.predicate, Predicate::Null(_));
+        let message = messages.first().filter(|_| !fits)?;
+        return Some(format!(
+            "`$value` is for payloads without a schema; name a field of message `{}`",
+            message.name
+        ));
+    }
     let Some((name, steps)) = test.path.field() else {
         let holds = if matches!(test.path, Path::Message | Path::Topic) {
             Holds::Text

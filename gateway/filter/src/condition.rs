@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::error::FilterError;
 use crate::language::{self, Expr, Literal, Path, Predicate, Test};
+use crate::number::Number;
 
 /// One SUBSCRIBE can give a condition to thousands of topic filters. From this length on, that is
 /// worth noticing.
@@ -35,6 +36,8 @@ pub(crate) struct LooksBack {
     necessary: Option<Expr>,
     /// The fields under `changed`, sorted.
     pub watched: Box<[Path]>,
+    /// For each of those, whether some `changed` gives the size of a change.
+    pub measured: Box<[bool]>,
 }
 
 impl Condition {
@@ -57,18 +60,20 @@ impl Condition {
             (cost.fixed, cost.per_byte) = (cost.fixed + fixed, cost.per_byte + per_byte);
             tree_bytes += bytes_of(test);
             looks_back |= test.predicate.looks_back();
-            if matches!(test.predicate, Predicate::Changed(..)) {
-                watched.push(test.path.clone());
+            if let Predicate::Changed(_, by) = test.predicate {
+                watched.push((test.path.clone(), by != Number::ZERO));
             }
         });
-        watched.sort_unstable();
-        watched.dedup();
+        watched.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.cmp(&a.1)));
+        watched.dedup_by(|a, b| a.0 == b.0);
+        let (watched, measured): (Vec<_>, Vec<_>) = watched.into_iter().unzip();
         let trees = 1 + usize::from(looks_back);
         Ok(Arc::new(Self {
             looks_back: looks_back.then(|| {
                 Box::new(LooksBack {
                     necessary: necessary(&expr),
                     watched: watched.into(),
+                    measured: measured.into(),
                 })
             }),
             text: text.into(),
@@ -140,7 +145,10 @@ impl Cost {
 
 /// The memory of a test, with its share of the nodes above it and without its strings' text.
 fn bytes_of(Test { path, predicate }: &Test) -> usize {
-    let steps = path.field().map_or(0, |(_, steps)| steps.len());
+    let steps = match path {
+        Path::Value(steps) => steps.len(),
+        _ => path.field().map_or(0, |(_, steps)| steps.len()),
+    };
     2 * size_of::<Expr>() + steps * 3 * size_of::<Path>() + literal_bytes(predicate)
 }
 

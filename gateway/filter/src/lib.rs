@@ -12,6 +12,7 @@ mod filter;
 mod index;
 mod json;
 mod language;
+mod loose;
 mod matcher;
 mod memory;
 mod number;

@@ -43,7 +43,8 @@ impl Paced {
     /// Judges a live message, and remembers it if it passes.
     pub fn accepts(&self, condition: &Condition, subject: &Subject) -> bool {
         let watched = watched(condition);
-        let value = |place: usize| self.keep(subject.value(&watched[place]));
+        let is_measured = |place: usize| condition.looks_back.iter().any(|it| it.measured[place]);
+        let value = |place: usize| self.keep(subject.value(&watched[place]), is_measured(place));
         let passes = |test: &Test| passes(&test.path, &test.predicate, subject);
         if condition.cost(subject.bytes) <= MOST_LOCKED_COST {
             return self.judge(condition, subject, passes, value);
@@ -119,8 +120,13 @@ impl Paced {
         self.postponed.load(SeqCst) > 0
     }
 
-    fn keep(&self, value: Value) -> Kept {
+    /// A number in quotes is a number only if it is measured: from version "1.1" to "1.10" is a
+    /// change.
+    fn keep(&self, value: Value, is_measured: bool) -> Kept {
         match value {
+            Value::Text(_) if is_measured && let Some(number) = value.number() => {
+                Kept::Number(number)
+            }
             Value::Null => Kept::Null,
             Value::Bool(value) => Kept::Bool(value),
             Value::Number(number) | Value::Time(number) => Kept::Number(number),

@@ -16,7 +16,7 @@ use crate::value::Value;
 pub enum Content<'a> {
     /// A payload with the message type that decoded it, which need not be in the catalog.
     Reading(&'a MessageType, &'a Reading),
-    /// Any other payload. It has fields if it is a JSON object.
+    /// Any other payload. It has fields if it is a JSON object, and a `$value` unless it is binary.
     Bytes(&'a [u8]),
 }
 
@@ -36,7 +36,8 @@ pub struct Subject<'a> {
     allowance: Cell<u64>,
     /// Counts the times that the allowance did not suffice.
     pub(crate) shortfalls: Cell<u32>,
-    json: OnceCell<Option<Json<'a>>>,
+    json: OnceCell<Json<'a>>,
+    is_unreadable: Cell<bool>,
     /// The text of a reading's `bytes`.
     base64: OnceCell<Base64>,
 }
@@ -56,6 +57,7 @@ impl<'a> Subject<'a> {
             allowance: Cell::new(u64::MAX),
             shortfalls: Cell::new(0),
             json: OnceCell::new(),
+            is_unreadable: Cell::new(false),
             base64: OnceCell::new(),
         }
     }
@@ -103,6 +105,11 @@ impl<'a> Subject<'a> {
         self.topic
     }
 
+    /// Whether a filter has looked into the payload, or into a part of it, and could not read that.
+    pub fn is_unreadable(&self) -> bool {
+        self.is_unreadable.get()
+    }
+
     pub(crate) fn value(&self, path: &Path) -> Value<'_> {
         let value = match (path, self.content) {
             (Path::Topic, _) => Some(Value::Text(self.topic)),
@@ -112,6 +119,7 @@ impl<'a> Subject<'a> {
             (Path::Rssi, _) => (self.rssi).map(|it| Value::Number(Number::scaled(it.into(), 0))),
             (Path::Snr, _) => self.snr.and_then(Number::shortest).map(Value::Number),
             (Path::Message, Content::Reading(message, _)) => Some(Value::Text(&message.name)),
+            (Path::Value(steps), _) if steps.is_empty() => Some(self.whole_value()),
             (_, Content::Reading(message, reading)) => {
                 find(path, message, reading).and_then(|(field, item)| self.convert(field, item))
             }
@@ -124,8 +132,7 @@ impl<'a> Subject<'a> {
     pub(crate) fn any_element(&self, path: &Path, passes: impl Fn(Value) -> bool) -> Option<bool> {
         let Content::Reading(message, reading) = self.content else {
             return Some(
-                self.json_at(path)?
-                    .elements()?
+                self.look_into(self.json_at(path)?, Json::elements)?
                     .iter()
                     .map(Json::value)
                     .any(passes),
@@ -152,7 +159,11 @@ impl<'a> Subject<'a> {
     pub(crate) fn field_count(&self) -> usize {
         match self.content {
             Content::Reading(message, _) => message.fields.len(),
-            Content::Bytes(_) => self.json().map_or(0, |json| json.members().len()),
+            Content::Bytes(_) => (self.json())
+                .and_then(|json| {
+                    self.look_into(json, |it| Some(it.members()).filter(|it| !it.is_empty()))
+                })
+                .map_or(0, <[_]>::len),
         }
     }
 
@@ -167,17 +178,48 @@ impl<'a> Subject<'a> {
         let Content::Bytes(payload) = self.content else {
             return None;
         };
-        self.json.get_or_init(|| Json::object(payload)).as_ref()
+        Some(self.json.get_or_init(|| Json::of_payload(payload)))
+    }
+
+    fn whole_value(&self) -> Value<'_> {
+        let Some(json) = self.json() else {
+            return Value::Composite;
+        };
+        let value = json.whole_value();
+        if json.is_unreadable() && !json.is_bracketed() {
+            self.is_unreadable.set(true);
+        }
+        value
     }
 
     fn json_at(&self, path: &Path) -> Option<&Json<'a>> {
-        let (name, steps) = path.field()?;
-        steps
-            .iter()
-            .try_fold(self.json()?.member(name)?, |json, step| match step {
+        let (start, steps) = match path {
+            Path::Value(steps) => (self.json()?, &**steps),
+            _ => {
+                let (name, steps) = path.field()?;
+                (self.look_into(self.json()?, |it| it.member(name))?, steps)
+            }
+        };
+        steps.iter().try_fold(start, |json, step| {
+            self.look_into(json, |json| match step {
                 Step::Member(name) => json.member(name),
                 Step::Element(index) => json.elements()?.get(*index),
             })
+        })
+    }
+
+    /// Notes when `find` finds nothing because the JSON cannot be read.
+    #[inline]
+    fn look_into<'j, T>(
+        &self,
+        json: &'j Json<'a>,
+        find: impl FnOnce(&'j Json<'a>) -> Option<T>,
+    ) -> Option<T> {
+        let found = find(json);
+        if found.is_none() && json.is_unreadable() {
+            self.is_unreadable.set(true);
+        }
+        found
     }
 
     /// From the wire's value to the one that the JSON shows.

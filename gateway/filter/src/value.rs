@@ -6,6 +6,9 @@ use crate::language::{Literal, Op};
 use crate::number::Number;
 use crate::time;
 
+/// A longer string is never a number, so that no comparison costs more for a long one.
+const MAX_QUOTED_NUMBER_BYTES: usize = 64;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Value<'a> {
     /// Null, missing, NaN or infinite.
@@ -24,9 +27,13 @@ pub(crate) enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// A number, or a string that holds one.
     pub fn number(self) -> Option<Number> {
         match self {
             Self::Number(number) | Self::Unlisted(number) => Some(number),
+            Self::Text(text) if text.len() <= MAX_QUOTED_NUMBER_BYTES => {
+                Number::parse(text.trim_ascii())
+            }
             _ => None,
         }
     }

@@ -140,7 +140,7 @@ fn number(text: &str) -> Result<(Token<'_>, usize), String> {
             "a number may have {MAX_DIGITS} significant digits, and must lie between 1e-10000 and 1e9999 in size"
         )),
         None => Err(format!(
-            "`{}` is not a number; write it in decimal, without a unit",
+            "`{}` is not a number; write it in decimal, without a unit, or in backticks if it is a name",
             brief(&text[..length])
         )),
     }

@@ -237,13 +237,26 @@ impl<'a> Parser<'a> {
 
     fn path(&mut self) -> Result<Path, Fault> {
         match self.token {
+            Token::Variable(name) if name.eq_ignore_ascii_case("$value") => {
+                self.advance()?;
+                if !self.eat(Token::Mark('.'))? {
+                    return Ok(Path::Value(self.steps()?));
+                }
+            }
             Token::Variable(name) => return self.variable(name),
             Token::Word(word) if lexer::is_reserved_word(word) => {
                 return Err(self.expected("a field"));
             }
             _ => {}
         }
-        let name = self.name()?;
+        let (name, steps) = (self.name()?, self.steps()?);
+        Ok(match steps.is_empty() {
+            true => Path::Field(name),
+            false => Path::Nested(Box::new((name, steps))),
+        })
+    }
+
+    fn steps(&mut self) -> Result<Box<[Step]>, Fault> {
         let mut steps = Vec::new();
         while let Token::Mark(mark @ ('.' | '[')) = self.token {
             if steps.len() == MAX_NESTING {
@@ -258,10 +271,7 @@ impl<'a> Parser<'a> {
                 _ => Step::Element(self.index()?),
             });
         }
-        Ok(match steps.is_empty() {
-            true => Path::Field(name),
-            false => Path::Nested(Box::new((name, steps.into()))),
-        })
+        Ok(steps.into())
     }
 
     fn variable(&mut self, name: &str) -> Result<Path, Fault> {
@@ -275,7 +285,7 @@ impl<'a> Parser<'a> {
             "$topic" => Path::Topic,
             _ => {
                 return Err(self.expected(
-                    "`$node`, `$network`, `$component`, `$rssi`, `$snr`, `$message` or `$topic`",
+                    "`$node`, `$network`, `$component`, `$rssi`, `$snr`, `$message`, `$topic` or `$value`",
                 ));
             }
         };
@@ -285,12 +295,30 @@ impl<'a> Parser<'a> {
 
     fn name(&mut self) -> Result<SmolStr, Fault> {
         let name = match &self.token {
-            Token::Word(word) => SmolStr::new(word),
+            Token::Word(word) => {
+                self.refuse_unquoted_name()?;
+                SmolStr::new(word)
+            }
             Token::Name(name) => SmolStr::new(name),
             _ => return Err(self.expected("a field")),
         };
         self.advance()?;
         Ok(name)
+    }
+
+    /// The lexer would take the end of `pm2.5` or `probe-1` for a number.
+    fn refuse_unquoted_name(&self) -> Result<(), Fault> {
+        let [b'.' | b'-' | b'+', b'0'..=b'9', ..] = self.text.as_bytes()[self.end..] else {
+            return Ok(());
+        };
+        let is_part = |c| lexer::continues_word(c) || ".-+".contains(c);
+        let mut parts = self.text[self.start..].split(|c| !is_part(c));
+        let name = brief(parts.next().unwrap_or_default());
+        let cause = format!(
+            "a name like this goes in backticks, as in `{name}`; an array's element is written \
+             [0], and filters do no arithmetic"
+        );
+        Err((self.end, cause))
     }
 
     fn index(&mut self) -> Result<usize, Fault> {

@@ -61,13 +61,11 @@ impl Display for Path {
             Self::Network => f.write_str("$network"),
             Self::Message => f.write_str("$message"),
             Self::Topic => f.write_str("$topic"),
+            Self::Value(steps) => f.write_str("$value").and_then(|()| write_steps(f, steps)),
             Self::Field(name) => write_name(f, name),
             Self::Nested(nested) => {
                 write_name(f, &nested.0)?;
-                nested.1.iter().try_for_each(|step| match step {
-                    Step::Element(index) => write!(f, "[{index}]"),
-                    Step::Member(name) => f.write_char('.').and_then(|()| write_name(f, name)),
-                })
+                write_steps(f, &nested.1)
             }
         }
     }
@@ -95,6 +93,13 @@ impl Display for Literal {
             Self::Time(time) => write_quoted(f, &time.1, '\''),
         }
     }
+}
+
+fn write_steps(f: &mut Formatter<'_>, steps: &[Step]) -> fmt::Result {
+    steps.iter().try_for_each(|step| match step {
+        Step::Element(index) => write!(f, "[{index}]"),
+        Step::Member(name) => f.write_char('.').and_then(|()| write_name(f, name)),
+    })
 }
 
 fn write_name(f: &mut Formatter<'_>, name: &str) -> fmt::Result {

@@ -31,6 +31,8 @@ pub(crate) enum Path {
     Snr,
     Message,
     Topic,
+    /// `$value`, and the steps into it. The first is an element's, since a member is a field.
+    Value(Box<[Step]>),
     Field(SmolStr),
     /// Boxed, because a million filters each pay for the largest variant.
     Nested(Box<(SmolStr, Box<[Step]>)>),
@@ -144,7 +146,8 @@ impl Path {
             | Self::Rssi
             | Self::Snr
             | Self::Message
-            | Self::Topic => None,
+            | Self::Topic
+            | Self::Value(_) => None,
         }
     }
 }

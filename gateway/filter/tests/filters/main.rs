@@ -3,6 +3,7 @@ mod common;
 mod index;
 mod logic;
 mod paced;
+mod payloads;
 mod random;
 mod selectors;
 mod syntax;

@@ -77,6 +77,7 @@ const TIMES: &[&str] = &[
     r#""2015-02-04T17:51:00.001Z""#,
     r#""9999-12-31T23:59:59.999Z""#,
 ];
+const QUOTED: &[&str] = &[r#""1""#, r#""-2.0""#, r#"" 5""#, r#""1e0""#, r#""1x""#];
 const BOOLS: &[&str] = &["true", "false"];
 
 type Fields = [(&'static str, &'static [&'static str])];
@@ -114,6 +115,10 @@ pub const OTHERS: &Fields = &[
     ("label", TIMES),
     ("at", SMALL),
     ("temperature", SIGNED),
+    ("temperature", QUOTED),
+    ("$value", SMALL),
+    ("$value", QUOTED),
+    ("$value[0].a.b", SMALL),
     ("$message", &["'sample'", "'room_climate'"]),
     ("$topic", &["'a%2Fb'", "'a'"]),
 ];
@@ -180,7 +185,7 @@ pub fn sample(rng: &mut Rng, listed: bool) -> String {
     )
 }
 
-/// JSON with some of the same fields, often of other types.
+/// JSON with some of the same fields, often of other types, and at times as firmware writes it.
 pub fn plain(rng: &mut Rng) -> String {
     let mut members = vec![format!(
         r#""a":{{"b":{},"c":[{}]}}"#,
@@ -198,5 +203,13 @@ pub fn plain(rng: &mut Rng) -> String {
             ));
         }
     }
-    format!("{{{}}}", members.join(","))
+    let members = members.join(",");
+    match rng.u8(..12) {
+        0 => format!("{{\"hum\":nan,{members},}}\0"),
+        1 => format!("{{{members},\"hu"),
+        2 => format!("[{{{members}}},]"),
+        3 => pick(rng, SMALL).into(),
+        4 => pick(rng, QUOTED).into(),
+        _ => format!("{{{members}}}"),
+    }
 }

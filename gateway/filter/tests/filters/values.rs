@@ -216,26 +216,6 @@ fn plain_json_is_read_as_people_write_it() {
 }
 
 #[test]
-fn a_payload_that_is_no_json_object_has_no_fields() {
-    for payload in [
-        &b""[..],
-        b"1",
-        b"[1]",
-        b"{\"a\":1",
-        b"{\"a\":1} x",
-        b"{\"a\":1,\"b\":\"\xff\"}",
-        b"{\"a\":1,\"b\":[}",
-    ] {
-        assert_truths(
-            Content::Bytes(payload),
-            &["a is null", "$node = 7"],
-            &[],
-            &["a = 1"],
-        );
-    }
-}
-
-#[test]
 fn deep_or_wide_json_hides_only_itself() {
     let deep = format!(
         "{{\"deep\":{}{},\"a\":1}}",
