@@ -83,7 +83,7 @@ impl Broker {
             &budget,
             meters.routes.clone(),
         ));
-        let (reporter, reports) = Reporter::new(meters.unreported.clone());
+        let (reporter, reports) = Reporter::new(&meters);
         let (outcomes, events) = Outcomes::new(
             routes.clone(),
             dispatcher.clone(),

@@ -9,6 +9,7 @@ pub(crate) struct Meters {
     pub delivered: Counter,
     pub extra_bytes: Counter,
     pub unreported: Counter,
+    pub unreadable: Counter,
     pub sessions: Gauge,
     pub subscriptions: Gauge,
     pub routes: Gauge,
@@ -55,6 +56,10 @@ impl Meters {
                 "Bytes after an extensible message",
             ),
             unreported: counter("pith_rejects_unreported_total", "Rejects left out of $SYS"),
+            unreadable: counter(
+                "pith_payloads_unreadable_total",
+                "Messages whose payload a filter could not read",
+            ),
             sessions: gauge("pith_sessions", "Sessions, online or not"),
             subscriptions: gauge("pith_subscriptions", "Subscriptions of all sessions"),
             routes: gauge("pith_subscription_rows", "Distinct subscriptions"),

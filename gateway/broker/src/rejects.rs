@@ -1,4 +1,5 @@
-//! Reports of refused input, in the metrics, the log and `$SYS/pith/rejects`.
+//! Reports of refused input and unreadable payloads, in the metrics, the log and
+//! `$SYS/pith/rejects`.
 //!
 //! Any part may report while it holds any lock, so the reports go onto a channel, and a task in
 //! `ingest` publishes them.
@@ -11,12 +12,18 @@ use pith_plugin::{RateLimiter, Refusal, Reject, Reported};
 use serde::Serialize;
 use tokio::sync::mpsc;
 
+use crate::{message::Message, meters::Meters};
+
 const REPORTS_PER_SECOND: u32 = 100;
 /// Longer texts and frames are cut in a report.
 const PART_BYTES: usize = 1024;
+/// A filter over binary topics finds every payload unreadable, and must not crowd out the refusals.
+const UNREADABLE_PER_SECOND: u32 = 5;
+/// How much of an unreadable payload is quoted. Escaping can make it four times as long.
+const QUOTED_BYTES: usize = 200;
 const REPORTS_KEPT: usize = 500;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report<'a> {
     reason: &'a str,
     detail: &'a str,
@@ -39,11 +46,13 @@ pub(crate) struct Reporter {
     rate_limiter: Mutex<RateLimiter>,
     reports: mpsc::Sender<Vec<u8>>,
     unreported: Counter,
+    unreadable: Counter,
+    unreadable_rate_limiter: Mutex<RateLimiter>,
 }
 
 impl Reporter {
     /// Also returns the reports that are to be published, as JSON.
-    pub fn new(unreported: Counter) -> (Self, mpsc::Receiver<Vec<u8>>) {
+    pub fn new(meters: &Meters) -> (Self, mpsc::Receiver<Vec<u8>>) {
         let (reports, queue) = mpsc::channel(10 * REPORTS_PER_SECOND as usize);
         let (recent, rate_limiter) = Default::default();
         (
@@ -51,7 +60,9 @@ impl Reporter {
                 recent,
                 rate_limiter,
                 reports,
-                unreported,
+                unreported: meters.unreported.clone(),
+                unreadable: meters.unreadable.clone(),
+                unreadable_rate_limiter: Mutex::default(),
             },
             queue,
         )
@@ -83,8 +94,43 @@ impl Reporter {
             (report.reason, report.detail, report.client, report.topic);
         let (node, network) = (report.node, report.network);
         tracing::warn!(reason, detail, node, network, client, topic, "rejected");
-        let sent =
-            serde_json::to_vec(&report).is_ok_and(|json| self.reports.try_send(json).is_ok());
+        self.send(&report);
+    }
+
+    /// Counts a message that a filter could not read and, up to a rate, reports its payload. The
+    /// log gets no payload, since more people read it than may subscribe.
+    #[cold]
+    pub fn unreadable(&self, message: &Message<'_>) {
+        self.unreadable.increment(1);
+        let now_ms = pith_clock::steady_ms();
+        if !(self.unreadable_rate_limiter.lock()).take(UNREADABLE_PER_SECOND, now_ms) {
+            return;
+        }
+        let (topic, bytes) = (cut(message.topic), message.payload.len());
+        tracing::warn!(
+            topic,
+            bytes,
+            "a filter cannot read a payload; $SYS/pith/rejects quotes it"
+        );
+        let mut detail = format!("a filter cannot read this payload of {bytes} bytes: ");
+        for byte in message.payload.iter().take(QUOTED_BYTES) {
+            match byte {
+                b' '..=b'~' => detail.push(char::from(*byte)),
+                _ => detail.extend(byte.escape_ascii().map(char::from)),
+            }
+        }
+        self.send(&Report {
+            reason: "unreadable",
+            detail: &detail,
+            node: message.node.map(|id| id.node),
+            network: message.node.and_then(|id| id.other_network()),
+            topic: Some(topic),
+            ..Report::default()
+        });
+    }
+
+    fn send(&self, report: &Report<'_>) {
+        let sent = serde_json::to_vec(report).is_ok_and(|json| self.reports.try_send(json).is_ok());
         if !sent {
             self.unreported.increment(1);
         }

@@ -179,3 +179,42 @@ fn nobody_may_publish_under_a_prefix() {
     }
     gateway.assert_metric("pith_messages_published_total", &[], 0);
 }
+
+#[test]
+fn loose_json_comes_unchanged_and_what_cannot_be_read_is_counted_once() {
+    let gateway = Gateway::start("");
+    let mut reports = subscriber(&gateway, "$SYS/pith/rejects");
+    let mut alarm = subscriber(&gateway, "$where/temp > 20 or $value > 20/shed");
+    let _other = subscriber(&gateway, "$where/hum > 20/#");
+    let mut firmware = gateway.client("firmware");
+    let mut publish = |topic, payload: &[u8]| firmware.publish(Publish::new(topic, payload).qos(1));
+    for payload in [
+        &b"{\"temp\":21.5,\"hum\":nan,}\0"[..],
+        b"{\"temp\":\"21.5\",\"unit\":\"\xb0C\"}",
+        b"21.5\n",
+    ] {
+        publish("shed", payload);
+        assert_eq!(alarm.message().payload, payload);
+    }
+
+    // A large payload is filtered apart from the others, and a share group's by its publisher.
+    let short = b"{\"temp\":21.5,\"\xb0hu";
+    let large = [&short[..], &vec![b'm'; 300 << 10]].concat();
+    publish("shed", short);
+    let report = reports.message().json();
+    assert_eq!(
+        (&report["reason"], &report["topic"]),
+        (&json!("unreadable"), &json!("shed"))
+    );
+    let detail = report["detail"].as_str().unwrap();
+    assert!(
+        detail.ends_with(r#"17 bytes: {"temp":21.5,"\xb0hu"#),
+        "{detail}"
+    );
+    publish("shed", &large);
+    let _member = subscriber(&gateway, "$share/g/$where/temp > 20/shed");
+    publish("shed", short);
+    publish("shed", b"22");
+    assert_eq!(alarm.message().text(), "22");
+    gateway.assert_metric("pith_payloads_unreadable_total", &[], 3);
+}

@@ -118,6 +118,9 @@ impl Log for LocalLog {
                     table.matches(message, subject, is_announcement, Some(policy), matched)
                 };
                 batch.find_routes(table, (subject, message.payload), matched, find);
+                if subject.is_unreadable() {
+                    self.parts.reporter.unreadable(message);
+                }
             }
             None => {
                 table.start_matching(matched);

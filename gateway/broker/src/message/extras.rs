@@ -28,6 +28,9 @@ pub(crate) struct Notes {
     /// The device that a tracked command is for. The upper 16 bits are its network.
     #[prost(uint32, optional, tag = "13")]
     pub device: Option<u32>,
+    /// In a cluster's log: the publisher's gateway has counted the payload as unreadable.
+    #[prost(bool, tag = "40")]
+    pub is_counted_unreadable: bool,
 }
 
 impl Notes {

@@ -6,10 +6,11 @@
 //! publisher runs them itself. A cluster's follower serves all publishers, so it leaves them to the
 //! subscribers, as an [`UndecidedRecord`].
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use pith_filter::{Postponed, Subject};
 use pith_plugin::{Offset, off_thread};
 use tokio::sync::Semaphore;
@@ -79,6 +80,8 @@ pub(crate) struct UndecidedRecord {
     pub bytes: Bytes,
     /// In order of route, and then of message.
     pub verdicts: Vec<(Match, Postponed)>,
+    /// The messages that have been counted as unreadable, which several sessions may find so.
+    pub unreadable: Mutex<BTreeSet<u32>>,
 }
 
 impl UndecidedRecord {

@@ -118,7 +118,14 @@ impl Shared {
                 let is_costly = deciding::effort(&record, &matches) > ALLOWANCE;
                 let (rules, is_wanted) =
                     (self.parts.routes.rules(), || is_first(&self.state.lock()));
-                let mut decide = || deciding::decide(&rules, &record, &mut matches, is_wanted);
+                let mut decide = || {
+                    deciding::decide(
+                        (&rules, &self.parts.reporter),
+                        &record,
+                        &mut matches,
+                        is_wanted,
+                    )
+                };
                 if is_costly {
                     on_own_thread(decide).await;
                 } else {

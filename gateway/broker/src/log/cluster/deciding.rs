@@ -5,6 +5,7 @@ use pith_model::Reading;
 use super::logged::Logged;
 use crate::{
     message::{Match, messages_of},
+    rejects::Reporter,
     routes::{Effort, UndecidedRecord},
     rules::Rules,
 };
@@ -19,7 +20,7 @@ pub(crate) fn effort(record: &UndecidedRecord, matches: &[Match]) -> Effort {
 /// Keeps the matches that hold. Each filter sees its messages in order, and once however many
 /// sessions ask. This gives up as soon as the outcome is no longer wanted.
 pub(crate) fn decide(
-    rules: &Rules,
+    (rules, reporter): (&Rules, &Reporter),
     record: &UndecidedRecord,
     matches: &mut Vec<Match>,
     is_wanted: impl Fn() -> bool,
@@ -40,6 +41,11 @@ pub(crate) fn decide(
             let open = record.verdict(found).zip(subject.as_ref());
             open.is_none_or(|(verdict, subject)| is_wanted() && verdict.decide(subject))
         }));
+        if subject.is_some_and(|subject| logged.is_newly_unreadable(&subject))
+            && record.unreadable.lock().insert(of_message[0].1)
+        {
+            reporter.unreadable(&message);
+        }
     }
     kept.sort_unstable();
     *matches = kept;

@@ -4,7 +4,7 @@
 //! the dispatcher on is the same. Every publisher's messages pass here, so content filters get only a
 //! share of the time, and what is left of them goes to the sessions that have them.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use pith_filter::Postponed;
 use pith_model::Reading;
@@ -60,12 +60,19 @@ pub(super) async fn follow(
             let started = Instant::now();
             credit = MOST_CREDIT.min(credit + nanos(credited_at, started) / 2);
             let (mut batch, mut verdicts) = (Batch::default(), Vec::new());
+            let mut unreadable = BTreeSet::new();
             for (offset, (head, message)) in (record.offset..).zip(messages_of(&record.bytes)) {
                 let mut logged = Logged::new(message, &rules, &mut reading);
                 let allowance =
                     (credit.saturating_sub(batch.effort)).clamp(LEAST_ALLOWANCE, ALLOWANCE);
                 let found = logged.matches(&table, (true, allowance), &mut matched);
-                batch.effort += found.map_or(0, |(_, spent)| spent);
+                if let Some((subject, spent)) = found {
+                    batch.effort += spent;
+                    if logged.is_newly_unreadable(&subject) {
+                        parts.reporter.unreadable(&message);
+                        unreadable.insert(batch.count);
+                    }
+                }
                 for Undecided { places, verdict } in matched.undecided.drain(..) {
                     verdicts.push(((matched.routes[places.start], batch.count), verdict));
                 }
@@ -84,7 +91,7 @@ pub(super) async fn follow(
             credit = credit.saturating_sub(batch.effort.min(nanos(started, Instant::now())));
             credited_at = started;
             drop(table);
-            leave_to_sessions(&parts, record, verdicts);
+            leave_to_sessions(&parts, record, verdicts, unreadable);
             parts.watches.wake(&batch.durable_matches);
             parts.announcements.hand_out_bodies(record);
             batch.dispatch(&parts, &batch.record, Some(record.offset), room, false);
@@ -95,7 +102,12 @@ pub(super) async fn follow(
 }
 
 /// Tells the sessions of undecided routes to wait for the verdicts, before they are offered the entry.
-fn leave_to_sessions(parts: &Parts, record: &Record, mut verdicts: Vec<(Match, Postponed)>) {
+fn leave_to_sessions(
+    parts: &Parts,
+    record: &Record,
+    mut verdicts: Vec<(Match, Postponed)>,
+    unreadable: BTreeSet<u32>,
+) {
     if verdicts.is_empty() {
         return;
     }
@@ -106,6 +118,7 @@ fn leave_to_sessions(parts: &Parts, record: &Record, mut verdicts: Vec<(Match, P
         offset: record.offset,
         bytes: memory.attach(record.bytes.clone()),
         verdicts,
+        unreadable: unreadable.into(),
     });
     for of_route in undecided.verdicts.chunk_by(|a, b| a.0.0 == b.0.0) {
         for (_, session) in parts.dispatcher.subscribers(of_route[0].0.0) {

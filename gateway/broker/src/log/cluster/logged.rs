@@ -73,6 +73,11 @@ impl<'a> Logged<'a> {
         Some((subject, spent))
     }
 
+    /// Whether filters have failed to read the payload, and the publisher's gateway has not said so.
+    pub fn is_newly_unreadable(&self, subject: &Subject<'_>) -> bool {
+        subject.is_unreadable() && !self.notes.is_counted_unreadable
+    }
+
     /// Turns the matched message into the one that a single gateway would have logged.
     pub fn finish(&mut self, is_pulled_or_watched: bool) {
         self.message.is_kept |= is_pulled_or_watched;

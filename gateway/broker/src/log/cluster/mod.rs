@@ -169,6 +169,11 @@ impl Log for ClusterLog {
     ) -> bool {
         table.start_matching(matched);
         message.is_kept |= reach == Reach::Nobody;
+        let mut note = Notes {
+            // The payload stays, because each gateway has yet to match it.
+            is_retraction: reach == Reach::Retraction,
+            ..Notes::default()
+        };
         if let Some(subject) =
             &mut reach.subject(message, fields, Some(batch.now().arrival_ms(message)))
         {
@@ -179,13 +184,12 @@ impl Log for ClusterLog {
                 members.choose(&self.gateways, may_see, subject, is_announcement, matched)
             };
             batch.find_routes(table, (subject, message.payload), matched, find);
+            if subject.is_unreadable() {
+                self.parts.reporter.unreadable(message);
+                note.is_counted_unreadable = true;
+            }
         }
-        if reach == Reach::Retraction {
-            // The payload stays, because each gateway has yet to match it.
-            let note = Notes {
-                is_retraction: true,
-                ..Notes::default()
-            };
+        if note.is_retraction || note.is_counted_unreadable {
             let extras = &[message.extras, &note.encode_to_vec()].concat();
             batch.push_stamped(&Message { extras, ..*message }, matched);
         } else {
