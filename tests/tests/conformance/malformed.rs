@@ -252,3 +252,32 @@ fn mqtt_3_1_may_set_dup_on_the_requests_it_repeats() {
     client.send_bytes(&frame(0x6A, b"\0\x03"));
     assert!(matches!(client.recv(), Packet::PubComp(ack) if ack.id == 3));
 }
+
+#[test]
+fn mqtt_3_1_may_set_the_flags_that_it_does_not_use() {
+    let peer = Peer::start();
+    // A will's QoS and retain bits without a will, and the reserved bit.
+    for (first, flags) in [(0x10, 0x0A), (0x10, 0x22), (0x10, 0x03), (0x12, 0x02)] {
+        let mut client = peer.open(V31);
+        let body = [&b"\0\x06MQIsdp\x03"[..], &[flags], b"\0\0\0\x01c"].concat();
+        client.send_bytes(&frame(first, &body));
+        assert!(matches!(client.recv(), Packet::ConnAck(answer) if answer.code == 0));
+    }
+    let mut client = peer.client(V31, "d");
+    client.send_bytes(&frame(0x80, b"\0\x01\0\x01t\x01"));
+    assert!(matches!(client.recv(), Packet::SubAck { id: 1, .. }));
+    client.send_bytes(&frame(0x38, b"\0\x01tagain"));
+    assert_eq!(client.message().text(), "again");
+    peer.client(V31, "e")
+        .publish(Publish::new("t", "sure").qos(1));
+    let Packet::Publish(delivery) = client.recv() else {
+        panic!("the message did not come");
+    };
+    client.send_bytes(&frame(0x42, &delivery.id.to_be_bytes()));
+    client.send_bytes(&frame(0xA0, b"\0\x02\0\x01t"));
+    assert!(matches!(client.recv(), Packet::UnsubAck { id: 2, .. }));
+    client.send_bytes(&frame(0x60, b"\0\x03"));
+    assert!(matches!(client.recv(), Packet::PubComp(ack) if ack.id == 3));
+    client.send_bytes(&frame(0xC2, b""));
+    assert!(matches!(client.recv(), Packet::PingResp));
+}

@@ -63,7 +63,14 @@ impl<'a> Connect<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Violation> {
         let mut reader = Reader(body);
         let (version, is_bridge) = protocol(&mut reader)?;
-        let flags = reader.u8()?;
+        let mut flags = reader.u8()?;
+        if version == Version::V31 {
+            // MQTT 3.1 has no rule against flags that it does not use.
+            flags &= match flags & WILL {
+                0 => !(RESERVED | WILL_QOS | WILL_RETAIN),
+                _ => !RESERVED,
+            };
+        }
         let has = |flag: u8| flags & flag != 0;
         Violation::malformed("the reserved connect flag is set").unless(!has(RESERVED))?;
         Violation::malformed("the will's QoS is 3").unless(flags & WILL_QOS != WILL_QOS)?;

@@ -109,10 +109,8 @@ impl<'a> Packet<'a> {
             return publish(raw.flags, reader, version).map(Self::Publish);
         }
         let flags_fit = match raw.kind {
-            // MQTT 3.1 marks these too when it repeats them.
-            kind::PUBREL | kind::SUBSCRIBE | kind::UNSUBSCRIBE if version == Version::V31 => {
-                raw.flags & !DUP == 0b10
-            }
+            // MQTT 3.1 has no rule against flags that it does not use, and its clients set them.
+            _ if version == Version::V31 => true,
             kind::PUBREL | kind::SUBSCRIBE | kind::UNSUBSCRIBE => raw.flags == 0b10,
             _ => raw.flags == 0,
         };
@@ -146,7 +144,8 @@ impl<'a> Packet<'a> {
 fn publish(flags: u8, mut reader: Reader<'_>, version: Version) -> Result<Publish<'_>, Violation> {
     let qos = (flags >> 1) & 0b11;
     Violation::malformed("the QoS is 3").unless(qos < 3)?;
-    Violation::malformed("DUP is set at QoS 0").unless(qos > 0 || flags & DUP == 0)?;
+    Violation::malformed("DUP is set at QoS 0")
+        .unless(qos > 0 || flags & DUP == 0 || version == Version::V31)?;
     let topic = reader.text()?;
     let id = if qos > 0 { packet_id(&mut reader)? } else { 0 };
     let properties = read_properties(&mut reader, version, PUBLISH_PROPERTIES)?;
