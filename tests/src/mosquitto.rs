@@ -28,6 +28,17 @@ impl Mosquitto {
     /// Starts it on a free loopback port, with `config` after the lines that say so.
     #[track_caller]
     pub fn start(config: &str) -> Self {
+        Self::start_after("", config)
+    }
+
+    /// The same with `per_listener_settings`, so that only its first listener lets anyone in.
+    #[track_caller]
+    pub fn start_per_listener(config: &str) -> Self {
+        Self::start_after("per_listener_settings true\n", config)
+    }
+
+    #[track_caller]
+    fn start_after(first: &str, config: &str) -> Self {
         // Debian installs it outside an ordinary user's PATH.
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
         let mut log = Vec::new();
@@ -36,7 +47,7 @@ impl Mosquitto {
             let address = free_address();
             // Run by root, it would otherwise become a user who cannot read the test's files.
             let text = format!(
-                "user root\nallow_anonymous true\nlistener {} 127.0.0.1\n{config}\n",
+                "{first}user root\nlistener {} 127.0.0.1\nallow_anonymous true\n{config}\n",
                 address.port()
             );
             fs::write(dir.path().join("mosquitto.conf"), text).unwrap();

@@ -46,8 +46,8 @@ pub struct Stamp {
 impl SigningKey {
     /// From a file of 64 hexadecimal digits, or of the 32 bytes themselves.
     pub fn parse(file: &[u8]) -> Option<Self> {
-        let text = pith_model::without_bom(file);
-        let bytes = hex::decode(text.trim_ascii()).ok();
+        let text = pith_model::decode_text(file).ok();
+        let bytes = text.and_then(|text| hex::decode(text.trim()).ok());
         // Half a key in hexadecimal has 32 bytes too, and must not pass for a whole one.
         bytes.as_deref().unwrap_or(file).try_into().ok().map(Self)
     }

@@ -5,7 +5,7 @@ use std::{
     num::{NonZeroU16, NonZeroU32},
 };
 
-use pith_access::tls::TlsConfig;
+use pith_access::{ListenerLogin, tls::TlsConfig};
 use serde::Deserialize;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -32,6 +32,9 @@ pub struct ListenerConfig {
     /// MQTT inside WebSocket. [default: false]
     #[serde(default)]
     pub websocket: bool,
+    /// Lets anonymous clients in here, whatever `[auth]` says. `none` also ignores names and
+    /// passwords.
+    pub login: Option<ListenerLogin>,
     pub tls: Option<TlsConfig>,
 }
 

@@ -3,7 +3,7 @@
 
 use std::{future::poll_fn, mem, net::SocketAddr, sync::Arc, task::Poll};
 
-use pith_access::{Credentials, Denied};
+use pith_access::{Credentials, Denied, ListenerLogin};
 use pith_plugin::{
     ConnectionSlot, Context, NEVER_EXPIRES, Open, Purpose, Reason, Refusal, Reject, SessionKey,
     Will,
@@ -34,6 +34,8 @@ pub struct Peer {
     pub address: SocketAddr,
     pub certificate_name: Option<String>,
     pub foreign_origin: Option<String>,
+    /// What its listener asks for, if not what `[auth]` does.
+    pub login: Option<ListenerLogin>,
     /// The time by which the CONNECT must have come.
     pub deadline: Instant,
 }
@@ -118,7 +120,9 @@ impl Handshake<'_> {
             node: None,
             peer: self.peer.address.ip(),
         };
-        let login = self.context.policy().login(credentials).await;
+        let login = (self.context.policy())
+            .login_at(self.peer.login, credentials)
+            .await;
         let mut identity = login.map_err(denial)?;
         identity.is_bridge = connect.is_bridge;
         if identity.user.is_none() || self.peer.certificate_name.is_some() {
@@ -177,7 +181,7 @@ impl Handshake<'_> {
             if let Some((flags, body)) = found {
                 self.encoder.version = Connect::version(&body)?;
                 Violation::malformed("the reserved flags of the fixed header are wrong")
-                    .unless(flags == 0)?;
+                    .unless(flags == 0 || self.encoder.version == Version::V31)?;
                 return Ok(Some(body));
             }
             Violation::malformed("the connection ends inside CONNECT").unless(is_open)?;

@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use pith_access::ListenerLogin;
 use pith_plugin::{
     Accept, ConnectionLimit, Context, Handshake, HostNames, Port, Reason, Refusal, Reject,
     Transport,
@@ -20,6 +21,7 @@ pub struct Listener {
     pub context: Context,
     pub config: Config,
     pub websocket: bool,
+    pub login: Option<ListenerLogin>,
     pub hosts: HostNames,
 }
 
@@ -53,6 +55,7 @@ impl Listener {
             address: accepted.peer,
             certificate_name: accepted.certificate_name,
             foreign_origin: None,
+            login: self.login,
             deadline: accepted.deadline,
         };
         let mut transport = accepted.stream;

@@ -28,6 +28,7 @@ impl Plugin for Mqtt {
         let main = ListenerConfig {
             listen: config.listen,
             websocket: false,
+            login: None,
             tls: None,
         };
         let further = (config.listener.iter()).map(|it| (it, "`listen` in [[mqtt.listener]]"));
@@ -46,6 +47,7 @@ impl Plugin for Mqtt {
                 context: host.context.clone(),
                 config: config.clone(),
                 websocket: wanted.websocket,
+                login: wanted.login,
                 hosts: host.find().unwrap_or_default(),
             };
             host.spawn(listener.serve(&port)?);

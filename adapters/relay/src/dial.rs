@@ -2,13 +2,16 @@
 //! broker with it, and children their parent.
 
 use std::{
-    fs, io,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use pith_access::tls::{Trust, client_config};
+use pith_access::{
+    saved_password,
+    tls::{Trust, client_config},
+};
 use pith_plugin::Transport;
 use serde::Deserialize;
 use tokio::{net::TcpStream, time::Instant};
@@ -68,10 +71,13 @@ pub fn password(given: Option<&Password>, file: Option<&Path>) -> Result<String,
     match (given, file) {
         (Some(_), Some(_)) => Err("give `password` or `password_file`, not both".into()),
         (None, Some(path)) => {
-            let text = fs::read_to_string(path);
+            let text = pith_model::read_text(path);
             let text = text.map_err(|error| format!("{}: {error}", path.display()))?;
-            let line = pith_model::without_bom(&*text);
-            Ok(line.trim_end_matches(['\r', '\n']).into())
+            let (password, doubt) = saved_password(&text);
+            if let Some(doubt) = doubt {
+                tracing::warn!(file = %path.display(), "{doubt}");
+            }
+            Ok(password.into())
         }
         (given, None) => Ok(given.map(|given| given.0.clone()).unwrap_or_default()),
     }

@@ -23,6 +23,16 @@ impl AuthConfig {
     }
 }
 
+/// How a listener lets in anonymous clients that `[auth]` would refuse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ListenerLogin {
+    /// A client that gives no name is anonymous, and any other must log in.
+    Optional,
+    /// Names and passwords are ignored.
+    None,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {

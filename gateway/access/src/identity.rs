@@ -43,6 +43,8 @@ pub struct Identity {
     pub(crate) by_key: bool,
     /// Whether a back end vouches for the client, which is a device.
     pub(crate) by_backend: bool,
+    /// Whether the client is anonymous, and was let in by its listener's `login`.
+    pub(crate) by_listener: bool,
     /// Whether the client is a part of the gateway, to which no rule applies.
     pub(crate) is_service: bool,
     /// A digest of the user's entry at login, by which a later policy sees that it changed.
@@ -60,6 +62,7 @@ const SERVICE: u8 = 7;
 const NETWORK: u8 = 8;
 const BRIDGE: u8 = 9;
 const BY_BACKEND: u8 = 10;
+const BY_LISTENER: u8 = 11;
 
 impl Identity {
     pub(crate) fn anonymous(client: &str, node: Option<NodeId>) -> Self {
@@ -72,6 +75,7 @@ impl Identity {
             by_certificate: false,
             by_key: false,
             by_backend: false,
+            by_listener: false,
             is_service: false,
             stamp: 0,
         }
@@ -135,6 +139,9 @@ impl Identity {
         if self.by_backend {
             field(BY_BACKEND, &[]);
         }
+        if self.by_listener {
+            field(BY_LISTENER, &[]);
+        }
         bytes
     }
 
@@ -154,6 +161,7 @@ impl Identity {
                 BRIDGE => identity.is_bridge = true,
                 BY_KEY => identity.by_key = true,
                 BY_BACKEND => identity.by_backend = true,
+                BY_LISTENER => identity.by_listener = true,
                 STAMP => identity.stamp = u64::from_le_bytes(value.try_into().ok()?),
                 _ => {}
             }

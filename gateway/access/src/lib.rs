@@ -28,13 +28,14 @@ mod secret_file;
 pub mod tls;
 mod users;
 
-pub use config::{Action, AuthConfig, Rule, Who};
+pub use config::{Action, AuthConfig, ListenerLogin, Rule, Who};
 pub use device_id::DeviceId;
 pub use devices::DeviceKey;
 pub use error::AccessError;
 pub use hosts::is_own_host;
 pub use identity::{Credentials, Denied, Identity};
 pub use listing::{ListedDevice, ListedUser};
+pub use password::saved_password;
 pub use place::{Edit, Place, Shelf};
 pub use places::Places;
 pub use policy::Policy;

@@ -132,3 +132,21 @@ impl Scheme {
         }
     }
 }
+
+/// The password in a saved text, without the line end and the blank lines that follow it. Anything
+/// else may be part of a password, so it stays, and the second value says what looks unintended.
+pub fn saved_password(text: &str) -> (&str, Option<&'static str>) {
+    let tail = &text[text.trim_end().len()..];
+    let end = text.len() - tail.len() + tail.find(['\r', '\n']).unwrap_or(tail.len());
+    let password = &text[..end];
+    let doubt = if password.is_empty() {
+        Some("the password is empty")
+    } else if password.contains(['\r', '\n']) {
+        Some("the password has several lines, which all count; keep one if that is not meant")
+    } else if password.trim() != password {
+        Some("the password starts or ends with a space, which counts; remove it if it is not meant")
+    } else {
+        None
+    };
+    (password, doubt)
+}

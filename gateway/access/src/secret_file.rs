@@ -13,7 +13,7 @@ use crate::AccessError;
 
 /// `None` when there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, AccessError> {
-    let text = match fs::read_to_string(path) {
+    let text = match pith_model::read_text(path) {
         Ok(text) => text,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(AccessError::file(path, error)),
@@ -22,7 +22,11 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, AccessError> 
     toml::from_str(&text).map(Some).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        AccessError::file(path, format!("line {line}: {}", error.message()))
+        let cause = pith_model::invisible_character_hint(&text, at).map_or_else(
+            || error.message().into(),
+            |hint| format!("{}; {hint}", error.message()),
+        );
+        AccessError::file(path, format!("line {line}: {cause}"))
     })
 }
 

@@ -4,13 +4,15 @@
 //! every PEM file is read, and every fault in one is explained, in the same way.
 
 use std::{
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
+    CertificateError, ClientConfig, PeerIncompatible, RootCertStore, ServerConfig,
+    ServerConnection, SupportedProtocolVersion,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
@@ -181,6 +183,61 @@ pub fn certificate_name(connection: &ServerConnection) -> Option<String> {
     Some(name.ok()??.value().into_owned()).filter(|name| !name.is_empty())
 }
 
+/// Why a client's handshake has failed and, where an old client or certificate is the cause, what
+/// mends it.
+pub fn explain_handshake(error: &io::Error) -> String {
+    use PeerIncompatible::*;
+    use rustls::Error::{InvalidCertificate, PeerIncompatible as Incompatible};
+
+    let explanation = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Incompatible(
+            NoCipherSuitesInCommon
+            | NoKxGroupsInCommon
+            | NamedGroupsExtensionRequired
+            | EcPointsExtensionRequired
+            | NoEcPointFormatsInCommon
+            | UncompressedEcPointsRequired,
+        )) => {
+            "the client offers no cipher that the gateway has; it needs ECDHE (P-256, P-384 or \
+             X25519) with AES-GCM or ChaCha20, for the kind of key in the gateway's certificate, \
+             or a proxy that speaks its TLS"
+        }
+        // A client from before TLS 1.2 names no signature algorithms.
+        Some(Incompatible(
+            Tls12NotOffered | Tls12NotOfferedOrEnabled | SignatureAlgorithmsExtensionRequired,
+        )) => {
+            "the client's TLS is too old; it needs TLS 1.2 with named signature algorithms, TLS \
+             1.3 if that is `min_version`, or a proxy that speaks its TLS"
+        }
+        Some(Incompatible(SupportedVersionsExtensionRequired)) => {
+            "the client has no TLS 1.3, which `min_version` asks for; update it, or remove that key"
+        }
+        Some(Incompatible(NoSignatureSchemesInCommon)) => {
+            "the client takes no signature that the gateway's key can make; it needs SHA-256 or \
+             better with that kind of key (old clients often have only RSA), or a proxy"
+        }
+        Some(InvalidCertificate(CertificateError::Other(other)))
+            if other.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) =>
+        {
+            "the client's certificate is X.509 version 1; issue it again as version 3, by giving \
+             `openssl x509 -req` an `-extfile` with the line `extendedKeyUsage = clientAuth`"
+        }
+        Some(InvalidCertificate(
+            CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        )) => {
+            "the client's certificate is signed in a way that is not taken, such as with SHA-1; \
+             issue it again with `-sha256`, and keys of RSA-2048 or more, P-256, P-384 or Ed25519"
+        }
+        Some(InvalidCertificate(CertificateError::BadSignature)) => {
+            "a signature of the client or on its certificate does not verify; if its key or the \
+             authority's is RSA below 2,048 bits, issue it again with a longer one"
+        }
+        _ => return error.to_string(),
+    };
+    explanation.into()
+}
+
 fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "the other provider needs a large C build")]
     Arc::new(rustls::crypto::ring::default_provider())
@@ -196,8 +253,8 @@ fn authorities(path: &Path) -> Result<RootCertStore, AccessError> {
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, AccessError> {
-    PrivateKeyDer::from_pem_file(path)
-        .map_err(|error| pem_error(path, error, "private key without a passphrase"))
+    PrivateKeyDer::from_pem_slice(&read_pem(path)?)
+        .map_err(|_| lacks(path, "private key without a passphrase"))
 }
 
 fn key_mismatch(cert: &Path, key: &Path, error: rustls::Error) -> AccessError {
@@ -210,18 +267,21 @@ fn key_mismatch(cert: &Path, key: &Path, error: rustls::Error) -> AccessError {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, AccessError> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+    CertificateDer::pem_slice_iter(&read_pem(path)?)
+        .collect::<Result<Vec<_>, _>>()
         .and_then(|all| match all.is_empty() {
             true => Err(pem::Error::NoItemsFound),
             false => Ok(all),
         })
-        .map_err(|error| pem_error(path, error, "certificate"))
+        .map_err(|_| lacks(path, "certificate"))
 }
 
-fn pem_error(path: &Path, error: pem::Error, wanted: &str) -> AccessError {
-    match error {
-        pem::Error::Io(error) => AccessError::file(path, error),
-        _ => AccessError::file(path, format!("holds no {wanted} in PEM form")),
-    }
+/// The notes round the blocks of a PEM file may be in any encoding, so no byte is refused.
+fn read_pem(path: &Path) -> Result<Vec<u8>, AccessError> {
+    let bytes = fs::read(path).map_err(|error| AccessError::file(path, error))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned().into())
+}
+
+fn lacks(path: &Path, wanted: &str) -> AccessError {
+    AccessError::file(path, format!("holds no {wanted} in PEM form"))
 }

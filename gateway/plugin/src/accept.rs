@@ -4,7 +4,7 @@
 
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
-use pith_access::tls::certificate_name;
+use pith_access::tls::{certificate_name, explain_handshake};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -276,7 +276,8 @@ impl Listener {
                 // A port check opens and closes without a word.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
                 Err(error) => {
-                    let detail = format!("the TLS handshake with {peer} failed: {error}");
+                    let why = explain_handshake(&error);
+                    let detail = format!("the TLS handshake with {peer} failed: {why}");
                     report(&context, &Refusal::new(Reason::Malformed, detail));
                 }
             }

@@ -94,14 +94,13 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Box<Error>> {
         let problem = format!("is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
         return Err(Error::in_file(path.display(), problem, "split it into several files").into());
     }
-    String::from_utf8(bytes).map_err(|cause| {
-        let before = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
+    pith_model::decode_text(&bytes).map_err(|cause| {
         let mut error = Error::in_file(
             path.display(),
             "the text is not UTF-8",
             "save the file with UTF-8 encoding",
         );
-        error.line = Some(before.split(|&byte| byte == b'\n').count());
+        error.line = Some(cause.line);
         error.into()
     })
 }

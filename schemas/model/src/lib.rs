@@ -5,13 +5,13 @@
 
 mod age;
 mod bits;
-mod bom;
 mod builder;
 mod catalog;
 mod check;
 mod columns;
 mod compact;
 mod decimal;
+mod encoding;
 mod field;
 mod json_in;
 mod json_out;
@@ -36,10 +36,10 @@ mod text;
 mod time;
 mod value;
 
-pub use bom::without_bom;
 pub use builder::Builder;
 pub use catalog::{Catalog, Conflict};
 pub use decimal::{Decimal, Rounding, Scale};
+pub use encoding::{NotUtf8, decode_text, invisible_character_hint, read_text, without_bom};
 pub use field::{Enumeration, Field, Float, Integer, Kind, Resolution, Shape};
 pub use json_out::write_json_string;
 pub use mavlink::{Mavlink, MavlinkSize};

@@ -161,3 +161,58 @@ fn the_limits_on_payloads_and_connections_hold_at_the_same_numbers() {
         assert_eq!(reader.drain(), []);
     }
 }
+
+#[test]
+fn listeners_with_settings_of_their_own_each_let_in_whom_they_did() {
+    let dir = TempDir::new().unwrap();
+    write_passwords(dir.path());
+    let at = dir.path().display();
+    let for_users = format!(
+        "topic y/#\npattern read x/#\nuser ada\ntopic ada/#\n{ROOT}user c+d\ntopic read end"
+    );
+    let closed = site_with(&for_users, dir.path());
+    fs::write(
+        dir.path().join("local"),
+        "topic x/#\npattern read y/#\nuser ada\ntopic #",
+    )
+    .unwrap();
+    let lets_in = |address, connect: &Connect| {
+        let answer = Client::open(address, Version::V5).handshake(connect);
+        answer.is_some_and(|answer| answer.code == 0)
+    };
+    let guest_writes = |address| {
+        let mut guest = Client::connect(address, &anonymous("guest"));
+        LEVELS.map(|level| guest.try_publish(sure(&format!("{level}/x"), "")) != NOT_AUTHORIZED)
+    };
+    for open in [
+        String::new(),
+        format!("acl_file {at}/local"),
+        format!("password_file {at}/passwd\nacl_file {at}/acl"),
+    ] {
+        let theirs_closed = free_address();
+        let second = format!("listener {} 127.0.0.1\n{closed}", theirs_closed.port());
+        let mosquitto = Mosquitto::start_per_listener(&format!("{open}\n{second}"));
+        let ours_open = free_address();
+        let conf = format!(
+            "per_listener_settings true\nlistener {} 127.0.0.1\nallow_anonymous true\n{open}\n{second}",
+            ours_open.port()
+        );
+        let builder = (Gateway::builder().schemas(&[])).file("mosquitto.conf", conf);
+        fs::remove_file(builder.dir().join("pith.toml")).unwrap();
+        succeed((builder.command()).args(["import", "mosquitto", "mosquitto.conf"]));
+        let gateway = builder.start();
+
+        let allowed = decisions(gateway.mqtt());
+        assert_eq!(allowed, decisions(theirs_closed), "{open}");
+        assert!(allowed.contains("ada writes ada/x") && !allowed.contains("nobody connects"));
+        for connect in [anonymous("a"), login("ada", "b"), login("stranger", "c")] {
+            let theirs = lets_in(mosquitto.address, &connect);
+            assert_eq!(lets_in(ours_open, &connect), theirs, "{open}");
+        }
+        assert_eq!(guest_writes(ours_open), guest_writes(mosquitto.address));
+
+        let mut guest = Client::connect(ours_open, &anonymous("stays"));
+        gateway.reload().unwrap();
+        assert_eq!(guest.drain(), []);
+    }
+}

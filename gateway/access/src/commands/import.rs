@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use encoding_rs::Encoding;
 use miette::{IntoDiagnostic, Result, ensure};
 
 use super::{mosquitto, print};
@@ -21,6 +22,9 @@ pub enum ImportCommand {
         /// The folder to write to; files that exist are never replaced
         #[arg(long, value_name = "DIR", default_value = ".")]
         out: PathBuf,
+        /// The encoding of the site's files, such as windows-1252 or latin1
+        #[arg(long, value_name = "NAME", default_value = "utf-8", value_parser = encoding)]
+        encoding: &'static Encoding,
     },
 }
 
@@ -31,7 +35,11 @@ impl ImportCommand {
 
     /// Gives the report that [`Self::run`] prints.
     pub fn write_files(self) -> Result<String> {
-        let Self::Mosquitto { conf, out } = self;
+        let Self::Mosquitto {
+            conf,
+            out,
+            encoding,
+        } = self;
         let (config_file, users_file) = (out.join("pith.toml"), out.join(mosquitto::USERS_FILE));
         for path in [&config_file, &users_file] {
             ensure!(
@@ -40,7 +48,7 @@ impl ImportCommand {
                 path.display()
             );
         }
-        let site = mosquitto::convert(&conf)?;
+        let site = mosquitto::convert(&conf, encoding)?;
         ensure!(
             site.obstacles.is_empty(),
             help = "nothing was written; if the site can do without these lines, comment them out \
@@ -75,6 +83,11 @@ impl ImportCommand {
         ));
         Ok(lines.join("\n"))
     }
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("name an encoding as the web does, such as windows-1252, latin1 or utf-16le")
 }
 
 fn create(path: &Path, text: &str, mode: u32) -> Result<(), AccessError> {

@@ -1,13 +1,13 @@
 //! `pith user`.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, IsTerminal};
 
 use miette::{IntoDiagnostic, Result, bail, ensure, miette};
 
 use super::print;
 use crate::{
     Place,
-    password::Hash,
+    password::{Hash, saved_password},
     users::{Nodes, User, Users, check_name},
 };
 
@@ -135,8 +135,14 @@ fn change_password(place: &Place, name: &str, from_stdin: bool) -> Result<()> {
 
 fn ask_for_password(from_stdin: bool) -> Result<Hash> {
     let password = if from_stdin {
-        let line = io::stdin().lines().next().transpose();
-        line.into_diagnostic()?.unwrap_or_default()
+        let line = io::stdin().lock().split(b'\n').next().transpose();
+        let line = pith_model::decode_text(&line.into_diagnostic()?.unwrap_or_default());
+        let line = line.into_diagnostic()?;
+        let (password, doubt) = saved_password(&line);
+        if let Some(doubt) = doubt {
+            eprintln!("Warning: {doubt}");
+        }
+        password.to_owned()
     } else if io::stdin().is_terminal() {
         let password = rpassword::prompt_password("Password: ").into_diagnostic()?;
         let again = rpassword::prompt_password("Once more: ").into_diagnostic()?;

@@ -9,7 +9,7 @@ use pith_model::{Catalog, NodeId};
 
 use crate::{
     AccessError, AuthConfig, Credentials, Denied, DeviceId, Identity, ListedDevice, ListedUser,
-    Place, Places,
+    ListenerLogin, Place, Places,
     devices::{Device, DeviceKey, Devices},
     login::{self, Attempt},
     password::{Hash, MAX_PASSWORD_BYTES},
@@ -245,6 +245,27 @@ impl Policy {
         identity.ok_or(Denied::NotAuthorized)
     }
 
+    /// Like [`Self::login`], at a listener that may have a `login` of its own.
+    pub async fn login_at(
+        &self,
+        listener: Option<ListenerLogin>,
+        credentials: Credentials<'_>,
+    ) -> Result<Identity, Denied> {
+        let is_anonymous = match listener {
+            Some(ListenerLogin::None) => true,
+            Some(ListenerLogin::Optional) => credentials.user.is_none_or(str::is_empty),
+            None => false,
+        };
+        if !is_anonymous || credentials.certificate_name.is_some() {
+            return self.login(credentials).await;
+        }
+        let identity = self.is_unbound(credentials.node).then(|| Identity {
+            by_listener: true,
+            ..Identity::anonymous(credentials.client, credentials.node)
+        });
+        identity.ok_or(Denied::NotAuthorized)
+    }
+
     /// The identity of a client that does not log in, if it is let in.
     pub fn anonymous(&self, client: &str, node: Option<NodeId>) -> Option<Identity> {
         (self.anonymous && self.is_unbound(node)).then(|| Identity::anonymous(client, node))
@@ -259,7 +280,8 @@ impl Policy {
     /// Whether a login that an earlier policy accepted holds under this one.
     pub fn still_admits(&self, identity: &Identity) -> bool {
         let Some(name) = &identity.user else {
-            return identity.is_service || self.anonymous && self.is_unbound(identity.node);
+            return identity.is_service
+                || (self.anonymous || identity.by_listener) && self.is_unbound(identity.node);
         };
         let (client, node) = (&identity.client, identity.node);
         if identity.by_key {
@@ -332,6 +354,7 @@ impl Policy {
             by_certificate,
             by_key: false,
             by_backend: false,
+            by_listener: false,
             is_service: false,
             stamp: user.stamp(by_certificate),
         })

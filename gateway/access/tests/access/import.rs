@@ -15,8 +15,17 @@ fn site(files: &[(&str, &str)]) -> TempDir {
 }
 
 fn import(dir: &Path) -> miette::Result<String> {
+    import_as(dir, encoding_rs::UTF_8)
+}
+
+fn import_as(dir: &Path, encoding: &'static encoding_rs::Encoding) -> miette::Result<String> {
     let (conf, out) = (dir.join("mosquitto.conf"), dir.join("out"));
-    ImportCommand::Mosquitto { conf, out }.write_files()
+    ImportCommand::Mosquitto {
+        conf,
+        out,
+        encoding,
+    }
+    .write_files()
 }
 
 /// With paths made relative to the site.
@@ -144,15 +153,53 @@ fn listeners_come_over_and_the_rest_is_listed() {
 #[test]
 fn settings_of_one_listener_never_open_another() {
     let conf = "per_listener_settings true\nlistener 1883 127.0.0.1\nallow_anonymous true\n\
-                listener 1884\npassword_file pw";
+                listener 1884\npassword_file pw\nlistener 1885\n\
+                listener 1886\npassword_file pw\nallow_anonymous true";
     let dir = site(&[("mosquitto.conf", conf), ("pw", "")]);
-    assert!(
-        import(dir.path())
-            .unwrap()
-            .contains("listener 1883 127.0.0.1 (")
-    );
-    assert_eq!(written(dir.path())["mqtt"]["listen"], "0.0.0.0:1884".into());
+    let report = import(dir.path()).unwrap();
+    assert!(report.contains("Skipped:") && report.contains("listener 1885 ("));
+    let expected = toml::toml! {
+        listen = "0.0.0.0:1884"
+        listener = [
+            { listen = "127.0.0.1:1883", websocket = false, login = "none" },
+            { listen = "0.0.0.0:1886", websocket = false, login = "optional" },
+        ]
+    };
+    assert_eq!(written(dir.path())["mqtt"], expected.into());
     assert!(imported_policy(dir.path()).anonymous("c", None).is_none());
+}
+
+#[test]
+fn anonymous_clients_with_two_sets_of_rules_stop_the_import() {
+    let conf = "per_listener_settings true\nlistener 1\nallow_anonymous true\nacl_file a\n\
+                listener 2\nallow_anonymous true\nacl_file b";
+    let dir = site(&[("mosquitto.conf", conf), ("a", ""), ("b", "")]);
+    let error = import(dir.path()).unwrap_err().to_string();
+    assert!(error.contains("conf:5: listener 2 (another"), "{error}");
+}
+
+#[test]
+fn latin_1_is_harmless_in_a_comment_and_needs_its_name_elsewhere() {
+    let dir = site(&[]);
+    let dir = dir.path();
+    fs::write(dir.join("mosquitto.conf"), b"# Ger\xe4te\nacl_file acl").unwrap();
+    let reads_kitchen = || {
+        let policy = imported_policy(dir);
+        fs::remove_dir_all(dir.join("out")).unwrap();
+        policy.may_receive(&policy.anonymous("c", None).unwrap(), "küche")
+    };
+    fs::write(dir.join("acl"), b"# K\xfcche\ntopic read k\xc3\xbcche").unwrap();
+    import(dir).unwrap();
+    assert!(reads_kitchen());
+
+    fs::write(dir.join("acl"), b"# K\xfcche\ntopic read k\xfcche").unwrap();
+    let error = import(dir).unwrap_err().to_string();
+    assert!(
+        error.contains("acl: line 2") && error.contains("--encoding"),
+        "{error}"
+    );
+    import_as(dir, encoding_rs::WINDOWS_1252).unwrap();
+    assert!(reads_kitchen());
 }
 
 #[test]

@@ -151,3 +151,29 @@ async fn hashing_leaves_no_memory_behind() {
     let kib: u32 = words.nth(1).unwrap().parse().unwrap();
     assert!(kib < 8 << 10, "{kib} KiB");
 }
+
+#[test]
+fn a_saved_password_loses_its_line_ends_and_nothing_else() {
+    for text in ["a b", "a b\n", "a b\r", "a b\r\n\r\n", "a b\n  \n"] {
+        assert_eq!(saved_password(text), ("a b", None));
+    }
+    for (text, kept) in [
+        ("a \r\n", "a "),
+        (" a", " a"),
+        ("a\nb\n", "a\nb"),
+        ("\n", ""),
+    ] {
+        let (password, doubt) = saved_password(text);
+        assert!(password == kept && doubt.is_some(), "{text:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_listeners_guest_stays_admitted_once_stored_and_is_no_administrator() {
+    let policy = policy("anonymous = false", Some(""));
+    let guest = policy.login_at(Some(ListenerLogin::None), password("ada", "any"));
+    let guest = Identity::from_bytes(&guest.await.unwrap().to_bytes()).unwrap();
+    assert!(guest.user.is_none() && policy.still_admits(&guest));
+    assert!(!policy.may_administer(&guest));
+    assert!(policy.login_at(None, nobody()).await.is_err());
+}

@@ -50,6 +50,7 @@ impl Rig {
             context,
             config: Default::default(),
             websocket: false,
+            login: None,
             hosts: Default::default(),
         };
         let mqtt = runtime.block_on(async {

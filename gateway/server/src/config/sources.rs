@@ -177,7 +177,7 @@ fn fill_from_restore(config: &mut Config, has_file: bool) -> Result<()> {
 
 /// Checks the file by itself first, as only then does an error come with its line.
 fn read(file: &Path) -> Result<String> {
-    let text = fs::read_to_string(file)
+    let text = pith_model::read_text(file)
         .map_err(|error| miette!("cannot read {}: {error}", file.display()))?;
     Config::read(Source::File(&text)).map_err(|why| miette!("{}: {why}", file.display()))?;
     Ok(text)

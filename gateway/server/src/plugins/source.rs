@@ -44,7 +44,11 @@ impl Source<'_> {
                         "{error}write an IP address and a port, such as \"127.0.0.1:1883\" or \
                          \"[::]:1883\""
                     ),
-                    false => error.to_string(),
+                    false => {
+                        let at = error.span().map(|span| span.start);
+                        let hint = at.and_then(|at| pith_model::invisible_character_hint(text, at));
+                        format!("{error}{}", hint.unwrap_or_default())
+                    }
                 })
             }
         }

@@ -253,10 +253,11 @@ fn report_syntax(source: &Source, errors: &[toml::de::Error]) {
                 "write key = value, with straight quotes around text, a point in decimals, and commas in lists"
             }
         };
+        let hint = pith_model::invisible_character_hint(source.text(), span.start);
         source.report(
             span,
             format!("this is not valid TOML: {}", error.message()),
-            help,
+            hint.as_deref().unwrap_or(help),
         );
     }
 }

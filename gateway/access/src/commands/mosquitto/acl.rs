@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use encoding_rs::Encoding;
+
 use super::line::{self, Line, split_word};
 use crate::{AccessError, Action, Rule, Who, pattern::Pattern, users::check_name};
 
@@ -20,13 +22,14 @@ pub struct Acl {
 /// listeners have `use_username_as_clientid`, and is `None` if only some do.
 pub fn read(
     path: &Path,
+    encoding: &'static Encoding,
     user_is_client: Option<bool>,
     skipped: &mut Vec<String>,
 ) -> Result<Acl, AccessError> {
     let mut acl = Acl::default();
     // Topics above the first `user` are for clients without a name, and for them alone.
     let mut section = Ok(Who::ANONYMOUS.to_owned());
-    for line in line::read(path)? {
+    for line in line::read(path, encoding)? {
         if line.key() == "user" {
             section = check_name(line.value()).map(|()| line.value().to_owned());
             continue;
@@ -103,6 +106,28 @@ impl Acl {
         }
         rules
     }
+}
+
+/// The rules of a listener without an ACL file.
+pub fn allow_all() -> Vec<Rule> {
+    vec![rule(Who::One(Who::EVERYONE.into()), BOTH, &[], "#".into())]
+}
+
+/// One list, in which anonymous clients have what the first gives them, and users what the second
+/// does.
+pub fn join(for_anonymous: Vec<Rule>, for_users: Vec<Rule>) -> Vec<Rule> {
+    let is_for = |rule: &Rule, who: &str| rule.who.names() == [who];
+    let narrow = |rules: Vec<Rule>, group: &'static str| {
+        rules.into_iter().map(move |mut rule| {
+            if is_for(&rule, Who::EVERYONE) {
+                rule.who = Who::One(group.into());
+            }
+            rule
+        })
+    };
+    let anonymous = narrow(for_anonymous, Who::ANONYMOUS).filter(|it| is_for(it, Who::ANONYMOUS));
+    let users = narrow(for_users, Who::AUTHENTICATED).filter(|it| !is_for(it, Who::ANONYMOUS));
+    anonymous.chain(users).collect()
 }
 
 fn rule(who: Who, allow: &[Action], deny: &[Action], topic: String) -> Rule {

@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use encoding_rs::Encoding;
+
 use super::{
     harmless,
     line::{self, Line, split_word},
@@ -73,24 +75,30 @@ pub struct Security {
 }
 
 impl Conf {
-    pub fn read(path: &Path) -> Result<Self, AccessError> {
+    pub fn read(path: &Path, encoding: &'static Encoding) -> Result<Self, AccessError> {
         let mut folder = std::path::absolute(path).map_err(|e| AccessError::file(path, e))?;
         folder.pop();
         let mut conf = Self::default();
         conf.listeners.push(Listener::default());
-        conf.read_file(path, &folder, true)?;
+        conf.read_file(path, encoding, &folder, true)?;
         Ok(conf)
     }
 
     /// As in Mosquitto, each file starts at the default listener, and an included file does not
     /// change which listener the main file is at.
-    fn read_file(&mut self, path: &Path, folder: &Path, is_main: bool) -> Result<(), AccessError> {
+    fn read_file(
+        &mut self,
+        path: &Path,
+        encoding: &'static Encoding,
+        folder: &Path,
+        is_main: bool,
+    ) -> Result<(), AccessError> {
         let mut current = DEFAULT_LISTENER;
-        for line in line::read(path)? {
+        for line in line::read(path, encoding)? {
             match line.key() {
                 "include_dir" if is_main => {
                     for file in included_files(&line, folder)? {
-                        self.read_file(&file, folder, false)?;
+                        self.read_file(&file, encoding, folder, false)?;
                     }
                 }
                 "listener" => {

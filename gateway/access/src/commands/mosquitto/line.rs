@@ -8,6 +8,8 @@ use std::{
     rc::Rc,
 };
 
+use encoding_rs::Encoding;
+
 use crate::AccessError;
 
 #[derive(Clone)]
@@ -17,9 +19,10 @@ pub struct Line {
     pub text: String,
 }
 
-/// Without blank lines and comments.
-pub fn read(path: &Path) -> Result<Vec<Line>, AccessError> {
-    let text = fs::read_to_string(path).map_err(|error| AccessError::file(path, error))?;
+/// Without blank lines and comments, whose bytes need not fit the encoding.
+pub fn read(path: &Path, encoding: &'static Encoding) -> Result<Vec<Line>, AccessError> {
+    let bytes = fs::read(path).map_err(|error| AccessError::file(path, error))?;
+    let (text, encoding, _) = encoding.decode(&bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let file = Rc::<Path>::from(path);
     let lines = (1..).zip(
@@ -27,12 +30,21 @@ pub fn read(path: &Path) -> Result<Vec<Line>, AccessError> {
             .map(|line| pith_model::without_bom(line).trim()),
     );
     let lines = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#'));
-    let line = |(number, text): (usize, &str)| Line {
-        file: file.clone(),
-        number,
-        text: text.to_owned(),
+    let line = |(number, text): (usize, &str)| {
+        let line = Line {
+            file: file.clone(),
+            number,
+            text: text.to_owned(),
+        };
+        match text.contains(char::REPLACEMENT_CHARACTER) {
+            false => Ok(line),
+            true => Err(line.error(format!(
+                "the text is not {}; name its encoding, as in `--encoding windows-1252`",
+                encoding.name()
+            ))),
+        }
     };
-    Ok(lines.map(line).collect())
+    lines.map(line).collect()
 }
 
 /// The first word, and the rest.

@@ -1,7 +1,8 @@
-//! Converts Mosquitto's listeners, and finds the one login that fits all of them.
+//! Converts Mosquitto's listeners, and finds the users and rules that fit all of them.
 //!
-//! Mosquitto can give each listener its own users, rules and limits. Pith has one set, so it takes
-//! the strictest where one is stricter, and stops the import where they are merely different.
+//! Mosquitto can give each listener its own users, rules and limits. In Pith a listener decides only
+//! whether anonymous clients get in. So the users must have one password file and one ACL file, and
+//! the anonymous clients one ACL file. Listeners that differ further stop the import.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -14,7 +15,7 @@ use super::{
     Site,
     conf::{self, Conf, Protocol, Security},
 };
-use crate::tls::TlsConfig;
+use crate::{ListenerLogin, tls::TlsConfig};
 
 const MQTT_PORT: u16 = 1883;
 
@@ -22,6 +23,7 @@ const MQTT_PORT: u16 = 1883;
 pub struct Listener {
     listen: SocketAddr,
     websocket: bool,
+    login: Option<ListenerLogin>,
     tls: Option<TlsConfig>,
 }
 
@@ -31,7 +33,9 @@ pub struct Login {
     pub anonymous: bool,
     pub password_file: Option<PathBuf>,
     pub acl_file: Option<PathBuf>,
-    /// Whether a client's id is replaced by its user name. `None` if the listeners differ.
+    pub anonymous_acl_file: Option<PathBuf>,
+    /// Whether a client's id is replaced by its user name. `None` if the listeners that have
+    /// `acl_file` differ.
     pub user_is_client: Option<bool>,
 }
 
@@ -53,6 +57,17 @@ impl Source<'_> {
 
     fn files(&self) -> [&Option<PathBuf>; 2] {
         [&self.security.password_file, &self.security.acl_file]
+    }
+
+    /// How it lets in clients that prove nothing, if it does.
+    fn login(&self) -> Option<ListenerLogin> {
+        let theirs = self.listener;
+        let is_open =
+            self.allows_anonymous && !theirs.require_certificate && !theirs.user_is_client;
+        is_open.then_some(match self.security.password_file {
+            Some(_) => ListenerLogin::Optional,
+            None => ListenerLogin::None,
+        })
     }
 
     fn has_tls(&self) -> bool {
@@ -88,6 +103,7 @@ impl Source<'_> {
         Listener {
             listen: self.address,
             websocket: theirs.protocol == Protocol::WebSocket,
+            login: self.login(),
             tls: tls.map(|(cert, key)| TlsConfig {
                 cert,
                 key,
@@ -103,42 +119,68 @@ impl Source<'_> {
 impl Site {
     pub(super) fn add_listeners(&mut self, conf: &Conf) -> Login {
         let mut sources = self.find_sources(conf);
-        let first_with = |file: usize| sources.iter().find(|it| it.files()[file].is_some());
+        let has_users = |it: &Source| it.login() != Some(ListenerLogin::None);
+        let first_with =
+            |file: usize| (sources.iter()).find(|it| has_users(it) && it.files()[file].is_some());
         let model = first_with(0).or(first_with(1));
         let files = model.map_or([&None; 2], Source::files).map(Option::clone);
-        sources.retain(|source| {
-            if source.files() == files.each_ref() {
-                return true;
-            }
-            let note = source.note("its password_file or acl_file differs from another's");
-            match source.files() {
-                [None, None] => self.skipped.push(note),
-                _ => self.obstacles.push(note),
-            }
-            false
-        });
-        sources.iter().for_each(|source| self.add_listener(source));
+        self.drop_misfits(
+            &mut sources,
+            "its password_file or acl_file differs from another's",
+            |it| !has_users(it) || it.files() == files.each_ref(),
+        );
+        let open = Vec::from_iter(sources.iter().filter(|it| it.login().is_some()));
+        let has_anonymous = !open.is_empty();
+        let open_acl_file = (open.iter()).find_map(|it| it.security.acl_file.clone());
+        self.drop_misfits(
+            &mut sources,
+            "another listener gives anonymous clients another acl_file",
+            |it| it.login().is_none() || it.security.acl_file == open_acl_file,
+        );
+        let [password_file, mut acl_file] = files;
+        if !sources.iter().any(has_users) {
+            acl_file.clone_from(&open_acl_file);
+        }
+
+        // Pith's other listeners ask for no certificate, so they may have only what all these give.
+        let plain = Vec::from_iter(sources.iter().filter(|it| !it.listener.require_certificate));
+        let login = plain.first().and_then(|it| it.login());
+        let anonymous = login.is_some() && plain.iter().all(|it| it.login() == login);
+        let has_passwords = plain.iter().any(|it| has_users(it));
+        for source in &sources {
+            self.add_listener(source, anonymous);
+        }
         self.add_plain_listener();
         self.limit_connections(conf, &sources);
-
-        // Pith's other listeners ask for no certificate, so they may have only what these give.
-        let plain = Vec::from_iter(sources.iter().filter(|it| !it.listener.require_certificate));
-        let is_open = |it: &&&Source| it.allows_anonymous && !it.listener.user_is_client;
-        let open = plain.iter().filter(is_open).count();
-        if (1..plain.len()).contains(&open) {
-            let note = "some listeners refuse anonymous clients, so now all of them do";
-            self.differences.push(note.into());
-        }
+        sources.retain(|it| it.security.acl_file == acl_file);
         let renaming = sources.iter().filter(|it| it.listener.user_is_client);
-        let [password_file, acl_file] = files;
         Login {
-            anonymous: open > 0 && open == plain.len(),
-            password_file: password_file.filter(|_| !plain.is_empty()),
+            anonymous,
+            password_file: password_file.filter(|_| has_passwords),
+            anonymous_acl_file: match has_anonymous {
+                true => open_acl_file,
+                false => acl_file.clone(),
+            },
             acl_file,
             user_is_client: match renaming.count() {
                 0 => Some(false),
                 count => (count == sources.len()).then_some(true),
             },
+        }
+    }
+
+    /// A listener that does not fit stops the import, or is skipped if it has no files of its own.
+    fn drop_misfits(
+        &mut self,
+        sources: &mut Vec<Source<'_>>,
+        why: &str,
+        fits: impl Fn(&Source<'_>) -> bool,
+    ) {
+        for misfit in sources.extract_if(.., |source| !fits(source)) {
+            match misfit.files() {
+                [None, None] => self.skipped.push(misfit.note(why)),
+                _ => self.obstacles.push(misfit.note(why)),
+            }
         }
     }
 
@@ -175,8 +217,13 @@ impl Site {
         sources
     }
 
-    fn add_listener(&mut self, source: &Source<'_>) {
-        let (theirs, ours) = (source.listener, source.convert());
+    fn add_listener(&mut self, source: &Source<'_>, is_open_to_all: bool) {
+        let (theirs, mut ours) = (source.listener, source.convert());
+        ours.login.take_if(|_| is_open_to_all);
+        if ours.login == Some(ListenerLogin::None) {
+            let note = "every client here is anonymous, even one that gives a user name";
+            self.differences.push(source.note(note));
+        }
         self.obstacles.extend_from_slice(&theirs.obstacles);
         (self.obstacles).extend(source.obstacle().map(|why| source.note(why)));
         if theirs.require_certificate && !theirs.identity_is_user {
@@ -188,7 +235,7 @@ impl Site {
             self.differences.push(source.note(note));
         }
         let mqtt = &mut self.config.mqtt;
-        if mqtt.listen.is_none() && !ours.websocket && ours.tls.is_none() {
+        if mqtt.listen.is_none() && !ours.websocket && ours.tls.is_none() && ours.login.is_none() {
             mqtt.listen = Some(ours.listen);
         } else {
             mqtt.listener.push(ours);

@@ -9,8 +9,14 @@ mod harmless;
 mod line;
 mod listeners;
 
-use std::{collections::BTreeSet, net::SocketAddr, num::NonZero, path::Path};
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    num::NonZero,
+    path::{Path, PathBuf},
+};
 
+use encoding_rs::Encoding;
 use serde::Serialize;
 
 use self::{
@@ -66,8 +72,8 @@ impl Limits {
     }
 }
 
-pub fn convert(path: &Path) -> Result<Site, AccessError> {
-    let conf = Conf::read(path)?;
+pub fn convert(path: &Path, encoding: &'static Encoding) -> Result<Site, AccessError> {
+    let conf = Conf::read(path, encoding)?;
     let mut site = Site {
         skipped: conf.skipped.clone(),
         obstacles: conf.obstacles.clone(),
@@ -79,24 +85,39 @@ pub fn convert(path: &Path) -> Result<Site, AccessError> {
     site.config.limits.payload_bytes = conf.payload_bytes;
     let login = site.add_listeners(&conf);
     if site.obstacles.is_empty() {
-        site.add_login(&login)?;
+        site.add_login(&login, encoding)?;
     }
     Ok(site)
 }
 
 impl Site {
-    fn add_login(&mut self, login: &Login) -> Result<(), AccessError> {
+    fn add_login(&mut self, login: &Login, encoding: &'static Encoding) -> Result<(), AccessError> {
         self.config.auth.anonymous = Some(login.anonymous);
         self.config.auth.users = Some(USERS_FILE.into());
         if let Some(path) = &login.password_file {
-            self.add_users(path)?;
+            self.add_users(path, encoding)?;
         }
-        if let Some(path) = &login.acl_file {
-            let acl = acl::read(path, login.user_is_client, &mut self.skipped)?;
-            self.config.auth.rule = acl.into_rules(self.users.user.keys());
-        }
+        let mut rules_of = |file: &Option<PathBuf>, user_is_client| match file {
+            Some(path) => acl::read(path, encoding, user_is_client, &mut self.skipped)
+                .map(|acl| acl.into_rules(self.users.user.keys())),
+            None => Ok(acl::allow_all()),
+        };
+        let files = [&login.anonymous_acl_file, &login.acl_file];
+        self.config.auth.rule = match files {
+            [None, None] => Vec::new(),
+            [anonymous, users] if anonymous == users => rules_of(users, login.user_is_client)?,
+            [anonymous, users] => acl::join(
+                rules_of(anonymous, Some(false))?,
+                rules_of(users, login.user_is_client)?,
+            ),
+        };
         let (has_users, has_acl) = (!self.users.user.is_empty(), login.acl_file.is_some());
         let notes = [
+            (
+                files[0].is_some() != files[1].is_some(),
+                "the clients that had no acl_file now have a rule for `#`, which leaves out the \
+                 topics that start with `$`",
+            ),
             (
                 has_users && !has_acl,
                 "$SYS is now for administrators: set `admin = true` for them in users.toml",
@@ -119,9 +140,9 @@ impl Site {
         Ok(())
     }
 
-    fn add_users(&mut self, path: &Path) -> Result<(), AccessError> {
+    fn add_users(&mut self, path: &Path, encoding: &'static Encoding) -> Result<(), AccessError> {
         let mut seen = BTreeSet::new();
-        for line in line::read(path)? {
+        for line in line::read(path, encoding)? {
             if let Err(why) = self.add_user(&line.text, &mut seen) {
                 self.skipped.push(line.note(why));
             }
