@@ -79,7 +79,7 @@ fn plain_json_is_filtered_and_other_bytes_never_match() {
     let wanted = r#"{ "pump": { "bar": [0, 2.5] } }"#;
     for payload in [
         r#"{"pump":{"bar":[9,2]}}"#,
-        r#"{"pump":{"bar":[0,"3"]}}"#,
+        r#"{"pump":{"bar":[0,"high"]}}"#,
         "{}",
         "{",
         "",
