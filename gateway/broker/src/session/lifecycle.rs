@@ -206,18 +206,18 @@ impl Lifecycle {
 
     fn end(&self, shared: &Shared) {
         let mut sessions = self.registry.sessions.lock();
-        let mut table = self.parts.routes.write();
+        let table = self.parts.routes.write();
         let mut state = shared.state.lock();
         self.store.erase(shared, &state);
         shared.leave_undecided_to_log(&mut state);
-        let still_bound = shared.unsubscribe_all(&mut table, &mut state);
+        let still_bound = shared.unsubscribe_all(table, &mut state);
         let undelivered = mem::take(&mut state.queue).len()
             + mem::take(&mut state.in_flight).unconfirmed()
             + mem::take(&mut state.pulled).len() as u64;
         Dropped::SessionEnded.count(undelivered);
         self.store.save_members(shared, &mut state);
         self.forget(shared, &mut sessions, &mut state);
-        drop((state, table, sessions));
+        drop((state, sessions));
         self.parts.routes.unbind_all(still_bound);
     }
 
@@ -225,7 +225,7 @@ impl Lifecycle {
     /// has been offered all that the log has before `offered`.
     pub(super) fn unload(&self, shared: &Arc<Shared>, offered: Offset) {
         let mut sessions = self.registry.sessions.lock();
-        let mut table = self.parts.routes.write();
+        let table = self.parts.routes.write();
         let mut locked = shared.state.lock();
         let state = &mut *locked;
         if !matches!(state.presence, Presence::Offline { .. }) {
@@ -237,9 +237,9 @@ impl Lifecycle {
         }
         state.unsaved.progress = true;
         drop(self.store.save(shared, state, true));
-        let still_bound = shared.unsubscribe_all(&mut table, state);
+        let still_bound = shared.unsubscribe_all(table, state);
         self.forget(shared, &mut sessions, state);
-        drop((locked, table, sessions));
+        drop((locked, sessions));
         self.parts.routes.unbind_all(still_bound);
     }
 

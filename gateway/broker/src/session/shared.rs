@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::{
     queue::{Hit, Run},
     state::{Presence, State},
-    subscriptions::Subscription,
+    subscriptions::{Presentation, Subscription},
 };
 use crate::{
     log::{Log, Sought},
@@ -36,6 +36,27 @@ pub(super) struct Shared {
     pub log: Arc<dyn Log>,
     /// For the tasks that the session starts.
     pub this: Weak<Self>,
+}
+
+/// Orders hits by message, and then by subscription. They come subscription by subscription. A
+/// session can have thousands of these for each message, so this counts instead of comparing.
+fn in_order(hits: &[Hit], presentations: &[Arc<Presentation>], messages: u32) -> Vec<Hit> {
+    let mut runs = Vec::from_iter(hits.chunk_by(|a, b| a.presentation == b.presentation));
+    runs.sort_unstable_by_key(|run| presentations[run[0].presentation as usize].id);
+    let mut places = vec![0u32; messages as usize + 1];
+    for hit in hits {
+        places[hit.index as usize + 1] += 1;
+    }
+    for index in 1..places.len() {
+        places[index] += places[index - 1];
+    }
+    let mut ordered = hits.to_vec();
+    for &hit in runs.into_iter().flatten() {
+        let place = &mut places[hit.index as usize];
+        ordered[*place as usize] = hit;
+        *place += 1;
+    }
+    ordered
 }
 
 impl Shared {
@@ -151,9 +172,7 @@ impl Shared {
         }
         let overlaps = presentations.len() > 1;
         if overlaps {
-            hits.sort_unstable_by_key(|hit| {
-                (hit.index, presentations[hit.presentation as usize].id)
-            });
+            hits = in_order(&hits, &presentations, entry.count());
         }
         let mut run = Run {
             entry: entry.clone(),

@@ -3,6 +3,7 @@
 
 use std::{mem, sync::Arc};
 
+use parking_lot::RwLockWriteGuard;
 use pith_filter::{Filter, Selector};
 use pith_plugin::{Limit, Purpose, Reason, Refusal, RetainHandling, Space, Subscribe, Turn};
 
@@ -198,18 +199,23 @@ impl Shared {
         route.is_some()
     }
 
-    /// Removes every subscription. Taking routes out of the index can take long, so this returns
-    /// the bindings that one turn had no time for, for [`crate::routes::Routes::unbind_all`].
+    /// Removes every subscription. Taking routes out of the index can take long, so this keeps the
+    /// table's lock for one turn, and returns the rest for [`crate::routes::Routes::unbind_all`].
     #[must_use]
-    pub fn unsubscribe_all(&self, table: &mut Table, state: &mut State) -> Vec<Binding> {
-        let (turn, mut still_bound) = (Turn::begin(), Vec::new());
+    pub fn unsubscribe_all(
+        &self,
+        table: RwLockWriteGuard<'_, Table>,
+        state: &mut State,
+    ) -> Vec<Binding> {
+        let (turn, mut table, mut still_bound) = (Turn::begin(), Some(table), Vec::new());
         for text in Vec::from_iter(state.subscriptions.all().map(|held| held.text.clone())) {
             let binding = self.take(state, &text);
             self.leave_audience(state, binding.as_ref().map(|binding| binding.id));
-            match binding {
-                Some(binding) if !turn.is_over() => table.unbind(&binding),
-                _ => still_bound.extend(binding),
+            match (binding, &mut table) {
+                (Some(binding), Some(table)) => table.unbind(&binding),
+                (binding, _) => still_bound.extend(binding),
             }
+            table.take_if(|_| turn.is_over());
         }
         still_bound
     }
