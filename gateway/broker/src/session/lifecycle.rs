@@ -6,7 +6,9 @@
 use std::{mem, sync::Arc, time::Duration};
 
 use pith_clock::steady_ms;
-use pith_plugin::{DisconnectReason, Dropped, NEVER_EXPIRES, Offset, Open, SessionKey};
+use pith_plugin::{
+    DisconnectReason, Dropped, NEVER_EXPIRES, Offset, Open, SessionKey, off_thread_if,
+};
 
 use super::{
     registry::{ByKey, Registry},
@@ -15,6 +17,9 @@ use super::{
     store::{SessionStore, session_change},
 };
 use crate::{ingest::Publisher, log::Log, parts::Parts, routes::SessionId, wills::DueWill};
+
+/// Ending more subscriptions than this takes too long for a thread that serves connections.
+const MANY_SUBSCRIPTIONS: usize = 500;
 
 pub(crate) struct Lifecycle {
     pub parts: Arc<Parts>,
@@ -185,6 +190,7 @@ impl Lifecycle {
             will,
             identity: state.identity.clone(),
         });
+        let is_large = state.subscriptions.len() > MANY_SUBSCRIPTIONS;
         let (lifecycle, shared) = (self.clone(), shared.clone());
         self.parts.runtime.spawn(async move {
             if let Some(due) = will {
@@ -194,7 +200,7 @@ impl Lifecycle {
                     .await;
             }
             match leave {
-                Leave::End => lifecycle.end(&shared),
+                Leave::End => off_thread_if(is_large, || lifecycle.end(&shared)),
                 Leave::Will { since_ms } => {
                     let mut state = shared.state.lock();
                     state.unsaved.session = true;
