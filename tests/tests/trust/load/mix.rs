@@ -161,7 +161,6 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 #[test]
-#[ignore = "the gateway does not pass it yet"]
 fn an_honest_stream_arrives_whole_beside_every_greedy_client() {
     let length = Duration::from_secs(setting("LIMITS_MIX_S").unwrap_or(sized(3, 600)));
     let mut seeds = Rng::with_seed(setting("LIMITS_SEED").unwrap_or(1));

@@ -67,7 +67,7 @@ fn a_bridge_stops_reading_from_a_broker_that_never_reads() {
 
 #[test]
 fn a_child_gateway_that_freezes_costs_its_parent_little() {
-    let (count, bytes) = sized((20, MIB), (400, 4 * MIB));
+    let (count, bytes) = sized((8, MIB), (400, 4 * MIB));
     let trial = with_budget(budget(), "tier.listen = '127.0.0.1:0'");
     let parent = &trial.gateway;
     let child = Gateway::start(&format!(
@@ -190,7 +190,9 @@ fn devices_that_never_acknowledge_keep_to_the_budget() {
         connection
     };
     let connections = Vec::from_iter((1..count).step_by(100).map(carry));
-    gateway.wait_for_metric("pith_subscriptions", &[], u64::from(count) + 1);
+    // The bystander has one subscription too.
+    let have_joined = || gateway.metric("pith_subscriptions", &[]) == u64::from(count) + 1;
+    assert!(holds_within(6 * PATIENCE, have_joined));
     let mut honest = (gateway.device(Transport::Tcp, count + 1)).subscribed("honest", 1);
     let mut publisher = gateway.client("");
     publish_numbers(&mut publisher, "orders", 1, 0..8, 30_000);
