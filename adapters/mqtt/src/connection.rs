@@ -91,7 +91,7 @@ impl Connection {
             if mem::take(&mut self.inbound.drain_is_due) || matches!(event, Event::Deliveries) {
                 self.deliver().await?;
             }
-            tokio::task::coop::consume_budget().await;
+            self.stream.pass_turn().await;
             event = poll_fn(|cx| self.poll_event(cx)).await?;
         }
     }

@@ -47,10 +47,11 @@ impl Output {
         }
     }
 
-    /// The next bytes to write. They are empty once all are written.
-    pub fn next(&self) -> &[u8] {
+    /// The next bytes to write, and at most `most_shared` of a shared part. They are empty once all
+    /// are written.
+    pub fn next(&self, most_shared: usize) -> &[u8] {
         match self.shared.front() {
-            Some((at, part)) if *at == self.written => part,
+            Some((at, part)) if *at == self.written => &part[..part.len().min(most_shared)],
             Some(&(at, _)) => &self.buffer[self.written..at],
             None => &self.buffer[self.written..],
         }
@@ -86,8 +87,8 @@ mod tests {
             output.share(Bytes::from_static(b"properties "));
             output.share(Bytes::from_static(b"payload "));
             output.buffer.extend(b"ack");
-            while let count @ 1.. = output.next().len().min(step) {
-                sent.extend(&output.next()[..count]);
+            while let count @ 1.. = output.next(3).len().min(step) {
+                sent.extend(&output.next(3)[..count]);
                 output.advance(count);
             }
             assert_eq!(sent, b"head properties payload ack");

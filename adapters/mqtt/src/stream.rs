@@ -22,6 +22,9 @@ use crate::{codec::Raw, deadline::Deadline, output::Output};
 const READ_BYTES: usize = 64 << 10;
 /// The charge for a connection covers an unfinished packet up to this length.
 const SHORT_PACKET_BYTES: usize = 512;
+/// After this many bytes, a connection lets others run. A socket takes megabytes without a wait, and
+/// hundreds of connections may be ready at once.
+const TURN_BYTES: usize = 128 << 10;
 /// How long a closing connection may take over its last packets.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -37,6 +40,8 @@ pub struct Stream {
     wait: Option<Box<Wait>>,
     /// The bytes read and written since the last [`Self::poll_wait`].
     moved: usize,
+    /// The same since the connection last let others run.
+    moved_in_turn: usize,
     /// A write has failed. What the peer sent before that is still handled.
     is_unwritable: bool,
 }
@@ -64,6 +69,7 @@ impl Stream {
             room: Room::None,
             wait: None,
             moved: 0,
+            moved_in_turn: 0,
             is_unwritable: false,
         }
     }
@@ -89,6 +95,7 @@ impl Stream {
             let read = buffer.filled();
             self.input.extend_from_slice(read);
             self.moved += read.len();
+            self.moved_in_turn += read.len();
             if let Some(wait) = &mut self.wait {
                 wait.stall.renew();
             }
@@ -109,6 +116,15 @@ impl Stream {
             self.room = Room::Held(ready!(room.as_mut().poll(cx)));
         }
         Poll::Ready(())
+    }
+
+    /// Lets other tasks run, if the connection has had its turn.
+    pub async fn pass_turn(&mut self) {
+        if self.moved_in_turn < TURN_BYTES {
+            return tokio::task::coop::consume_budget().await;
+        }
+        self.moved_in_turn = 0;
+        tokio::task::yield_now().await;
     }
 
     /// Whether it is the gateway that keeps the client from being heard.
@@ -185,12 +201,18 @@ impl Stream {
     }
 
     fn poll_send(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        while let next @ [_, ..] = self.output.next() {
+        while let next @ [_, ..] = self.output.next(TURN_BYTES / 2) {
+            if self.moved_in_turn >= TURN_BYTES / 2 && self.output.shared_bytes() > 0 {
+                self.moved_in_turn = 0;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             match ready!(Pin::new(&mut self.transport).poll_write(cx, next))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 count => {
                     self.output.advance(count);
                     self.moved += count;
+                    self.moved_in_turn += count;
                 }
             }
         }

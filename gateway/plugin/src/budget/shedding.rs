@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::account::{Budget, Purpose};
-use crate::Limit;
+use crate::{Limit, off_thread};
 
 /// The pause after a shedding, in which the holders that were shed give their memory back.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -77,7 +77,7 @@ impl Budget {
             }
             let wanted = self.0.wanted.swap(0, Relaxed);
             if wanted > 0 || self.is_short() {
-                self.shed(wanted);
+                off_thread(|| self.shed(wanted));
                 sleep(PAUSE).await;
             }
         }

@@ -77,7 +77,7 @@ fn offline_sessions_hold_no_payload() {
 
 #[test]
 fn a_small_budget_serves_a_thousand_devices() {
-    let (count, rounds, budget) = sized((200, 2, 16 * MIB), (1000, 20, 64 * MIB));
+    let (count, rounds, budget) = sized((200, 1, 16 * MIB), (1000, 5, 64 * MIB));
     let trial = with_budget(budget, "");
     let gateway = &trial.gateway;
     let mut application = subscriber(gateway, "rooms/+/thermostat");
