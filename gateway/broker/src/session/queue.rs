@@ -3,8 +3,9 @@
 //! A queue holds shared entries and small references into them, so a message with many
 //! subscribers is in memory once.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{collections::VecDeque, hash::Hash, mem, sync::Arc};
 
+use foldhash::HashMap;
 use pith_plugin::{Budget, Dropped, Limit, Offset};
 
 use super::subscriptions::{Presentation, SubscriptionId};
@@ -76,33 +77,39 @@ impl Run {
         HEADERS_BYTES + presentations + self.hits.capacity() * size_of::<Hit>()
     }
 
-    /// Folds the hits of one message into the first, where `alike` says that they may be.
-    pub fn merge(&mut self, alike: impl Fn(&Presentation, &Presentation) -> bool) {
+    /// Folds the hits of one message that have the same `kind` into the first of them. A hit of no
+    /// kind stays as it is.
+    pub fn merge<K: Hash + Eq>(&mut self, kind: impl Fn(&Presentation) -> Option<K>) {
+        let mut kinds = HashMap::default();
+        let number = |(place, presentation): (usize, &Arc<Presentation>)| {
+            kind(presentation).map(|kind| *kinds.entry(kind).or_insert(place))
+        };
+        let kinds = Vec::from_iter(self.presentations.iter().enumerate().map(number));
+        // For each kind, the place of its latest hit that was kept.
+        let mut latest = vec![usize::MAX; kinds.len()];
         let mut merged: VecDeque<Hit> = VecDeque::with_capacity(self.hits.len());
         for hit in mem::take(&mut self.hits) {
-            let presentation = self.presentations[hit.presentation as usize].clone();
-            let mut earlier = merged
-                .iter_mut()
-                .rev()
-                .take_while(|first| first.index == hit.index);
-            let Some(first) = earlier.find(|first| {
-                alike(
-                    &self.presentations[first.presentation as usize],
-                    &presentation,
-                )
-            }) else {
+            let kind = kinds[hit.presentation as usize];
+            let first = kind.and_then(|kind| merged.get_mut(latest[kind]));
+            let Some(first) = first.filter(|first| first.index == hit.index) else {
+                kind.inspect(|&kind| latest[kind] = merged.len());
                 merged.push_back(hit);
                 continue;
             };
             first.qos = first.qos.max(hit.qos);
-            if !presentation.identifiers.is_empty() || presentation.retain_as_published {
-                let mut both =
-                    Presentation::clone(&self.presentations[first.presentation as usize]);
-                both.identifiers.extend(&presentation.identifiers);
-                both.retain_as_published |= presentation.retain_as_published;
-                first.presentation = self.presentations.len() as u32;
-                self.presentations.push(Arc::new(both));
+            let other = self.presentations[hit.presentation as usize].clone();
+            if other.identifiers.is_empty() && !other.retain_as_published {
+                continue;
             }
+            // The subscriptions' own presentations come first, and must stay as they are.
+            if (first.presentation as usize) < kinds.len() {
+                let own = self.presentations[first.presentation as usize].clone();
+                first.presentation = self.presentations.len() as u32;
+                self.presentations.push(own);
+            }
+            let both = Arc::make_mut(&mut self.presentations[first.presentation as usize]);
+            both.identifiers.extend(&other.identifiers);
+            both.retain_as_published |= other.retain_as_published;
         }
         self.hits = merged;
     }

@@ -183,10 +183,10 @@ impl Shared {
             SessionKey::Node { .. } | SessionKey::Publisher { .. } | SessionKey::Service(_)
                 if overlaps =>
             {
-                run.merge(|a, b| a.notify_above == b.notify_above)
+                run.merge(|it| Some(it.notify_above))
             }
             SessionKey::Client(_) if overlaps && self.parts.overlap == Overlap::Once => {
-                run.merge(|a, b| a.prefix == b.prefix && !a.shared && !b.shared);
+                run.merge(|it| (!it.shared).then(|| it.prefix.clone()));
             }
             _ => {}
         }
