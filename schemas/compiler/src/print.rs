@@ -113,6 +113,7 @@ fn add_packing(field: &Field, order: BitOrder, pairs: &mut Pairs) {
 fn field_pairs(field: &Field, order: BitOrder) -> Pairs {
     let mut pairs = Pairs::default();
     pairs.text("name", &field.name);
+    pairs.some("alias", field.alias.as_deref().map(quoted));
     if field.object().is_none() {
         pairs.text("type", field.kind.name());
     }

@@ -6,6 +6,8 @@ use crate::{Offset, Packing, Record, Scale, Value, bits_for};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
     pub name: String,
+    /// Another key, or column, under which the field may come in. It need not be an identifier.
+    pub alias: Option<String>,
     pub description: String,
     /// Empty when the field has none.
     pub unit: String,
@@ -32,6 +34,7 @@ impl Field {
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
         Self {
             name: name.into(),
+            alias: None,
             description: String::new(),
             unit: String::new(),
             device_class: String::new(),

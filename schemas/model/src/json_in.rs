@@ -62,7 +62,7 @@ impl Record {
         {
             return Ok(expected);
         }
-        self.field_index(key).ok_or_else(|| {
+        self.field_of_key(key).ok_or_else(|| {
             let names = some_of(self.fields.iter().map(|field| field.name.as_str()));
             let known = if names.is_empty() { "none" } else { &names };
             Misfit::of_payload(format!(

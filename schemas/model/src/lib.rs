@@ -35,6 +35,7 @@ mod template_index;
 mod text;
 mod time;
 mod value;
+mod written_time;
 
 pub use builder::Builder;
 pub use catalog::{Catalog, Conflict};
@@ -57,6 +58,7 @@ pub use template::{Level, Template};
 pub use template_index::TemplateIndex;
 pub use time::write_time_ms;
 pub use value::Value;
+pub use written_time::{DateOrder, Spelled, WrittenTime};
 
 /// The highest message id: a frame has 14 bits for it.
 pub const MAX_ID: u16 = pith_wire::MAX_MESSAGE_ID;
@@ -64,6 +66,8 @@ pub const MAX_ID: u16 = pith_wire::MAX_MESSAGE_ID;
 pub const MAX_PORT: u8 = 223;
 /// The most fields in a message, with those of its objects.
 pub const MAX_FIELDS: usize = 1024;
+/// How deep objects may nest.
+pub const MAX_DEPTH: usize = 8;
 /// The most elements in an array.
 pub const MAX_COUNT: usize = 65_535;
 /// The most bytes in a string or bytes value.

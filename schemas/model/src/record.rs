@@ -50,6 +50,7 @@ pub struct Record {
     /// For each field, the JSON before its value: `"name":`, behind a comma after the first.
     pub(crate) keys: Vec<Box<[u8]>>,
     by_name: HashMap<String, usize>,
+    by_alias: HashMap<String, usize>,
     /// Whether a field at any depth has `age`.
     pub(crate) has_ages: bool,
 }
@@ -88,6 +89,9 @@ impl Record {
             groups,
             keys: fields.iter().enumerate().map(json_key).collect(),
             by_name: (fields.iter().map(|field| field.name.clone()).zip(0..)).collect(),
+            by_alias: (fields.iter().zip(0..))
+                .filter_map(|(field, index)| Some((field.alias.clone()?, index)))
+                .collect(),
             has_ages: fields.iter().any(has_age),
             fields,
         }
@@ -99,6 +103,11 @@ impl Record {
 
     pub fn field_index(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
+    }
+
+    /// The field that a key of incoming JSON stands for: by its name, or else by its alias.
+    pub fn field_of_key(&self, key: &str) -> Option<usize> {
+        (self.field_index(key)).or_else(|| self.by_alias.get(key).copied())
     }
 
     /// Whether the field can be absent: it is optional, or in a later group.

@@ -87,7 +87,7 @@ pub(crate) fn parse(field: &Field, token: Token<'_>, reading: &mut Reading) -> R
             resolution.admit(ticks)
         }
         (Kind::Time(resolution), Quoted(text) | Untyped(text)) => resolution
-            .parse(text, matches!(token, Quoted(_)))
+            .parse(text)
             .and_then(|ticks| match field.age {
                 true => resolution.age_of(ticks, reading.received_ms),
                 false => Ok(Cell::Unsigned(ticks)),

@@ -3,12 +3,9 @@
 //! Through civil times, because jiff's `Timestamp` stops a day short of the year 9999's end.
 
 use jiff::SignedDuration;
-use jiff::civil::{DateTime, datetime};
-use jiff::fmt::temporal::Pieces;
 
-use crate::Resolution;
-
-const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+use crate::written_time::EPOCH;
+use crate::{Resolution, WrittenTime};
 
 /// Appends a time in milliseconds since 1970 as a quoted RFC 3339 string.
 pub fn write_time_ms(millis: u64, out: &mut Vec<u8>) {
@@ -49,19 +46,11 @@ impl Resolution {
         out.extend_from_slice(b"Z\"");
     }
 
-    /// The tick nearest to a time. The error completes "is TEXT, …".
-    pub(crate) fn parse(self, text: &str, needs_offset: bool) -> Result<u64, &'static str> {
+    /// The tick nearest to a time, which is UTC unless it has an offset. The error completes "is TEXT, …".
+    pub(crate) fn parse(self, text: &str) -> Result<u64, &'static str> {
         const NOT_A_TIME: &str = "which is not an RFC 3339 time such as 2015-02-04T17:51:00Z";
-        let pieces = Pieces::parse(text).map_err(|_| NOT_A_TIME)?;
-        let offset = match pieces.to_numeric_offset() {
-            Some(offset) => offset.duration_since(jiff::tz::Offset::UTC),
-            None if needs_offset || pieces.time_zone_annotation().is_some() => {
-                return Err("which lacks Z or an offset such as +01:00");
-            }
-            None => SignedDuration::ZERO,
-        };
-        let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-        let nanos = (civil.duration_since(EPOCH) - offset).as_nanos();
+        let time = WrittenTime::iso(text).ok_or(NOT_A_TIME)?;
+        let nanos = time.since_1970().as_nanos();
         let nanos = u128::try_from(nanos).map_err(|_| "which is before 1970")?;
         let tick = u128::from(1_000_000_000 / self.per_second());
         let ticks = ((nanos + tick / 2) / tick) as u64;

@@ -37,7 +37,7 @@ fn misfits_are_errors_where_every_topic_belongs_to_a_message() {
         (CLIMATE, "occupied = 1", 1, "is a boolean"),
         (CLIMATE, "time > 5", 1, "RFC 3339"),
         (CLIMATE, "time > '2015-02-30T00:00:00Z'", 1, "RFC 3339"),
-        (CLIMATE, "time > '2015-02-04T00:00:00'", 1, "RFC 3339"),
+        (CLIMATE, "time > '2015-02-04'", 1, "RFC 3339"),
         (CLIMATE, "$node = '7'", 1, "is a number"),
         (CLIMATE, "$topic = 7", 1, "is a string"),
         (

@@ -94,3 +94,17 @@ fn any_combination_follows_the_three_valued_tables() {
         );
     }
 }
+
+#[test]
+fn a_time_without_a_zone_is_utc() {
+    assert_truths(
+        Content::Bytes(br#"{"time":"2025-03-14T09:00:00"}"#),
+        &[
+            "time = '2025-03-14T10:00:00+01:00'",
+            "time > '2025-03-14T08:00:00Z'",
+            "time = '2025-03-14 09:00'",
+        ],
+        &["time > '2025-03-14T09:00:00Z'"],
+        &[],
+    );
+}

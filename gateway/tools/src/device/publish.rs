@@ -13,7 +13,7 @@ use pith_model::Catalog;
 use pith_wire::{Publish, QoS, batch};
 
 use super::batches::{Batch, Batches, Reading};
-use super::input::{self, Input, Item, Mapping, ReadAhead};
+use super::input::{self, Input, Item, ReadAhead};
 use super::options::{self, DeviceOptions};
 use super::rate::Rate;
 use super::report::{GIVEN_UP, INCOMPLETE};
@@ -56,22 +56,19 @@ pub struct PubArgs {
     /// The longest that a reading waits for its batch to fill
     #[arg(long, value_name = "SECONDS", default_value = "1", requires = "batch", value_parser = options::seconds)]
     batch_delay: Duration,
-    /// One JSON object, or - for one a line on standard input
+    /// One JSON object, or - for any number of them on standard input
     #[arg(long, value_name = "TEXT", group = "input", requires = "message")]
     json: Option<String>,
     /// A table with a message in each row, or - for standard input
     #[arg(long, value_name = "FILE", group = "input", requires = "message")]
     csv: Option<PathBuf>,
     /// Up to 16 MiB of opaque bytes for --topic, or - for standard input
-    #[arg(long, group = "input", requires = "topic", conflicts_with = "message")]
+    #[arg(long, group = "input", requires = "topic", conflicts_with_all = ["message", "map"])]
     file: Option<PathBuf>,
     /// A MAVLink recording; its systems are the nodes, unless --node is given
     #[arg(long, value_name = "FILE", group = "input", requires = "schemas")]
     #[arg(conflicts_with_all = ["message", "topic", "map"])]
     tlog: Option<PathBuf>,
-    /// Take a field from a column of another name; may be repeated
-    #[arg(long, value_name = "FIELD=COLUMN", conflicts_with_all = ["json", "file"])]
-    map: Vec<Mapping>,
     /// Act as a device that wakes: send each reading with no session, and print the commands that
     /// waited for it
     #[arg(long, conflicts_with_all = ["batch", "tlog", "tracked"])]
@@ -193,9 +190,9 @@ impl PubArgs {
             bail!(help = help, "there is no message called {name:?}");
         };
         match (&self.csv, self.json.as_deref().unwrap_or_default()) {
-            (Some(path), _) => input::csv(path, message, &self.map, self.spelling.clone()),
-            (None, "-") => input::json_lines(message),
-            (None, text) => input::json(text, &message),
+            (Some(path), _) => input::csv(path, message, &self.spelling),
+            (None, "-") => input::json_lines("-".as_ref(), message, &self.spelling),
+            (None, text) => input::json(text, &message, &self.spelling),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `pith device`: registers devices, and gives them keys.
 
 mod import;
+mod list;
 
 use std::path::PathBuf;
 
@@ -8,6 +9,8 @@ use miette::{Result, WrapErr, bail, miette};
 use pith_access::devices::{Device, DeviceKey, Devices};
 use pith_access::{DeviceId, Place, commands::print};
 use pith_model::NodeId;
+
+use crate::table::Spelling;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum DeviceCommand {
@@ -49,6 +52,8 @@ pub enum DeviceCommand {
         /// Make no keys for the rows that have none
         #[arg(long)]
         no_key: bool,
+        #[command(flatten)]
+        spelling: Box<Spelling>,
     },
 }
 
@@ -57,8 +62,13 @@ impl DeviceCommand {
     pub fn run(self, place: &Place) -> Result<bool> {
         let key = match self {
             Self::List => return list(&Devices::read(place)?).map(|()| false),
-            Self::Import { file, out, no_key } => {
-                return import::run(place, &file, out.as_deref(), no_key).map(|()| true);
+            Self::Import {
+                file,
+                out,
+                no_key,
+                spelling,
+            } => {
+                return import::run(place, &file, out.as_deref(), no_key, &spelling).map(|()| true);
             }
             Self::Add {
                 node,

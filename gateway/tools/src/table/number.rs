@@ -3,8 +3,17 @@
 pub(super) const EITHER_MARK: &str =
     "may hold a decimal mark or a thousands mark; add --decimal point or --decimal comma";
 
+pub(super) const BRACKETS: &str =
+    "is in brackets, which may or may not mean minus; write it with a sign, or without them";
+
 /// What may stand between thousands, whichever the decimal mark.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+
+/// What a keyboard set for Chinese or Japanese types for each of `NARROW`.
+const FULL_WIDTH: [char; 14] = [
+    '０', '１', '２', '３', '４', '５', '６', '７', '８', '９', '．', '，', '－', '＋',
+];
+const NARROW: &[u8; 14] = b"0123456789.,-+";
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
@@ -62,6 +71,15 @@ impl Number {
 }
 
 pub(super) fn read(text: &str) -> Option<Number> {
+    if text.contains(FULL_WIDTH) {
+        let narrow = |c| {
+            FULL_WIDTH
+                .iter()
+                .position(|&wide| wide == c)
+                .map_or(c, |at| NARROW[at].into())
+        };
+        return read(&text.chars().map(narrow).collect::<String>());
+    }
     if !text.contains(['.', ',']) {
         return read_with(text, '.', ',').map(Number::Whole);
     }
@@ -82,7 +100,8 @@ pub(super) fn read(text: &str) -> Option<Number> {
 }
 
 fn read_with(text: &str, decimal: char, thousands: char) -> Option<String> {
-    let (sign, text) = match text.strip_prefix(['-', '−']) {
+    // Accounting programs put the minus after the number.
+    let (sign, text) = match text.strip_prefix(['-', '−']).or(text.strip_suffix('-')) {
         Some(rest) => ("-", rest),
         None => ("", text.strip_prefix('+').unwrap_or(text)),
     };

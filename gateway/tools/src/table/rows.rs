@@ -1,15 +1,13 @@
 //! Cuts text into rows that know their line, and holds those that were read ahead.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Take};
+use std::io::{self, Read, Take};
 
 use csv::ByteRecord;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Error;
+use super::error::Error;
+use super::text::{MAX_ROW_BYTES, Text};
 
-/// 1 MiB, and the line feed.
-pub(crate) const MAX_ROW_BYTES: u64 = (1 << 20) + 1;
 /// How far a doubtful value is followed down a file: a month of readings, one every ten seconds.
 const MAX_AHEAD_ROWS: usize = 300_000;
 const MAX_AHEAD_BYTES: usize = 64 << 20;
@@ -23,46 +21,6 @@ pub enum Supply {
     Live,
 }
 
-pub(crate) type Text = Box<dyn BufRead + Send>;
-
-/// The source without its byte-order mark, and with `\n` at the end of every line.
-pub(crate) fn text(source: impl Read + Send + 'static) -> Text {
-    let decoded = DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(source);
-    Box::new(BufReader::new(LineFeeds {
-        source: decoded.chain(&b"\n"[..]),
-        after_return: false,
-    }))
-}
-
-/// Turns `\r\n` and `\r` into `\n`, the only line end that the CSV reader counts.
-struct LineFeeds<R> {
-    source: R,
-    after_return: bool,
-}
-
-impl<R: Read> Read for LineFeeds<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let read = self.source.read(buffer)?;
-            let mut kept = 0;
-            for index in 0..read {
-                let byte = buffer[index];
-                if !(byte == b'\n' && self.after_return) {
-                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                    kept += 1;
-                }
-                self.after_return = byte == b'\r';
-            }
-            if kept > 0 || read == 0 {
-                return Ok(kept);
-            }
-        }
-    }
-}
-
 pub(super) fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
     csv::ReaderBuilder::new()
         .has_headers(false)
@@ -72,16 +30,26 @@ pub(super) fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
 }
 
 /// A cell without the spaces round it. Quotes that follow a space are left in by the CSV reader.
-pub(super) fn trim(cell: &str) -> &str {
-    let trimmed = cell.trim();
+///
+/// Fixed-width exports pad with NULs, files that were joined have a byte-order mark inside, and DOS
+/// ends a file with Ctrl-Z.
+fn trim(cell: &str) -> &str {
+    let trimmed =
+        cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}' | '\x1a'));
     let quoted = (trimmed.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
-    quoted.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
+    quoted
+        .filter(|_| cell.starts_with([' ', '\u{feff}']))
+        .unwrap_or(trimmed)
+}
+
+pub(super) fn lossy(cells: &ByteRecord) -> Vec<String> {
+    let text = |cell| trim(&String::from_utf8_lossy(cell)).to_owned();
+    cells.iter().map(text).collect()
 }
 
 #[derive(Default)]
 pub(super) struct Row {
     pub line: u64,
-    pub is_first: bool,
     cells: ByteRecord,
 }
 
@@ -93,6 +61,48 @@ impl Row {
     /// `None` for a cell that is absent or not UTF-8.
     pub fn text(&self, index: usize) -> Option<&str> {
         str::from_utf8(self.cells.get(index)?).ok().map(trim)
+    }
+
+    /// Every cell, with an empty one for each that is not UTF-8.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        (0..self.len()).map(|index| self.text(index).unwrap_or_default())
+    }
+
+    pub fn lossy(&self) -> Vec<String> {
+        lossy(&self.cells)
+    }
+
+    /// The cells of `columns`, counted from `skip`, with a space between them.
+    pub fn joined(&self, columns: &[usize], skip: usize) -> Option<String> {
+        let cells = columns.iter().map(|column| self.text(column + skip));
+        Some(cells.collect::<Option<Vec<_>>>()?.join(" ").trim().into())
+    }
+
+    /// Whether it has NULs, other than those that pad a cell which a separator then ends.
+    pub fn runs_into_nuls(&self) -> bool {
+        let has_inner = |cell: &[u8]| cell.windows(2).any(|pair| pair[0] == 0 && pair[1] != 0);
+        let ends_in_nuls = || {
+            self.cells
+                .iter()
+                .next_back()
+                .is_some_and(|last| last.contains(&0))
+        };
+        self.cells.as_slice().contains(&0) && (self.cells.iter().any(has_inner) || ends_in_nuls())
+    }
+
+    /// Splits off a whole row of `width` cells that a logger wrote after a power cut's NULs.
+    fn split_at_nuls(&mut self, width: usize) -> Option<Self> {
+        let index = self.len().checked_sub(width)?;
+        let cell = self.cells.get(index)?;
+        let start = cell.windows(2).rposition(|pair| pair == [0, 0])? + 2;
+        let first = Some(&cell[start..]).filter(|first| !first.is_empty())?;
+        let cells = [first].into_iter().chain(self.cells.iter().skip(index + 1));
+        let after = Self {
+            line: self.line,
+            cells: cells.collect(),
+        };
+        self.cells.truncate(index + 1);
+        Some(after)
     }
 
     /// The number of cells up to the last one that holds something.
@@ -113,19 +123,25 @@ impl Row {
 pub(super) struct Rows {
     reader: csv::Reader<Take<Text>>,
     header_line: u64,
+    width: usize,
     supply: Supply,
+    /// Whether a pipe has given the one row that may be looked at before it is asked for.
     started: bool,
+    /// The row that shared its line with the last one read.
+    split_off: Option<Row>,
     ahead: VecDeque<Row>,
     ahead_bytes: usize,
 }
 
 impl Rows {
-    pub fn new(body: Text, separator: u8, header_line: u64, supply: Supply) -> Self {
+    pub fn new(body: Text, separator: u8, header_line: u64, width: usize, supply: Supply) -> Self {
         Self {
             reader: csv_reader(body.take(0), separator),
             header_line,
+            width,
             supply,
             started: false,
+            split_off: None,
             ahead: VecDeque::new(),
             ahead_bytes: 0,
         }
@@ -138,6 +154,13 @@ impl Rows {
         self.ahead_bytes -= first.cells.as_slice().len();
         *row = first;
         Ok(true)
+    }
+
+    /// Drops the next row, which is not a reading.
+    pub fn drop_first(&mut self) -> Result<(), Error> {
+        self.next(&mut Row::default())?;
+        self.started = !self.ahead.is_empty();
+        Ok(())
     }
 
     /// The row `index` places after the current one, if it is within reach.
@@ -163,6 +186,10 @@ impl Rows {
     }
 
     fn read(&mut self, row: &mut Row) -> Result<bool, Error> {
+        if let Some(after) = self.split_off.take() {
+            *row = after;
+            return Ok(true);
+        }
         loop {
             let earliest = self.header_line + self.reader.position().line();
             let start = self.reader.position().byte();
@@ -180,7 +207,7 @@ impl Rows {
                 let inner = row.cells.as_slice().iter().filter(|&&byte| byte == b'\n');
                 let after = self.header_line + self.reader.position().line();
                 row.line = earliest.max(after.saturating_sub(1 + inner.count() as u64));
-                row.is_first = !self.started;
+                self.split_off = row.split_at_nuls(self.width);
                 self.started = true;
                 return Ok(true);
             }

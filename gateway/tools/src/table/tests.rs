@@ -12,7 +12,11 @@ fn column<T: ToString>(
     mut table: Table,
     read: fn(&mut Table, usize) -> Result<Option<T>, Error>,
 ) -> Vec<String> {
-    let x = table.columns().iter().position(|name| name == "x").unwrap();
+    let x = table
+        .columns()
+        .iter()
+        .position(|it| it.text == "x")
+        .unwrap();
     let mut cells = Vec::new();
     loop {
         let cell = match table.advance() {
@@ -78,8 +82,8 @@ fn errors_name_the_line_as_an_editor_counts_it() {
             [
                 "line 6, column x: \"oops\" is not a number",
                 "line 7, column x: \"no\" is not a number",
-                "line 9: expected 2 cells and found 1",
-                "line 10: expected 2 cells and found 3; put quotes round a cell that holds the separator",
+                "line 9: expected 2 cells and found 1; the line may have been cut short",
+                "line 10: expected 2 cells and found 3; put quotes round a cell that holds the separator, or look for a line that was cut short and runs into the next",
                 "5",
                 "line 13, column x: \"bad\" is not a number",
             ]
@@ -93,7 +97,7 @@ fn numbers_become_json_with_every_digit() {
         "a;x\n1;+007.50\n1;.5\n1;−5.\n1;1.5E+03\n1;18446744073709551615\n1;1'234.5\n1;NA\n1;";
     let expected = "7.5 0.5 -5 1.5e3 18446744073709551615 1234.5 - -";
     assert_eq!(numbers(text).join(" "), expected);
-    for wrong in ["1.2.3", "1,23,4", "12 5", "-", ".", "1e", "0x10", "５"] {
+    for wrong in ["1.2.3", "1,23,4", "12 5", "-", ".", "1e", "0x10", "-5-"] {
         assert!(numbers(format!("a;x\n1;{wrong}"))[0].ends_with("is not a number"));
     }
 }
@@ -186,10 +190,12 @@ fn a_doubtful_date_is_settled_by_the_column_or_the_user() {
 }
 
 #[test]
-fn text_that_is_not_utf8_spoils_only_its_cell() {
-    let mut table = open_with(&b"name,x\nCaf\xe9,2\n"[..], Spelling::default());
+fn text_that_is_not_utf8_spoils_only_its_cell_on_a_pipe() {
+    let source = Cursor::new(b"name,x\nCaf\xe9,2\n");
+    let mut table = Table::open(source, Supply::Live, Spelling::default(), |_| false).unwrap();
     assert!(table.advance().unwrap());
-    assert!(table.text(0).unwrap_err().to_string().contains("UTF-8"));
+    let error = table.text(0).unwrap_err();
+    assert!(matches!(error, Error::Cell { .. }) && error.to_string().contains("--encoding"));
     assert_eq!(table.number(1).unwrap().unwrap(), "2");
 }
 
@@ -209,7 +215,7 @@ fn a_quote_that_is_never_closed_is_named() {
 fn a_live_row_is_handed_over_while_the_pipe_stays_open() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(b"a,x\r\n1,2.5\r\n").unwrap();
-    let is_header = |names: &[String]| names.contains(&"x".into());
+    let is_header = |names: &[Heading]| heading::is_among("x", names);
     let mut table = Table::open(reader, Supply::Live, Spelling::default(), is_header).unwrap();
     assert!(table.advance().unwrap());
     assert_eq!(table.number(1).unwrap().unwrap(), "2.5");

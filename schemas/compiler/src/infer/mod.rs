@@ -5,8 +5,8 @@ mod numbers;
 use std::collections::{BTreeSet, HashSet};
 
 use pith_model::{
-    Direction, Enumeration, Field, Kind, MAX_COUNT, MAX_FIELDS, MAX_LEN, MessageType, Resolution,
-    Shape, Template,
+    Direction, Enumeration, Field, Kind, MAX_COUNT, MAX_LEN, MessageType, Resolution, Shape,
+    Template,
 };
 
 use self::numbers::Numbers;
@@ -32,6 +32,12 @@ pub enum Sample<'a> {
 #[derive(Default)]
 pub struct Column {
     header: String,
+    /// The part of the header that gives the field its name.
+    label: String,
+    unit: String,
+    /// The keys of its values, if they are objects.
+    pub members: Vec<Column>,
+    objects: u64,
     /// Rows in which it had a value.
     rows: u64,
     /// The shortest and longest array.
@@ -48,8 +54,15 @@ pub struct Column {
 
 impl Column {
     pub fn new(header: &str) -> Self {
+        Self::labelled(header, header, "")
+    }
+
+    /// A table's column, whose header may hold a unit besides its label.
+    pub fn labelled(header: &str, label: &str, unit: &str) -> Self {
         Self {
             header: header.into(),
+            label: label.into(),
+            unit: unit.into(),
             texts: Some(BTreeSet::new()),
             ..Self::default()
         }
@@ -103,8 +116,19 @@ impl Column {
     }
 
     /// Notes a word such as `NA`, which is no value among numbers, but is one among texts.
-    pub fn add_placeholder(&mut self) {
+    pub fn add_placeholder(&mut self, text: &str) {
+        self.longest = self.longest.max(text.len());
         self.texts = None;
+    }
+
+    /// Notes a value, or an element of one, that is an object. Its values go into `members`.
+    pub fn add_object(&mut self) {
+        self.objects += 1;
+    }
+
+    /// Notes a null in an array of numbers.
+    pub fn add_null_element(&mut self) {
+        self.numbers.add_null();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -119,7 +143,10 @@ impl Column {
     fn kind(&self, origin: Origin, notes: &mut Vec<String>) -> Kind {
         let header = &self.header;
         let [numbers, bools, times] = self.counts.map(|count| count == self.values);
-        if self.values == 0 {
+        if self.objects > 0 {
+            let fields = fields(&self.members, self.objects, origin, notes);
+            return Kind::Object(Box::new(fields.into()));
+        } else if self.values == 0 {
             notes.push(format!(
                 "{header} never has a value; it is a string until you choose its type"
             ));
@@ -170,7 +197,7 @@ impl Column {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// Cells have no types, so 0 and 1 may be a boolean, and a header may end in its unit.
+    /// Cells have no types, so 0 and 1 may be a boolean, and names match in any letter case.
     Table,
     Json,
 }
@@ -181,45 +208,12 @@ pub struct Proposal {
     pub notes: Vec<String>,
 }
 
-/// A message with a field for each of the first [`MAX_FIELDS`] columns.
+/// A message with a field for each column. A field that is not named as its column is has the
+/// column's header for its alias. The caller has checked that the headers differ, and that columns
+/// and their members are within the limits of a message.
 pub fn propose(id: u16, name: &str, columns: &[Column], rows: u64, origin: Origin) -> Proposal {
-    let (mut notes, mut taken) = (Vec::new(), HashSet::new());
-    let mut fields = Vec::new();
-    for column in columns.iter().take(MAX_FIELDS) {
-        let header = &*column.header;
-        let (label, unit) = split_unit(header)
-            .filter(|_| origin == Origin::Table)
-            .unwrap_or((header, ""));
-        let stem = to_name(label, "field");
-        // A table's columns are matched whatever their case.
-        let fold = |name: &str| {
-            if origin == Origin::Table {
-                name.to_lowercase()
-            } else {
-                name.into()
-            }
-        };
-        let mut candidates =
-            std::iter::once(stem.clone()).chain((2..).map(|suffix| format!("{stem:.58}_{suffix}")));
-        let name = candidates
-            .find(|name| taken.insert(fold(name)))
-            .expect("the suffixes do not end");
-        if name != header {
-            notes.push(match origin {
-                Origin::Table => format!(
-                    "{header:?} is the field {name}; publish with --map {:?}",
-                    format!("{name}={header}")
-                ),
-                Origin::Json => format!("{header:?} cannot name a field; rename the key to {name}"),
-            });
-        }
-        fields.push(Field {
-            unit: unit.into(),
-            shape: column.shape(),
-            optional: column.rows < rows,
-            ..Field::new(name, column.kind(origin, &mut notes))
-        });
-    }
+    let mut notes = Vec::new();
+    let fields = fields(columns, rows, origin, &mut notes);
     let name = to_name(name, "readings");
     let topic =
         Template::parse(Template::DEFAULT, &name).expect("a valid name fits the default topic");
@@ -228,11 +222,44 @@ pub fn propose(id: u16, name: &str, columns: &[Column], rows: u64, origin: Origi
     Proposal { message, notes }
 }
 
-/// `Speed (m/s)` and `Speed [m/s]`
-fn split_unit(header: &str) -> Option<(&str, &str)> {
-    let (label, unit) = header.strip_suffix([')', ']'])?.rsplit_once(['(', '['])?;
-    let is_index = unit.bytes().all(|byte| byte.is_ascii_digit());
-    (!is_index && !label.trim().is_empty()).then(|| (label.trim(), unit.trim()))
+fn fields(columns: &[Column], rows: u64, origin: Origin, notes: &mut Vec<String>) -> Vec<Field> {
+    let mut fields = Vec::new();
+    for (column, name) in columns.iter().zip(names(columns, origin)) {
+        let header = &column.header;
+        if name != column.label {
+            notes.push(format!("subscribers and filters get {header:?} as {name}"));
+        }
+        let kind = column.kind(origin, notes);
+        // What follows the name of a time is its form, such as `yyyy-mm-dd`.
+        let unit = Some(&column.unit).filter(|_| !matches!(kind, Kind::Time(_)));
+        fields.push(Field {
+            alias: (name != *header).then(|| header.clone()),
+            unit: unit.cloned().unwrap_or_default(),
+            shape: column.shape(),
+            optional: column.rows < rows,
+            ..Field::new(name, kind)
+        });
+    }
+    fields
+}
+
+/// A name for each column. No name is another column's header, which that field has for its alias.
+fn names(columns: &[Column], origin: Origin) -> Vec<String> {
+    let fold = |name: &str| match origin {
+        Origin::Table => name.to_lowercase(),
+        Origin::Json => name.into(),
+    };
+    let headers: HashSet<_> = columns.iter().map(|column| &column.header).collect();
+    let mut taken = HashSet::new();
+    let name = |column: &Column| {
+        let stem = to_name(&column.label, "field");
+        let numbered = (2..).map(|suffix| format!("{stem:.58}_{suffix}"));
+        (std::iter::once(stem.clone()).chain(numbered))
+            .filter(|name| *name == column.header || !headers.contains(name))
+            .find(|name| taken.insert(fold(name)))
+            .expect("the suffixes do not end")
+    };
+    columns.iter().map(name).collect()
 }
 
 fn to_name(text: &str, fallback: &str) -> String {

@@ -80,6 +80,11 @@ impl Numbers {
         }
     }
 
+    /// Notes a null in an array, which only a float can stand for.
+    pub fn add_null(&mut self) {
+        self.too_fine = true;
+    }
+
     pub fn are_zeros_and_ones(&self) -> bool {
         self.any_zero && self.any_one && !self.any_other
     }

@@ -11,6 +11,7 @@ use super::table::{Entry, Table, claim, nearest};
 
 const KEYS: &[&str] = &[
     "name",
+    "alias",
     "type",
     "description",
     "unit",

@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use pith_model::{BitOrder, Field, Filler, Kind, MAX_FIELDS, Member, Record};
+use pith_model::{BitOrder, Field, Filler, Kind, MAX_DEPTH, MAX_FIELDS, Member, Record};
 
 use super::field;
 use super::packing::{self, Content, Draft, Endian};
 use super::table::{Entry, Table, claim};
 
-/// How deep objects may nest.
-const MAX_DEPTH: usize = 8;
 /// The most values in one object field, with its arrays at their longest. A few bytes of JSON can
 /// stand for an object of many absent fields, so this bounds the memory of a reading.
 const MAX_OBJECT_VALUES: usize = 1 << 18;
@@ -85,12 +83,19 @@ impl Reader {
             claim(names, name, entry, "the field", help);
             Some(name)
         });
+        let alias = table.get("alias").and_then(|entry| {
+            let alias = entry.string()?;
+            let help = "give an alias that no field has as its name or alias";
+            claim(names, alias, entry, "the field", help);
+            Some(alias.into())
+        });
         let owner = name.map_or("the field".into(), |name| format!("field `{name}`"));
         let since = read_since(table, &owner, version, 1);
         let inner = (table.get("fields")).map(|entry| self.object(entry, &owner, depth + 1));
         let is_packed = self.rules.packed.is_some();
         let mut field = field::read(table, name, &owner, is_packed)?;
         field.since = since?;
+        field.alias = alias;
         match is_packed {
             true => packing::read(table, &mut field, &owner)?,
             false => packing::refuse_keys(table, &packing::FIELD_KEYS, &owner),

@@ -153,10 +153,7 @@ fn times_cover_1970_to_9999() {
                 "\"1969-12-31T23:59:59Z\"",
                 "v is \"1969-12-31T23:59:59Z\", which is before 1970",
             ),
-            (
-                "\"2024-03-01T00:30:00\"",
-                "v is \"2024-03-01T00:30:00\", which lacks Z or an offset such as +01:00",
-            ),
+            ("\"2024-03-01T00:30:00\"", "\"2024-03-01T00:30:00Z\""),
             (
                 "5",
                 "v is 5, but must be an RFC 3339 string such as \"2015-02-04T17:51:00Z\"",
@@ -346,4 +343,18 @@ fn cells_fill_a_reading() {
     let mut units = Vec::new();
     message.write_units(&mut units);
     assert_eq!(units, r#"{"n":"°C"}"#.as_bytes());
+}
+
+#[test]
+fn an_alias_is_a_second_key_for_what_comes_in() {
+    let fields = "{ name = 'pm2_5', alias = 'pm2.5', type = 'u16' }";
+    for json in [r#"{"pm2.5":12}"#, r#"{"pm2_5":12}"#] {
+        assert_eq!(through(fields, json), r#"{"pm2_5":12}"#);
+    }
+    assert!(through(fields, r#"{"pm2.5":1,"pm2_5":1}"#).contains("is given twice"));
+    let clash = crate::set_with(&format!(
+        "{fields}, {{ name = 'b', alias = 'pm2_5', type = 'u8' }}"
+    ));
+    let error = pith_compiler::load_str("test", &clash).unwrap_err();
+    assert!(error.to_string().contains("already used"), "{error}");
 }

@@ -1,121 +1,147 @@
 //! Which column of a table holds which field of a message, and a row as a reading.
 
-use std::str::FromStr;
 use std::sync::Arc;
 
-use miette::bail;
+use miette::{IntoDiagnostic, bail};
 use pith_model::{Field, Kind, MessageType, Misfit, Reading};
 
 use super::items::some_of;
-use crate::table::{Error, Table};
+use crate::table::heading::{Heading, is_among, places};
+use crate::table::{Error, Mapping, Table, unit};
 
-/// One `--map`.
-#[derive(Clone)]
-pub struct Mapping {
-    field: String,
-    column: String,
-}
-
-impl FromStr for Mapping {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (field, column) = text
-            .split_once('=')
-            .ok_or("write FIELD=COLUMN, such as time=date")?;
-        Ok(Self {
-            field: field.trim().into(),
-            column: column.trim().into(),
-        })
-    }
-}
-
-/// For each field, the name of its column and whether a table must have it.
+/// The columns that a message looks for in a table.
 pub struct Wanted {
     message: Arc<MessageType>,
-    names: Vec<(String, bool)>,
+    fields: Vec<Names>,
+}
+
+/// The names that one field's column may have, the best first.
+struct Names {
+    names: Vec<String>,
+    is_required: bool,
 }
 
 impl Wanted {
     pub fn new(message: Arc<MessageType>, mappings: &[Mapping]) -> miette::Result<Self> {
-        let fields: Vec<_> = message
-            .fields
-            .iter()
-            .map(|field| field.name.clone())
-            .collect();
-        let required = (0..).map(|index| !message.may_be_absent(index));
-        let mut names: Vec<_> = fields.iter().cloned().zip(required).collect();
+        let own = |(index, field): (usize, &Field)| Names {
+            names: field.alias.iter().chain([&field.name]).cloned().collect(),
+            is_required: !message.may_be_absent(index),
+        };
+        let mut fields: Vec<_> = message.fields.iter().enumerate().map(own).collect();
+        let names: Vec<_> = message.fields.iter().map(|field| &*field.name).collect();
+        let headings: Vec<_> = names.iter().map(|name| Heading::new(name)).collect();
         for Mapping { field, column } in mappings {
-            let [index] = places(field, &fields)[..] else {
+            let [index] = places(field, &headings)[..] else {
                 bail!(
-                    help = format!("write the field first; the fields are {}", some_of(&fields)),
+                    help = format!("write the field first; the fields are {}", some_of(&names)),
                     "--map {field}={column}: {} has no field {field:?}",
                     message.name
                 );
             };
-            names[index] = (column.clone(), true);
+            fields[index] = Names {
+                names: vec![column.clone()],
+                is_required: true,
+            };
         }
-        Ok(Self { message, names })
+        Ok(Self { message, fields })
     }
 
-    pub fn is_header(&self, cells: &[String]) -> bool {
-        let has = |name| !places(name, cells).is_empty();
-        self.names
-            .iter()
-            .all(|(name, required)| !required || has(name))
-            && self.names.iter().any(|(name, _)| has(name))
+    pub fn is_header(&self, cells: &[Heading]) -> bool {
+        let has = |field: &Names| field.names.iter().any(|name| is_among(name, cells));
+        (self.fields.iter()).all(|field| !field.is_required || has(field))
+            && self.fields.iter().any(has)
     }
 
-    pub fn find(self, header: &[String]) -> miette::Result<Columns> {
-        let is_header = self.is_header(header);
+    pub fn find(&self, table: &mut Table) -> miette::Result<Columns> {
         let mut columns = Vec::new();
-        let mut lacking = Vec::new();
-        for (field, (name, required)) in self.message.fields.iter().zip(&self.names) {
-            let found = places(name, header);
-            if found.len() > 1 {
-                bail!(
-                    "{} columns are called {name:?}; rename all but the one that holds {}",
-                    found.len(),
-                    field.name
-                );
+        for (field, Names { names, .. }) in self.message.fields.iter().zip(&self.fields) {
+            let mut found = None;
+            if let Some(name) = names.iter().find(|name| is_among(name, table.columns())) {
+                found = table.locate(name, &field.unit).into_diagnostic()?;
+                found.map_or(Ok(()), |column| check_unit(table, column, field, name))?;
             }
-            if found.is_empty() && (*required || self.names.iter().all(|(_, required)| !required)) {
-                lacking.push((&field.name, name));
-            }
-            columns.push(found.first().copied());
+            columns.push(found);
         }
-        if let (false, Some((field, _))) = (is_header, lacking.first()) {
-            let names: Vec<_> = lacking.iter().map(|(_, name)| name).collect();
-            bail!(
-                help = format!(
-                    "its columns are {}; name the right one with --map {field}=COLUMN",
-                    some_of(header)
-                ),
-                "the table has no column {}",
-                some_of(&names)
-            );
+        if columns.contains(&None) {
+            // The column that is lacking may be the one whose name is damaged.
+            let mut all = 0..table.columns().len();
+            (all.try_for_each(|column| table.check_heading(column))).into_diagnostic()?;
         }
+        self.check_lacking(table, &columns)?;
+        self.join_times(table, &mut columns).into_diagnostic()?;
         Ok(Columns {
-            message: self.message,
+            message: self.message.clone(),
             columns,
         })
     }
+
+    fn check_lacking(&self, table: &Table, columns: &[Option<usize>]) -> miette::Result<()> {
+        let has_none = columns.iter().all(Option::is_none);
+        let needs_some = self.fields.iter().any(|field| field.is_required);
+        let is_lacking = |&index: &usize| {
+            columns[index].is_none() && (self.fields[index].is_required || has_none && !needs_some)
+        };
+        let lacking: Vec<_> = (0..columns.len()).filter(is_lacking).collect();
+        let Some(&first) = lacking.first() else {
+            return Ok(());
+        };
+        let names: Vec<_> = lacking
+            .iter()
+            .map(|&index| &self.fields[index].names[0])
+            .collect();
+        let header: Vec<_> = table.columns().iter().map(|it| &it.text).collect();
+        bail!(
+            help = format!(
+                "its columns are {}; name the right one with --map {}=COLUMN or, if the table has no header, all with --columns a,b,c",
+                some_of(&header),
+                self.message.fields[first].name
+            ),
+            "the table has no column {}",
+            some_of(&names)
+        )
+    }
+
+    /// Gives a time the other half of its date and time of day, unless a field of its own has that.
+    fn join_times(&self, table: &mut Table, columns: &mut [Option<usize>]) -> Result<(), Error> {
+        let is_time = |index: &usize| matches!(self.message.fields[*index].kind, Kind::Time(_));
+        let times: Vec<_> = (0..columns.len()).filter(is_time).collect();
+        if !(times.iter()).any(|&index| columns[index].is_some_and(|it| it < table.columns().len()))
+        {
+            return Ok(());
+        }
+        for pair in table.dates_and_clocks()? {
+            let uses_pair = |index: &usize| columns[*index].is_some_and(|it| pair.contains(&it));
+            if let [only] = (0..columns.len()).filter(uses_pair).collect::<Vec<_>>()[..]
+                && times.contains(&only)
+            {
+                columns[only] = Some(table.join(pair.to_vec()));
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Where `name` is: spelled exactly or, failing that, in any case and with any word separator.
-fn places(name: &str, names: &[String]) -> Vec<usize> {
-    let fold = |name: &str| name.to_lowercase().replace([' ', '-', '.'], "_");
-    let folded = fold(name);
-    let exact: Vec<_> = (0..names.len())
-        .filter(|&index| names[index] == name)
-        .collect();
-    if exact.is_empty() {
-        (0..names.len())
-            .filter(|&index| fold(&names[index]) == folded)
-            .collect()
-    } else {
-        exact
+/// Refuses a column in another unit than its field's, unless the `name` that found it has that unit.
+fn check_unit(table: &Table, column: usize, field: &Field, name: &str) -> miette::Result<()> {
+    table.check_heading(column).into_diagnostic()?;
+    let Heading { text, label, unit } = table.heading(column);
+    let is_number = matches!(field.kind, Kind::Integer(_) | Kind::Float(_));
+    if is_number && unit::differ(unit, &field.unit) && Heading::new(name).unit != *unit {
+        let whole = match Heading::new(text).unit.is_empty() {
+            true => format!("{label} ({unit})"),
+            false => text.clone(),
+        };
+        bail!(
+            help = format!(
+                "convert the column or, to send its numbers as they are, add --map \"{}={whole}\"",
+                field.name
+            ),
+            "the column {text:?} is in {unit}, but {} is in {}",
+            field.name,
+            field.unit
+        );
     }
+    Ok(())
 }
 
 pub struct Columns {

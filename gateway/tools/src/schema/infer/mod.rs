@@ -20,7 +20,7 @@ use crate::table::Spelling;
 
 #[derive(Debug, Args)]
 pub struct InferArgs {
-    /// JSON Lines if its name ends in .jsonl, .ndjson or .json; otherwise CSV
+    /// JSON objects if its name ends in .jsonl, .ndjson or .json; otherwise CSV
     file: PathBuf,
     /// The message's name; by default the file's
     #[arg(long, value_name = "NAME")]
@@ -51,17 +51,26 @@ impl InferArgs {
             .iter()
             .any(|json| extension.eq_ignore_ascii_case(json))
         {
-            true => (Origin::Json, json::survey(file)?),
-            false => (Origin::Table, csv::survey(file, self.spelling.clone())?),
+            true => (Origin::Json, json::survey(file, &self.spelling)?),
+            false => (Origin::Table, csv::survey(file, &self.spelling)?),
         };
+        let left_out = survey.left_out();
         ensure!(
             survey.rows > 0 && !survey.columns.is_empty(),
-            "the file has no readings"
+            "the file has no readings{}",
+            left_out.map(|note| format!(": {note}")).unwrap_or_default()
         );
         let stem = self.file.file_stem().unwrap_or_default().to_string_lossy();
         let name = self.message.as_deref().unwrap_or(&stem);
         let mut proposal = propose(self.first_id, name, &survey.columns, survey.rows, origin);
-        proposal.notes.splice(..0, survey.notes);
+        proposal
+            .notes
+            .splice(..0, survey.notes.into_iter().chain(left_out));
+        // Arrays inside arrays of objects can together pass a limit that none passes alone.
+        pith_compiler::load_str(
+            "the proposal",
+            &pith_compiler::print_message(&proposal.message),
+        )?;
         Ok(proposal)
     }
 }

@@ -4,6 +4,7 @@ use miette::ensure;
 use pith_compiler::infer::{Column, Sample};
 use pith_model::MAX_FIELDS;
 
+use crate::schema::plural::counted;
 use crate::table::MAX_NAME_BYTES;
 
 /// What a pass over the file found.
@@ -12,20 +13,37 @@ pub struct Survey {
     pub columns: Vec<Column>,
     pub rows: u64,
     pub notes: Vec<String>,
+    /// The fields so far, with those inside objects.
+    fields: usize,
+    /// How many rows could not be read, and what was wrong with the first.
+    left_out: Option<(usize, String)>,
 }
 
 impl Survey {
-    pub fn add_column(&mut self, header: &str) -> miette::Result<usize> {
+    /// Counts one more field, unless that passes a limit.
+    pub fn admit(&mut self, header: &str) -> miette::Result<()> {
         ensure!(
-            self.columns.len() < MAX_FIELDS,
+            self.fields < MAX_FIELDS,
             "there are more than {MAX_FIELDS} fields, the limit for a message"
         );
         ensure!(
             header.len() <= MAX_NAME_BYTES,
             "a name is longer than {MAX_NAME_BYTES} bytes"
         );
-        self.columns.push(Column::new(header));
-        Ok(self.columns.len() - 1)
+        self.fields += 1;
+        Ok(())
+    }
+
+    pub fn leave_out(&mut self, problem: String) {
+        self.left_out.get_or_insert((0, problem)).0 += 1;
+    }
+
+    pub fn left_out(&self) -> Option<String> {
+        let (count, first) = self.left_out.as_ref()?;
+        Some(format!(
+            "{} left out, first at {first}",
+            counted(*count, "row")
+        ))
     }
 }
 

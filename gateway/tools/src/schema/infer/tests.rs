@@ -74,12 +74,12 @@ fn a_table_as_a_spreadsheet_saves_it() {
         fields(&proposal),
         [
             "When, type = time, resolution = ms",
-            "Temp, type = i16, scale = 0.01, unit = °C",
+            "Temp, alias = Temp (°C), type = i16, scale = 0.01, unit = °C",
             "Count, type = u32, optional = true",
             "Code, type = string, max_len = 16",
             "State, type = enum, values = { low = 0, ok = 1 }",
-            "_2_on, type = bool",
-            "count_2, type = string, max_len = 16",
+            "_2_on, alias = 2 on, type = bool",
+            "count_2, alias = count, type = string, max_len = 16",
         ]
     );
     assert!(
@@ -91,7 +91,7 @@ fn a_table_as_a_spreadsheet_saves_it() {
         proposal
             .notes
             .iter()
-            .any(|note| note.ends_with("--map \"Temp=Temp (°C)\""))
+            .any(|note| note.ends_with("get \"2 on\" as _2_on"))
     );
 }
 
@@ -143,13 +143,13 @@ fn doubts_stop_with_their_cause() {
         (
             "a.jsonl",
             "{\"a\":1}\n{\"a\":\"1\"}",
-            "\"a\" in object 2: is a string, but was a number",
+            "line 2: the key \"a\": is a string, but was a number",
         ),
-        ("a.jsonl", "{\"a\":{\"b\":1}}", "is nested"),
+        ("a.jsonl", "{\"a\":[[1]]}", "array of arrays"),
         ("a.jsonl", "{\"a\":1}\n{\"a\":[1]}", "array in only some"),
         ("a.jsonl", "{\"a\":1,\"a\":1}", "appears twice"),
-        ("a.json", "[{\"a\":1}]", "one JSON object a line"),
-        ("a.jsonl", "{\"a\":1}\n{\"a\":}", "line 2"),
+        ("a.csv", "a,a\n1,2\n", "--columns"),
+        ("a.jsonl", "\n{\"a\":}", "line 2"),
     ] {
         let error = infer_text(name, text, Spelling::default()).err().unwrap();
         assert!(error.contains(words), "{error}");

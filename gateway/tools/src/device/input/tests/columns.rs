@@ -14,29 +14,9 @@ fields = [
 ]
 "#;
 
-/// Each row as the JSON that its payload holds, or its error.
 fn rows(text: &str, mappings: &[&str]) -> Result<Vec<String>, String> {
-    let catalog = pith_compiler::load_str("test.toml", SET).unwrap();
-    let message = catalog.by_id(1).unwrap();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
-    let mappings: Vec<_> = mappings.iter().map(|text| text.parse().unwrap()).collect();
-    let explain = |error: miette::Report| {
-        let help = error.help().map(|help| format!("; {help}"));
-        format!("{error}{}", help.unwrap_or_default())
-    };
-    let input = csv(file.path(), message.clone(), &mappings, Spelling::default());
-    let show = |item| match item {
-        Item::Bad(problem) => problem,
-        Item::Payload { bytes, .. } => {
-            let (mut reading, mut json) = (Reading::default(), Vec::new());
-            message.decode(&bytes, &mut reading).unwrap();
-            message.write_json(&reading, &mut json);
-            String::from_utf8(json).unwrap()
-        }
-    };
-    let items = input.map_err(explain)?.items;
-    items.map(|item| item.map(show).map_err(explain)).collect()
+    let options: Vec<_> = mappings.iter().flat_map(|it| ["--map", it]).collect();
+    Sample::of(text).send(&message(SET), &options)
 }
 
 #[test]
@@ -54,11 +34,11 @@ fn columns_are_found_by_name_in_any_case_and_order() {
 
 #[test]
 fn a_bad_row_is_named_and_the_rest_are_read() {
-    let text = "time,Level\n2024-01-31,2001\n2024-01-31,\nTotal,5\n2024-01-31,5\n";
+    let text = "time,Level\n2024-01-31,2001\n2024-01-31,\nsoon,5\n2024-01-31,5\n";
     let rows = rows(text, &["fill_level=level"]).unwrap();
     assert!(rows[0].starts_with("line 2, column Level: fill_level is 2001"));
     assert!(rows[1].starts_with("line 3, column Level: fill_level is null"));
-    assert!(rows[2].starts_with("line 4, column time: \"Total\""));
+    assert!(rows[2].starts_with("line 4, column time: \"soon\""));
     assert!(rows[3].contains(r#""fill_level":5,"#));
 }
 
