@@ -222,7 +222,11 @@ fn row(table: &mut Table, columns: Columns) -> Result<Row, table::Error> {
 
 /// An empty cell is 0.
 fn whole(table: &mut Table, column: usize, what: &str, least: u16) -> Result<u16, table::Error> {
-    let text = table.whole_number(column)?.unwrap_or_default();
+    // Unlike an empty cell, `#REF!` or `NaN` shows that the number was lost.
+    let text = match table.whole_number(column)? {
+        Some(number) => number,
+        None => table.text(column)?.unwrap_or_default().into(),
+    };
     // A spreadsheet may save 300 as 300.0 or 3e2.
     let number = if text.is_empty() {
         Ok(0.0)
