@@ -151,6 +151,37 @@ def test_a_command_reaches_its_topic_with_every_digit(gateway, page):
     expect(page.locator(".payload")).to_have_text("retained" + payload)
 
 
+SURVEY = """
+name = "survey"
+[[message]]
+id = 90
+name = "survey"
+encoding = "packed"
+fields = [
+  { name = "position", fields = [{ name = "lat", type = "i8", unit = "°" }] },
+  { name = "faults", type = "u8", flags = { low = 1, wet = 2 }, json = "names" },
+]
+"""
+
+
+def test_objects_and_named_flags_are_sent_and_plotted(gateway, page):
+    (gateway.folder / "sets/survey.toml").write_text(SURVEY)
+    gateway.run("reload")
+    client = gateway.client("device")
+    client.subscribe("#")
+    page.goto("/#/schemas?message=survey")
+    page.get_by_label("Node").fill("7")
+    page.get_by_label("position").fill('{"lat": -5}')
+    page.get_by_label("faults").fill("wet, low")
+    page.get_by_role("button", name="Send").click()
+    sent = '{"position":{"lat":-5},"faults":["low","wet"]}'
+    assert client.message() == ("nodes/7/survey", sent)
+    row = page.locator("tr", has_text="position.lat")
+    expect(row).to_contain_text("i8 8 bits")
+    row.get_by_role("link", name="Plot").click()
+    expect(page.locator(".key")).to_have_text(["nodes/7/survey -5 °"])
+
+
 def test_a_client_is_disconnected_from_its_row(gateway, page):
     gateway.client("a/first")
     gateway.client("b/second")
