@@ -42,6 +42,7 @@ def on_ports_of(gateway, text):
     text = re.sub(
         r"\b[17]883\b", lambda it: str(mqtt if it[0] == "1883" else compact), text
     )
+    text = re.sub(r"\b9883\b", str(gateway.port("http")), text)
     return re.sub(r"\bmosquitto_[ps]ub\b", rf"\g<0> -h 127.0.0.1 -p {mqtt}", text)
 
 

@@ -1,12 +1,14 @@
 """The manual's commands are run as they stand, and its links lead somewhere."""
 
 import re
+import socket
 
 from pages import FENCE, SHELL, bash, blocks, on_ports_of, pages, transcript, words
 from running import PITH, REPOSITORY, Gateway, Program, attempt, eventually, run
 
 FIRST_DEVICE = "docs/first-device.md"
 SLEEPING_DEVICE = "docs/sleeping-device.md"
+LORAWAN_SENSOR = "docs/lorawan-sensor.md"
 
 
 def test_the_readmes_commands_give_what_it_shows(tmp_path):
@@ -93,6 +95,29 @@ def test_a_device_that_sleeps_takes_the_command_that_waited(tmp_path):
                 command = command.replace("--wake", "--wake --to udp://127.0.0.1:7883")
                 printed = run(*bash(on_ports_of(gateway, command) + " 2>&1"), **here)
                 assert printed == shown
+
+
+def test_a_lorawan_sensor_reports_registers_and_is_sent_a_command(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    names = ["fridges.toml", "pith.toml", "stack.py", "uplink.json"]
+    saved = [
+        it for kind in ("toml", "python", "json") for it in blocks(LORAWAN_SENSOR, kind)
+    ]
+    for name, text in zip(names, saved, strict=True):
+        (tmp_path / name).write_text(text.replace("8085", port))
+    serving, standing_in = blocks(LORAWAN_SENSOR, "sh")[0].splitlines()
+    here = {"env": SHELL["env"] | {"no_proxy": "*"}, "cwd": tmp_path}
+    with (
+        Gateway(*bash(serving), **here) as gateway,
+        Program(*bash(standing_in), **here) as stack,
+    ):
+        stack.wait_for("listening")
+        for command, shown in transcript(*blocks(LORAWAN_SENSOR, "console")):
+            printed = run(*bash(on_ports_of(gateway, command)), **here)
+            assert printed.split() == shown.split()
+        (push,) = blocks(LORAWAN_SENSOR, "text")
+        stack.wait_for(re.escape(push).replace("…", "[0-9a-f-]{36}"))
 
 
 def test_the_configurations_in_the_manual_have_no_unknown_key_or_wrong_type(tmp_path):

@@ -6,6 +6,7 @@
 //! suite needs.
 
 pub mod actors;
+pub mod backends;
 mod background;
 mod binary;
 mod cable;

@@ -189,6 +189,11 @@ impl<'a> Frame<'a> {
         self.kind == WAKE << 2 | CONTROL && self.form != Form::Plain
     }
 
+    /// Whether it is any frame that a waking device sends: a WAKE or a RECEIPT.
+    pub fn is_of_a_wake(&self) -> bool {
+        self.is_wake() || self.kind() == Kind::Extension(crate::wake::RECEIPT)
+    }
+
     /// Reads a frame that a device was sent as a COMMAND.
     pub fn command(&self) -> Result<Command<'a>, Error> {
         match self.is_wake() {

@@ -27,6 +27,7 @@ pub fn plugins() -> Plugins {
         "mavlink" [mavlink] => pith_mavlink::Mavlink,
         "cayenne-lpp" [cayenne_lpp] => pith_cayenne_lpp::CayenneLpp,
         "posts" => pith_posts::PostsPlugin,
+        "backends" [backend] => pith_backends::BackendsPlugin,
         "console" => pith_console::ConsolePlugin,
     );
     #[cfg(feature = "callbacks")]
@@ -34,5 +35,9 @@ pub fn plugins() -> Plugins {
         "callbacks",
         "Callbacks, which post a REST subscription's messages to a URL",
     );
+    #[cfg(feature = "backends")]
+    for (kind, provides) in pith_backends::KINDS {
+        plugins.list(kind, provides);
+    }
     plugins
 }

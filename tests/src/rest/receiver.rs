@@ -1,4 +1,4 @@
-//! A receiver of callbacks on loopback, which answers as the test tells it to.
+//! A receiver of callbacks and downlinks on loopback, which answers as the test tells it to.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -16,6 +16,8 @@ pub struct Receiver(TcpListener);
 
 pub struct Call<S> {
     stream: S,
+    /// The path, with its query.
+    pub target: String,
     pub headers: HashMap<String, String>,
     pub body: Vec<u8>,
 }
@@ -48,6 +50,14 @@ impl Receiver {
 
     #[track_caller]
     pub fn call(&self) -> Call<TcpStream> {
+        let call = self.request();
+        assert_eq!(call.target, "/hook");
+        call
+    }
+
+    /// The next POST, to any path.
+    #[track_caller]
+    pub fn request(&self) -> Call<TcpStream> {
         Call::read(self.accept()).expect("a request")
     }
 
@@ -73,13 +83,17 @@ impl<S: Read> Call<S> {
         let mut reader = BufReader::new(&mut stream);
         let lines = reader.by_ref().lines().map_while(Result::ok);
         let mut head = lines.take_while(|line| !line.is_empty());
-        assert_eq!(head.next()?, "POST /hook HTTP/1.1");
+        let first = head.next()?;
+        let ["POST", target, "HTTP/1.1"] = first.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{first}")
+        };
         let field = |line: String| line.split_once(": ").map(|(a, b)| (a.into(), b.into()));
         let headers: HashMap<String, String> = head.filter_map(field).collect();
         let mut body = vec![0; headers["content-length"].parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
         Some(Self {
             stream,
+            target: target.into(),
             headers,
             body,
         })
@@ -88,10 +102,17 @@ impl<S: Read> Call<S> {
 
 impl<S: Write> Call<S> {
     /// `status` may be followed by header lines. Gives the payloads that the call brought.
-    pub fn answer(mut self, status: &str) -> Value {
-        let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
-        self.stream.write_all(head.as_bytes()).unwrap();
+    pub fn answer(self, status: &str) -> Value {
         let body: Value = serde_json::from_slice(&self.body).unwrap();
+        self.reply(status, "");
         payloads(list(&body["messages"]))
+    }
+
+    pub fn reply(mut self, status: &str, body: &str) {
+        let length = body.len();
+        let answer = format!(
+            "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+        self.stream.write_all(answer.as_bytes()).unwrap();
     }
 }

@@ -1,5 +1,6 @@
 //! The further ways in, against the real binary.
 
+mod backends;
 mod forms;
 mod limits;
 mod mavlink;

@@ -1,6 +1,7 @@
 //! Several gateways that act as one, on real NATS servers.
 
 mod addressees;
+mod backends;
 mod clocks;
 mod commands;
 mod devices;

@@ -28,6 +28,11 @@ pub(crate) struct Addressees {
     /// That device has a key or a session here, so it is not behind a link.
     #[prost(bool, tag = "5")]
     pub is_device_ours: bool,
+    /// That device has an id, so the back ends' carrier may stand in for it.
+    #[prost(bool, tag = "6")]
+    pub is_device_carried: bool,
+    #[prost(bool, tag = "7")]
+    pub has_carrier: bool,
 }
 
 impl Addressees {
@@ -43,6 +48,8 @@ impl Addressees {
         self.at_qos_0.extend(other.at_qos_0);
         self.device = self.device.or(other.device);
         self.is_device_ours |= other.is_device_ours;
+        self.is_device_carried |= other.is_device_carried;
+        self.has_carrier |= other.has_carrier;
     }
 
     /// The sessions that decide the outcome, in order, and whether they are all at QoS 0. A

@@ -123,6 +123,12 @@ impl Outcomes {
             self.routes.rules().policy.device_key(id).is_some()
                 || self.directory.contains(&SessionKey::Node { network, node })
         });
+        addressees.is_device_carried = addressees.device.map(node_of).is_some_and(|id| {
+            let policy = &self.routes.rules().policy;
+            policy.listed_device(id).is_some_and(|it| it.id.is_some())
+        });
+        addressees.has_carrier =
+            addressees.is_device_carried && self.directory.contains(&SessionKey::carrier());
     }
 
     /// Starts waiting for a message's addressees. No subscriber may have the message yet.

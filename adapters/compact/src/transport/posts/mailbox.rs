@@ -8,7 +8,6 @@ use pith_access::{Denied, Identity};
 use pith_link::gateway::IdempotencyKey;
 use pith_plugin::{ConnectionSlot, Dropped, Purpose, Reservation};
 use pith_wire::long::FRAGMENT;
-use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Connect, Control, Datagram, Form, Frame, Kind, Packet, QoS};
 use tokio::time::timeout;
 
@@ -119,7 +118,7 @@ impl Mailbox {
         let first = frames.first().copied();
         let is_for_wakes = match frames {
             [] => self.is_for_wakes,
-            _ => frames.iter().any(is_of_a_wake),
+            _ => frames.iter().any(Frame::is_of_a_wake),
         };
         let was_for_wakes = std::mem::replace(&mut self.is_for_wakes, is_for_wakes);
         if self.identity.is_some()
@@ -317,10 +316,6 @@ impl Drop for Mailbox {
         let is_lost = |queued: &&Queued| queued.qos() == Some(QoS::AtMostOnce);
         Dropped::Offline.count(self.queue.iter().filter(is_lost).count() as u64);
     }
-}
-
-fn is_of_a_wake(frame: &Frame) -> bool {
-    frame.is_wake() || frame.kind() == Kind::Extension(RECEIPT)
 }
 
 /// The answer to a frame that the gateway finishes later.

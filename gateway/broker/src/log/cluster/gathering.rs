@@ -1,11 +1,11 @@
 //! Outcomes in a cluster. The publisher's gateway asks all gateways who is to get a tracked message,
 //! and hears of each confirmation. Whatever gets lost on the way makes the outcome `expired`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use pith_model::Reading;
-use pith_plugin::{Space, StoreError};
+use pith_plugin::{SessionKey, Space, StoreError};
 use pith_store::Cluster;
 use prost::Message as _;
 
@@ -23,6 +23,8 @@ use crate::{
 
 /// The subject on which a gateway is asked for a message's addressees.
 const ADDRESSEES: &str = "takers";
+/// How often the gateways are asked again while the back ends' carrier moves between them.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
 
 /// Has this gateway answer the others' questions.
 pub(super) fn answer(parts: &Arc<Parts>, cluster: &dyn Cluster) {
@@ -92,16 +94,24 @@ pub(super) async fn gather(
     id: u64,
     message: Bytes,
 ) -> Option<()> {
-    let (gateways, mut addressees) = (cluster.gateways().borrow().clone(), Addressees::default());
-    for gateway in gateways {
-        let answer = cluster
-            .ask(gateway, ADDRESSEES, message.clone())
-            .await
-            .ok()?;
-        addressees.merge(Addressees::decode(answer).ok()?);
+    let carrier = Space::Sessions.key(SessionKey::carrier().to_stored());
+    for _ in 0..cluster.longest_session_move().div_duration_f32(ASK_AGAIN) as u32 {
+        let gateways = cluster.gateways().borrow().clone();
+        let mut addressees = Addressees::default();
+        for gateway in gateways {
+            let answer = cluster.ask(gateway, ADDRESSEES, message.clone()).await;
+            addressees.merge(Addressees::decode(answer.ok()?).ok()?);
+        }
+        // A carrier that is stored and at no gateway will still take the command, so `failed` would
+        // be wrong.
+        let lacks_carrier = addressees.is_device_carried && !addressees.has_carrier;
+        if !lacks_carrier || cluster.get(carrier.clone()).await.ok()?.is_none() {
+            parts.outcomes.name_addressees(id, addressees);
+            return Some(());
+        }
+        tokio::time::sleep(ASK_AGAIN).await;
     }
-    parts.outcomes.name_addressees(id, addressees);
-    Some(())
+    None
 }
 
 /// Takes over the trackers of gateways that are gone, to tell their publishers at the deadline.
