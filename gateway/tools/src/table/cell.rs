@@ -39,7 +39,8 @@ impl Sort {
 }
 
 pub(super) fn is_dated(text: &str) -> bool {
-    WrittenTime::spelled(text, None) != Spelled::Invalid
+    // The search for a table's separator asks about many whole lines.
+    !text.contains(['\t', ';', '|', '"']) && WrittenTime::spelled(text, None) != Spelled::Invalid
 }
 
 pub(super) fn is_no_value(text: &str) -> bool {

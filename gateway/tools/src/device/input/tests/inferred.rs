@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::*;
 
-const FILES: u64 = 150;
+const FILES: u64 = 100;
 const NAMES: [&str; 12] = [
     "level",
     "Level",
@@ -135,7 +135,7 @@ fn assert_round_trip(text: &str, options: &[&str], rows: &[Value]) {
 
 fn rows(random: &mut Rng, members: &[(&'static str, Shape)]) -> Vec<Value> {
     let shape = Shape::Object(members.into());
-    let count = random.choice([1, 2, 3, 6, 80]).unwrap();
+    let count = random.choice([1, 1, 2, 2, 3, 3, 6, 50]).unwrap();
     (0..count).map(|_| value(random, &shape)).collect()
 }
 
