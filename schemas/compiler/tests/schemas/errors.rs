@@ -40,7 +40,7 @@ fn in_fields() {
         "level", #! must be a table
         { name = "b", type = "U16" }, #! did you mean "u16"?
         { name = "c", type = "u8", scael = 1 }, #! did you mean `scale`?
-        { name = "d", type = "u8", colour = 1 }, #! the keys are name, type
+        { name = "d", type = "u8", colour = 1 }, #! the keys are name, alias, type
         { name = "d1", type = "u8", state_class = "sum" }, #! "total" or "total_increasing"
         { name = "d2", type = "bool", state_class = "total" }, #! `state_class` does not apply
         { name = "d3", type = "u8", device_class = "{{ 1 }}" }, #! not a valid name
