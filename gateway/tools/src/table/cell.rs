@@ -44,6 +44,9 @@ pub(super) fn is_dated(text: &str) -> bool {
 }
 
 pub(super) fn is_no_value(text: &str) -> bool {
+    if text.as_bytes().first().is_some_and(u8::is_ascii_digit) {
+        return false;
+    }
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     // A spreadsheet's errors, such as #DIV/0! and #NAME?, have this form in every language.
     let is_error = text.starts_with('#') && text.ends_with(['!', '?']);

@@ -71,7 +71,7 @@ impl Number {
 }
 
 pub(super) fn read(text: &str) -> Option<Number> {
-    if text.contains(FULL_WIDTH) {
+    if !text.is_ascii() && text.contains(FULL_WIDTH) {
         let narrow = |c| {
             FULL_WIDTH
                 .iter()

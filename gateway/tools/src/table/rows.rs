@@ -34,6 +34,12 @@ pub(super) fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
 /// Fixed-width exports pad with NULs, files that were joined have a byte-order mark inside, and DOS
 /// ends a file with Ctrl-Z.
 fn trim(cell: &str) -> &str {
+    if let [first, .., last] = cell.as_bytes()
+        && first.is_ascii_graphic()
+        && last.is_ascii_graphic()
+    {
+        return cell;
+    }
     let trimmed =
         cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}' | '\x1a'));
     let quoted = (trimmed.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
