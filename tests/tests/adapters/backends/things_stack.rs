@@ -188,6 +188,7 @@ fn an_outcome_says_no_more_than_the_stacks_events() {
     assert_eq!(outcome(&mut app), "late expired");
 }
 
+#[needs(embedded_store)]
 #[test]
 fn commands_wait_on_disk_and_in_order_until_the_stack_takes_them() {
     let (stack, mut gateway, mut app) = heard_by_things_stack();
