@@ -10,6 +10,8 @@ use super::batch::Framing;
 use crate::record::{KEPT_WHEN_ORDERED, RELEASE_AFTER, reminder_ms};
 use crate::{Millis, Record, Timing, earliest};
 
+/// The memory of a record, with its share of the tree that it lies in and of its node's lists.
+pub(super) const RECORD_BYTES: usize = 128;
 /// For one node: twice all the numbers that there are.
 const MAX_FOR_NODE: usize = 1 << 17;
 const MAX_IN_ALL: usize = 1 << 22;

@@ -2,11 +2,9 @@
 
 use alloc::sync::Arc;
 
+use super::duplicates::RECORD_BYTES;
 use super::node::Node;
 use super::{Gateway, Peer};
-
-/// A duplicate record, with its share of the tree that it lies in and of its node's lists.
-const RECORD_BYTES: usize = 128;
 
 impl<P: Peer> Gateway<P> {
     /// The state of the nodes that have been heard. This looks at every node.
@@ -16,7 +14,7 @@ impl<P: Peer> Gateway<P> {
 
     /// The duplicate records of all nodes.
     pub fn record_bytes(&self) -> usize {
-        record_bytes(self.shared.ledger.count)
+        self.shared.ledger.count * RECORD_BYTES
     }
 
     /// The long messages that are being received, and the datagrams that wait behind a request.
@@ -33,9 +31,4 @@ impl<P: Peer> Gateway<P> {
         let body = session.outgoing.as_ref().map(|outgoing| &outgoing.body);
         session.outbox.queue.capacity() + body.map_or(0, |it| it.len() / Arc::strong_count(it))
     }
-}
-
-/// The memory of so many duplicate records.
-pub(super) fn record_bytes(records: usize) -> usize {
-    records * RECORD_BYTES
 }

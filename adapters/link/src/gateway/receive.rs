@@ -7,9 +7,8 @@ use pith_wire::wake::RECEIPT;
 use pith_wire::{Body, Code, Control, Error, Form, Frame, Kind, QoS};
 
 use super::batch::Framing;
-use super::duplicates::{Duplicates, Id, Sender};
+use super::duplicates::{Duplicates, Id, RECORD_BYTES, Sender};
 use super::handler::Handler;
-use super::memory::record_bytes;
 use super::session::AMPLIFICATION;
 use super::{Fault, Host, Peer, Progress, Request, Uplink};
 use crate::Millis;
@@ -279,7 +278,7 @@ impl<P: Peer, H: Host<P>> Handler<'_, P, H> {
             duplicates.map_or(0, Duplicates::len)
         };
         Duplicates::has_room(duplicates, ledger, is_keyed)
-            && self.host.may_keep(record_bytes(records))
+            && self.host.may_keep(records * RECORD_BYTES)
     }
 
     #[inline]
