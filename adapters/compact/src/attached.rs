@@ -45,6 +45,7 @@ impl Attached {
     pub fn has_deliveries(&self) -> bool {
         let waits = |session: &Session| {
             session.waiting() > 0
+                || session.is_reading()
                 || (session.poll_ready(&task::Context::from_waker(&self.waker))).is_ready()
         };
         !matches!(self.output, Output::Open) || self.session.as_ref().is_none_or(waits)

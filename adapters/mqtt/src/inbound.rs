@@ -151,6 +151,14 @@ impl Inbound {
             "more publishes are unanswered than the receive maximum",
         )
         .unless(!self.is_v5() || self.unanswered <= RECEIVE_MAXIMUM.into())?;
+        // MQTT 3 has no receive maximum, and the session keeps the number of each unreleased publish.
+        let budget = self.context.budget();
+        if self.unanswered > RECEIVE_MAXIMUM.into()
+            && packet.qos == 2
+            && !budget.has_room(Purpose::Sessions, self.unanswered, 1)
+        {
+            return Err(budget.refuse().into());
+        }
         match self.admit(packet, alias) {
             Ok(_) if packet.qos == 0 => {}
             Ok(has_subscribers) => {

@@ -53,7 +53,8 @@ impl Pieces {
         while !rest.is_empty() {
             if let Some((header, left)) = &mut self.frame {
                 let piece;
-                (piece, rest) = rest.split_at(rest.len().min(PIECE_BYTES).min(*left as usize));
+                (piece, rest) =
+                    rest.split_at(rest.len().min((*left).min(PIECE_BYTES as u64) as usize));
                 (header.format(piece.len() as u64, &mut frames)).map_err(io::Error::other)?;
                 frames.extend_from_slice(piece);
                 (header.mask.iter_mut()).for_each(|mask| mask.rotate_left(piece.len() % 4));

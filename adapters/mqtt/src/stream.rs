@@ -171,7 +171,11 @@ impl Stream {
             _ => (self.input.capacity(), 0),
         };
         (wait.memory).resize(buffer.capacity() + unreserved + other_bytes);
-        let held = wait.memory.bytes() + reserved + self.output.shared_bytes();
+        let mut held = wait.memory.bytes() + reserved + self.output.shared_bytes();
+        // It is not the peer that is slow, while its packet waits for room.
+        if let Room::Awaited(_) = self.room {
+            held -= unreserved;
+        }
         let refusal = if let Poll::Ready(refusal) = wait.buffers.poll_shed(cx, held, moved) {
             refusal
         } else if self.input.is_empty() || !is_reading {

@@ -434,6 +434,7 @@ impl Drain<'_> {
         let format = (presentation.format).filter(|&format| message.needs_rendering(format));
         let (reading, scratch) = (&mut self.reading, &mut self.rendered);
         let large;
+        let mut buffers = entry.buffers();
         let payload = match format.map(|format| (format, entry.rendering(index, format))) {
             None => message.payload,
             Some((_, Some(rendered))) => rendered,
@@ -442,6 +443,7 @@ impl Drain<'_> {
                     Some(outcome) => large = outcome?,
                     None => return Ok((Taken::Later, false)),
                 }
+                buffers[1] = &large;
                 &large
             }
             Some((format, None)) => render::stored(format, self.rules, message, reading, scratch)?,
@@ -454,7 +456,7 @@ impl Drain<'_> {
                 .filter(|_| format.is_none())
                 .map_or(0, |schema| schema.id),
             payload,
-            buffers: entry.buffers(),
+            buffers,
             is_converted: matches!(format, Some(Format::Proto | Format::Frame)),
             qos,
             retain: retained || message.retain && presentation.retain_as_published,

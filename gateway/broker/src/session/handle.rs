@@ -164,7 +164,9 @@ impl DynSession for Handle {
     }
 
     fn hold(&self, id: u16) -> Option<Change> {
-        self.shared.state.lock().unreleased.insert(id);
+        let mut state = self.shared.state.lock();
+        state.unreleased.insert(id);
+        state.recount();
         self.shared.durable.then(|| {
             Change::Put(
                 saved::unreleased_key(self.shared.id, id),

@@ -54,7 +54,7 @@ impl State {
     /// Lets go of every payload. QoS 1 and 2 are still in the log, and QoS 0 is dropped.
     pub fn unload(&mut self, reason: Dropped) {
         self.queue.rewind(reason);
-        self.reloaded = Default::default();
+        (self.reloaded, self.rendering) = Default::default();
         self.rendering = None;
         self.recount();
     }
@@ -71,6 +71,12 @@ impl Holder for Shared {
     fn shed(&self) {
         let mut state = self.state.lock();
         self.leave_undecided_to_log(&mut state);
+        // An adapter that has stopped at a full window drains again when it is answered. Waking it
+        // sooner would only have the same messages read again.
+        let is_held_up = state.in_flight.carried > 0 && state.queue.bytes > 0;
+        if !is_held_up || state.is_reloading || state.reloaded.bytes > 0 {
+            state.presence.wake();
+        }
         state.unload(Dropped::Memory);
         state.is_shed = true;
     }

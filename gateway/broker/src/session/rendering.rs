@@ -14,6 +14,9 @@ use pith_plugin::{Dropped, Purpose};
 use super::{shared::Shared, state::Rendering};
 use crate::{message::Entry, routes::on_own_thread, rules::render};
 
+/// How many times a message's size is reserved for its rendering. A byte in JSON takes up to four.
+const GROWTH: usize = 4;
+
 impl Shared {
     /// The message in this format. `None` until it is ready; the session is woken then.
     #[cold]
@@ -35,8 +38,9 @@ impl Shared {
             format,
             outcome: OnceLock::new(),
         })));
-        let session = self.clone();
+        let (session, expected) = (self.clone(), GROWTH * entry.size_of(index));
         self.parts.runtime.spawn(async move {
+            let mut memory = (session.parts.budget.reserve(Purpose::Messages, expected)).await;
             let render = || {
                 let (wanted, rules) = (wanted.upgrade()?, session.parts.routes.rules());
                 let (entry, mut bytes) = (wanted.entry.upgrade()?, Vec::new());
@@ -44,7 +48,7 @@ impl Shared {
                 let outcome =
                     render::stored(format, &rules, &message, reading, &mut bytes).map(drop);
                 bytes.shrink_to_fit();
-                let memory = session.parts.budget.charge(Purpose::Messages, bytes.len());
+                memory.resize(bytes.len());
                 wanted
                     .outcome
                     .set(outcome.map(|()| memory.attach(bytes)))

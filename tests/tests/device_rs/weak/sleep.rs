@@ -93,12 +93,14 @@ fn the_pong_waits_for_a_backlog_that_is_in_the_log() {
     let mut rig = Rig::new(&gateway, sleeper(&["valve/#"]));
     assert!(mail(&mut rig).is_empty());
     for restarts in [false, true] {
+        // Lets the answers to any repeated PINGs pass.
+        rig.run_for(100);
         publish_numbers(&mut gateway.client("c"), "valve/1", 1, 0..100, 400);
         if restarts {
             gateway.restart_cleanly();
         }
         rig.device.wake(rig.now());
         let numbers = mail(&mut rig).into_iter().map(|it| it.trim().parse());
-        assert!(numbers.eq((0..100u8).map(Ok)));
+        assert_eq!(Vec::from_iter(numbers), Vec::from_iter((0..100u8).map(Ok)));
     }
 }
