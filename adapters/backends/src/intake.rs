@@ -103,12 +103,11 @@ impl<'a> Intake<'a> {
                     frames::exchange(shared, (backend, &address), node, Some((uplink, &key)));
                 exchange.await.map(|exchanged| {
                     is_proven = exchanged.is_proven;
-                    ended.extend(
-                        exchanged
-                            .answer
-                            .into_iter()
-                            .flat_map(|it| records.queue.add(it)),
-                    );
+                    ended.extend(match exchanged.answer {
+                        Some(answer) if address.wakes => records.queue.answer_wake(answer),
+                        Some(answer) => records.queue.add(answer),
+                        None => Ended::new(),
+                    });
                 })
             }
         };

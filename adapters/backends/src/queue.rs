@@ -148,6 +148,13 @@ impl Queue {
         Ended::new()
     }
 
+    /// Adds the answer to a wake, in the place of earlier answers that the back end has not taken.
+    /// The device takes one downlink for each uplink, so those would delay every later answer.
+    pub fn answer_wake(&mut self, answer: Downlink) -> Ended {
+        self.downlinks.retain(|it| it.is_pushed || it.is_command());
+        self.add(answer)
+    }
+
     /// Ends what has expired, and takes back what the back end has evidently lost.
     pub fn tick(&mut self, now_ms: u64) -> Ended {
         if self.word_due_ms.is_some_and(|due_ms| due_ms <= now_ms) {
@@ -346,6 +353,16 @@ mod tests {
             assert_eq!(queue.due_ms(true), Some(now_ms));
         }
         assert_eq!(queue.tick(now_ms)[0].1, Ending::Expired);
+    }
+
+    #[test]
+    fn the_answer_to_a_wake_replaces_those_that_an_outage_kept_back() {
+        let mut queue = Queue::default();
+        for wake in 0..4 {
+            assert_eq!(queue.answer_wake(Downlink::new(1, vec![wake], None)), []);
+        }
+        assert_eq!(push(&mut queue, Pushed::Queued, 0), Some(3));
+        assert_eq!(queue.waiting(), None);
     }
 
     #[test]
