@@ -9,8 +9,8 @@ use pith_access::Identity;
 use pith_link::gateway::{Choice, Collected, Collection, Picker};
 use pith_model::{Catalog, Direction, NodeId};
 use pith_plugin::{
-    Answer, Context, Delivery, NEVER_EXPIRES, Open, Origin, Outbox, Reject, Session, SessionKey,
-    Subscribe, Taken,
+    Answer, Context, Delivery, NEVER_EXPIRES, Open, Origin, Outbox, Reason, Refusal, Reject,
+    Session, SessionKey, Subscribe, Taken,
 };
 use pith_wire::{Publish, QoS};
 
@@ -60,9 +60,18 @@ async fn look(
         catalog: &catalog,
         id,
         released: Vec::new(),
+        too_large: Vec::new(),
         has_stopped: false,
     };
     drain(&session, &mut outbox).await?;
+    for (topic, bytes) in &outbox.too_large {
+        let detail = format!("a command of {bytes} bytes is too large for the device's link");
+        let topic = Some(&**topic);
+        context.reject(
+            &Refusal::new(Reason::TooLarge, detail),
+            Reject { topic, ..about },
+        );
+    }
     let decision = outbox.picker.decide();
     for &delivery in &outbox.released {
         session.answer(delivery, Answer::Completed);
@@ -151,6 +160,8 @@ struct Mailbox<'a> {
     id: NodeId,
     /// QoS 2 deliveries of an earlier connection, which lacked only their PUBCOMP.
     released: Vec<u16>,
+    /// The topic and size of each command that the link can never carry.
+    too_large: Vec<(String, usize)>,
     has_stopped: bool,
 }
 
@@ -175,7 +186,11 @@ impl Outbox for Mailbox<'_> {
         };
         match self.picker.offer(delivery.id, delivery.is_repeat, publish) {
             Choice::Keep => Taken::Sent(delivery.id),
-            Choice::TooLarge => Taken::TooLarge,
+            Choice::TooLarge => {
+                let too_large = (delivery.topic.to_owned(), delivery.payload.len());
+                self.too_large.push(too_large);
+                Taken::TooLarge
+            }
             Choice::Stop => {
                 self.has_stopped = true;
                 Taken::Later

@@ -19,7 +19,7 @@ fn assert_explained(frame: &[u8], is_sound: bool, parts: &[&str]) {
 
 #[test]
 fn signals_are_explained_in_both_clear_forms() {
-    let cases: [(u16, &[u8], bool, &[&str]); 7] = [
+    let cases: [(u16, &[u8], bool, &[&str]); 8] = [
         (
             17,
             b"\x03\x02abc",
@@ -34,7 +34,8 @@ fn signals_are_explained_in_both_clear_forms() {
         ),
         (19, &[], true, &["CANCEL"]),
         (20, &[30], true, &["LEFT", "30 s until the deadline"]),
-        (21, &[1], true, &["control type 21"]),
+        (21, &[1], true, &["RECEIPT", "code 0x01"]),
+        (22, &[1], true, &["control type 22"]),
         (19, &[1], false, &["CANCEL", "refused"]),
         (20, &[], false, &["LEFT", "refused"]),
     ];

@@ -52,6 +52,10 @@ impl<'a> Candidate<'a> {
         if receipt_ms + STEP_MS < kept.received_ms {
             kept.received_ms = receipt_ms;
         }
+        // A back end may give a receipt that lies ahead. It must not outlast those that do not.
+        if kept.received_ms > wall_ms + STEP_MS && self.time_ms <= wall_ms + STEP_MS {
+            return None;
+        }
         let mut reading = Reading::default();
         let fields = self.schemas.decode(&kept, &mut reading);
         Some(Self::of(&kept, fields, self.schemas, self.now)?.time_ms)
