@@ -89,13 +89,14 @@ fn a_sleeper_gets_only_the_latest_and_the_valid_from_a_new_address_or_a_new_gate
 
 #[test]
 fn the_pong_waits_for_a_backlog_that_is_in_the_log() {
-    let mut gateway = Gateway::start("[limits]\nqueue_bytes = 20000");
-    let mut rig = Rig::new(&gateway, sleeper(&["valve/#"]));
-    assert!(mail(&mut rig).is_empty());
+    // Each round has a device of its own, because two sessions' numbers can crowd the same slots
+    // of its duplicate records, and it then takes nothing more until they expire.
     for restarts in [false, true] {
-        // Lets the answers to any repeated PINGs pass.
-        rig.run_for(100);
-        publish_numbers(&mut gateway.client("c"), "valve/1", 1, 0..100, 400);
+        let mut gateway = Gateway::start("[limits]\nqueue_bytes = 20000");
+        let mut rig = Rig::new(&gateway, sleeper(&["valve/#"]));
+        assert!(mail(&mut rig).is_empty());
+        let mut client = gateway.client("c");
+        (0..100).for_each(|n| publish_numbers(&mut client, "valve/1", 1, n..n + 1, 400));
         if restarts {
             gateway.restart_cleanly();
         }
