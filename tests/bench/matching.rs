@@ -69,7 +69,7 @@ pub fn against_a_tree(report: &mut Report) {
         1,
         "m",
         Template::parse(Template::DEFAULT, "m").unwrap(),
-        fields.into(),
+        Vec::from(fields),
     );
     let mut random = Rng::with_seed(2);
     let mut draw = |place| {
