@@ -208,6 +208,24 @@ fn a_command_that_expires_or_cannot_be_read_holds_up_no_other() {
 }
 
 #[test]
+fn a_command_that_the_link_cannot_carry_fails_with_the_reason() {
+    let builder = pith_tests::backends::tracker_gateway("compact.max_frame_bytes = 32");
+    let gateway = builder.start();
+    let wake = format!(
+        "pub --wake --node 7 --schemas tracker.toml --to {}",
+        udp(&gateway)
+    );
+    gateway.must(&wake);
+    let mut sender = subscriber(&gateway, "$outcome/#");
+    let note = json!({"text": "x".repeat(40)}).to_string();
+    sender.publish(sure("$confirm/a/600/trackers/7/note", note));
+    assert_eq!(gateway.must(&wake), "");
+    assert_eq!(sender.message().payload, b"failed");
+    let detail = "a command of 41 bytes is too large for the device's link";
+    gateway.wait_for_log_where(|line| line["detail"] == detail);
+}
+
+#[test]
 fn a_refused_reading_is_reported_and_the_device_still_takes_its_command() {
     let (gateway, key) = keyed();
     wake(&gateway, &udp(&gateway), &key, 1);

@@ -44,6 +44,23 @@ fn an_uplink_becomes_a_reading_with_its_radio() {
 }
 
 #[test]
+fn a_receipt_that_lies_ahead_does_not_keep_later_readings_from_being_retained() {
+    let set = "name = 'tracker'\n[[message]]\nid = 1\nname = 'level'\ntopic = 'tanks/{name}'\n\
+        direction = 'up'\nencoding = 'packed'\nport = 2\nretain = true\nfields = [\
+        { name = 'time', type = 'time', age = true, bits = 8 }, { name = 'level', type = 'u8' }]";
+    let stack = ThingsStack::start();
+    let builder = Gateway::builder().config(&stack.config(BARE));
+    let gateway = builder.only_set("tracker.toml", set).start();
+    let mut ahead = ThingsStack::uplink(1, &[0, 1]);
+    ahead["uplink_message"]["received_at"] = json!("2099-01-01T00:00:00Z");
+    for event in [ahead, ThingsStack::uplink(2, &[0, 2])] {
+        ThingsStack::post(&gateway, &event);
+    }
+    let retained = subscriber(&gateway, "tanks/+").message();
+    assert_eq!(retained.json()["level"], 2);
+}
+
+#[test]
 fn a_retry_publishes_nothing_across_a_crash_and_a_new_uplink_always_does() {
     let stack = ThingsStack::start();
     let mut gateway = tracker_gateway(&stack.config(BARE)).start();
