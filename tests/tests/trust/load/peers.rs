@@ -123,7 +123,8 @@ pub fn unread_answers(address: SocketAddr, count: usize, path: &str) -> Crowd {
 #[test]
 fn http_answers_that_nobody_reads_keep_to_the_budget() {
     let (count, bytes) = sized((8, 2 * MIB - 100), (60, 15 * MIB));
-    let trial = with_budget(budget(), "");
+    // With the default, the callers would reach that limit before the budget.
+    let trial = with_budget(budget(), "rest.requests = 2048");
     let gateway = &trial.gateway;
     let caller = Caller::anonymous(gateway);
     let subscription = caller.subscribe(json!({"topic": "t"}));
